@@ -1,0 +1,1 @@
+"""Compile a trained CNN for an open, generated FPGA accelerator."""

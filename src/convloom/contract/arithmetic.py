@@ -1,0 +1,233 @@
+"""The accelerator's integer arithmetic, which every back end reproduces bit for bit.
+
+The output stage works in *fine steps*: one step of a 16-bit tensor, or 1/256 of a step of an
+8-bit one. A tensor therefore has the same real range at both widths, and its zero point is a
+whole number of 8-bit steps (a multiple of 256 in a 16-bit tensor).
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from convloom.errors import CompileError
+
+Integers = NDArray[np.signedinteger[Any]]
+
+WEIGHT_LIMIT = 127
+"""Two weights share a DSP multiplier, which is exact only without the byte -128."""
+WIDE_WEIGHT_LIMIT = 256 * WEIGHT_LIMIT + WEIGHT_LIMIT
+ACCUMULATOR_BITS = 32
+OPERAND_BITS = 25
+"""The wide input of a DSP multiplier."""
+HEADROOM_BITS = 12
+"""The sum is shifted left by this much before its programmable shift right."""
+GAIN_BITS = 15
+"""Fraction bits of `gain`, `slope` and `residual_gain`."""
+UNIT_GAIN = 1 << GAIN_BITS
+TABLE_ENTRIES = 256
+
+
+@dataclass(frozen=True)
+class Coefficient:
+    """One per-channel value of the output stage."""
+
+    name: str
+    bits: int
+    signed: bool
+
+    @property
+    def limits(self) -> tuple[int, int]:
+        """The least and the greatest value."""
+        low = -(1 << self.bits - 1) if self.signed else 0
+        return low, low + (1 << self.bits) - 1
+
+    @property
+    def size_bytes(self) -> int:
+        """The room that it takes in a channel's record."""
+        return -(-self.bits // 8)
+
+
+COEFFICIENTS = (
+    Coefficient("bias", 32, True),
+    Coefficient("shift", 5, False),
+    Coefficient("gain", 16, False),
+    Coefficient("slope", 18, True),
+    Coefficient("residual_gain", 24, False),
+    Coefficient("residual_zero", 8, True),
+    Coefficient("zero", 8, True),
+    Coefficient("low", 16, True),
+    Coefficient("high", 16, True),
+)
+
+
+@dataclass(frozen=True, eq=False)
+class OutputStage:
+    """Turns sums into activations; `apply` is the definition. Arrays hold a value per channel."""
+
+    bias: Integers
+    shift: Integers
+    gain: Integers
+    slope: Integers
+    """Multiplies negative values: `UNIT_GAIN` for no activation, 0 for ReLU. Unused by a table."""
+    residual_gain: Integers
+    residual_zero: Integers
+    """The residual's zero point, in 8-bit steps."""
+    zero: Integers
+    """The output's zero point, in 8-bit steps."""
+    low: Integers
+    """The final clamp, in fine steps, after the zero point and the rounding term are added."""
+    high: Integers
+    bits: int = 8
+    residual_first: bool = True
+    """Whether the residual is added before the activation or after it."""
+    table: Integers | None = None
+    """The activation at fine steps -32768, -32512, ... 32768: 257 knots, joined by lines."""
+
+    def __post_init__(self) -> None:
+        for coefficient in COEFFICIENTS:
+            values = getattr(self, coefficient.name)
+            if values.shape != self.bias.shape or values.ndim != 1:
+                raise CompileError(f"the output stage needs one {coefficient.name} a channel")
+            _check_range(coefficient.name, values, *coefficient.limits)
+        if self.bits not in (8, 16):
+            raise CompileError(f"activations have 8 or 16 bits, not {self.bits}")
+        if self.table is not None:
+            if self.table.shape != (TABLE_ENTRIES + 1,):
+                raise CompileError(f"an activation table has {TABLE_ENTRIES + 1} knots")
+            _check_range("table knot", self.table, -32768, 32767)
+            _check_range("table step", np.diff(self.table.astype(np.int64)), -32768, 32767)
+
+    @classmethod
+    def identity(cls, channels: int) -> OutputStage:
+        """The stage that passes 8-bit sums through unchanged."""
+        values = {"shift": HEADROOM_BITS - 8, "gain": UNIT_GAIN, "slope": UNIT_GAIN}
+        values |= {"low": -32768, "high": 32767}
+        arrays: dict[str, Any] = {
+            c.name: np.full(channels, values.get(c.name, 0), np.int32) for c in COEFFICIENTS
+        }
+        return cls(**arrays)
+
+    def apply(self, sums: Integers, residual: Integers | None = None) -> Integers:
+        """Requantize `sums` of shape (channels, pixels); `residual` is int8 or int16."""
+
+        def column(values: Integers) -> Integers:
+            return values.astype(np.int64)[:, None]
+
+        value = sums + column(self.bias)
+        value <<= HEADROOM_BITS
+        value >>= column(self.shift)
+        _saturate(value, OPERAND_BITS)
+        value *= column(self.gain)
+        value >>= GAIN_BITS
+        addend = None
+        if residual is not None:
+            addend = residual.astype(np.int64) << (8 if residual.dtype == np.int8 else 0)
+            addend -= column(self.residual_zero) << 8
+            addend *= column(self.residual_gain)
+            addend >>= GAIN_BITS
+        if addend is not None and self.residual_first:
+            value += addend
+        value = self._activate(value)
+        if addend is not None and not self.residual_first:
+            value += addend
+        value += (column(self.zero) << 8) + (128 if self.bits == 8 else 0)
+        np.maximum(value, column(self.low), out=value)
+        np.minimum(value, column(self.high), out=value)
+        return (value >> 8).astype(np.int8) if self.bits == 8 else value.astype(np.int16)
+
+    def _activate(self, value: Integers) -> Integers:
+        if self.table is not None:
+            _saturate(value, 16)
+            knots = self.table.astype(np.int64)
+            index = (value >> 8) + TABLE_ENTRIES // 2
+            between: Integers = knots[index] + (np.diff(knots)[index] * (value & 255) >> 8)
+            return between
+        _saturate(value, OPERAND_BITS)
+        if (self.slope == UNIT_GAIN).all():
+            return value
+        positive: Integers = np.maximum(value, 0)
+        if self.slope.any():
+            positive += np.minimum(value, 0) * self.slope.astype(np.int64)[:, None] >> GAIN_BITS
+        return positive
+
+
+def _saturate(value: Integers, bits: int) -> None:
+    np.clip(value, -(1 << bits - 1), (1 << bits - 1) - 1, out=value)
+
+
+def _check_range(name: str, values: Integers, low: int, high: int) -> None:
+    outside = values[(values < low) | (values > high)]
+    if outside.size:
+        raise CompileError(f"a {name} of {outside[0]} is outside the hardware's {low} to {high}")
+
+
+def weight_bytes(weights: Integers) -> list[Integers]:
+    """Signed bytes, least significant first: an int16 weight is 256 * high + low."""
+    if weights.dtype == np.int8:
+        _check_range("weight", weights, -WEIGHT_LIMIT, WEIGHT_LIMIT)
+        return [weights]
+    high = (weights.astype(np.int32) + 128) >> 8
+    low = weights - (high << 8)
+    _check_range("weight's high byte", high, -WEIGHT_LIMIT, WEIGHT_LIMIT)
+    _check_range("weight's low byte", low, -WEIGHT_LIMIT, WEIGHT_LIMIT)
+    return [low.astype(np.int8), high.astype(np.int8)]
+
+
+def round_wide_weights(weights: NDArray[np.floating[Any]]) -> Integers:
+    """The nearest int16 weights that `weight_bytes` can split: no low byte of -128."""
+    nearest = np.clip(np.rint(weights), -WIDE_WEIGHT_LIMIT, WIDE_WEIGHT_LIMIT).astype(np.int32)
+    nudge = np.where(weights < nearest, -1, 1) * (nearest % 256 == 128)
+    rounded: Integers = (nearest + nudge).astype(np.int16)
+    return rounded
+
+
+def activation_bytes(values: Integers) -> list[Integers]:
+    """Signed bytes, least significant first: an int16 value is 256 * high + low + 128."""
+    if values.dtype == np.int8:
+        return [values]
+    return [((values & 255) - 128).astype(np.int8), (values >> 8).astype(np.int8)]
+
+
+def join_activation_bytes(low: Integers, high: Integers) -> Integers:
+    """The inverse of `activation_bytes` for int16."""
+    joined: Integers = (high.astype(np.int16) << 8) + (low.astype(np.int16) + 128)
+    return joined
+
+
+def dropped_bits(weight_bits: int, input_bits: int) -> int:
+    """How far a layer's sum is shifted right as its byte products are combined.
+
+    The array sums the least significant products first and shifts the accumulator right by 8
+    before each more significant set, which gives exactly
+
+        sum = dot(weights, inputs - input_offset(input_bits)) >> dropped_bits(...)
+
+    so a 16-bit layer needs no more accumulator than an 8-bit one.
+    """
+    return weight_bits + input_bits - 16
+
+
+def input_offset(input_bits: int) -> int:
+    """What the array's signed low byte takes off a 16-bit input; the bias puts it back."""
+    return 128 if input_bits == 16 else 0
+
+
+def sum_bound(weights: Integers, input_bits: int) -> Integers:
+    """For each output channel, a magnitude that no partial sum exceeds, whatever the input."""
+    magnitudes = [
+        np.abs(part.reshape(len(part), -1)).sum(axis=1, dtype=np.int64) * 128
+        for part in weight_bytes(weights)
+    ]
+    total: Integers = np.sum(magnitudes, axis=0) if input_bits == 16 else np.max(magnitudes, axis=0)
+    carried = 0 if weights.dtype == np.int8 and input_bits == 8 else (total >> 7) + 2
+    return total + carried
+
+
+def check_no_overflow(weights: Integers, input_bits: int, bias: Integers) -> None:
+    """Prove that the accumulator holds every sum of this layer, with its bias."""
+    worst = sum_bound(weights, input_bits) + np.abs(bias.astype(np.int64))
+    _check_range("worst-case sum", worst, 0, (1 << ACCUMULATOR_BITS - 1) - 1)

@@ -1,0 +1,186 @@
+"""The operators of a quantized graph.
+
+A node whose inputs and output are int8 or int16 runs on the accelerator. Besides the two
+operators here that compute, those are the ones that only move or compare values (max pool,
+concatenation and the like), which keep their float definitions.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from convloom.contract.arithmetic import (
+    OutputStage,
+    check_no_overflow,
+    dropped_bits,
+    input_offset,
+)
+from convloom.errors import ModelError
+from convloom.graph.core import Array, Operator, TensorType
+from convloom.graph.window import Window
+
+INTEGER_TYPES = {"int8": 8, "int16": 16}
+
+# float32 holds integers up to 2**24, so this many byte products sum exactly.
+_EXACT_FLOAT32_TERMS = (1 << 24) // (127 * 128)
+
+
+def _per_channel(values: Array) -> Array:
+    return values.reshape(1, -1, 1, 1)
+
+
+def _check_map(tensor: TensorType, channels: int, dtypes: tuple[str, ...]) -> None:
+    if len(tensor.shape) != 4 or tensor.shape[:2] != (1, channels) or tensor.dtype not in dtypes:
+        raise ModelError(
+            f"expected one {' or '.join(dtypes)} map of {channels} channels, not {tensor}"
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Quantize(Operator):
+    """Rounds a map so that real = scale * (integer - zero), with a pair for each channel.
+
+    A photo's `zero` need not be whole, which lets its integers be exactly its pixels less 128.
+    """
+
+    scale: Array
+    zero: Array
+    bits: int = 8
+
+    def infer(self, *inputs: TensorType) -> TensorType:
+        _check_map(inputs[0], len(self.scale), ("float32",))
+        return TensorType(inputs[0].shape, f"int{self.bits}")
+
+    def run(self, *inputs: Array) -> Array:
+        steps = inputs[0].astype(np.float64) / _per_channel(self.scale) + _per_channel(self.zero)
+        limit = 1 << self.bits - 1
+        result: Array = np.clip(np.rint(steps), -limit, limit - 1).astype(f"int{self.bits}")
+        return result
+
+
+@dataclass(frozen=True, eq=False)
+class Dequantize(Operator):
+    """The real values of a quantized map."""
+
+    scale: Array
+    zero: Array
+
+    def infer(self, *inputs: TensorType) -> TensorType:
+        _check_map(inputs[0], len(self.scale), tuple(INTEGER_TYPES))
+        return TensorType(inputs[0].shape)
+
+    def run(self, *inputs: Array) -> Array:
+        steps = inputs[0].astype(np.float64) - _per_channel(self.zero)
+        result: Array = (steps * _per_channel(self.scale)).astype(np.float32)
+        return result
+
+
+def _sums(weight: Array, maps: Array, window: Window, groups: int, fill: Array) -> Array:
+    """What the accumulators hold after a convolution, as (channels, rows, columns)."""
+    weight_bits, input_bits = 8 * weight.itemsize, 8 * maps.itemsize
+    narrow = weight_bits == input_bits == 8
+    # BLAS is the fast way to exact sums: 16-bit products stay far below float64's 2**53.
+    real = np.float32 if narrow else np.float64
+    offset = real(input_offset(input_bits))
+    patches = window.patches(maps.astype(real) - offset, fill.astype(real) - offset)
+    rows, columns = patches.shape[-2:]
+    terms = patches.reshape(groups, -1, rows * columns)
+    matrix = weight.reshape(groups, -1, terms.shape[1]).astype(real)
+    step = _EXACT_FLOAT32_TERMS if narrow else terms.shape[1]
+    sums: Array = (matrix[:, :, :step] @ terms[:, :step]).astype(np.int64)
+    for at in range(step, terms.shape[1], step):
+        sums += (matrix[:, :, at : at + step] @ terms[:, at : at + step]).astype(np.int64)
+    if not narrow:
+        sums >>= dropped_bits(weight_bits, input_bits)
+    return sums.reshape(-1, rows, columns)
+
+
+@dataclass(frozen=True, eq=False)
+class IntConv(Operator):
+    """A convolution and its output stage. A second input is the residual.
+
+    A lone add, activation or change of scale is a depthwise 1x1 convolution.
+    """
+
+    weight: Array
+    """int8 or int16, (outputs, inputs / groups, rows, columns)."""
+    window: Window
+    groups: int
+    fill: Array
+    """The integer that pads each input channel: its zero point."""
+    stage: OutputStage
+
+    def infer(self, *inputs: TensorType) -> TensorType:
+        outputs, channels = self.weight.shape[0], self.weight.shape[1] * self.groups
+        _check_map(inputs[0], channels, tuple(INTEGER_TYPES))
+        if (
+            self.weight.dtype.name not in INTEGER_TYPES
+            or self.weight.shape[2:] != self.window.kernel
+            or outputs % self.groups
+            or (len(self.fill), len(self.stage.bias)) != (channels, outputs)
+        ):
+            raise ModelError("its weights, window, padding and output stage do not agree")
+        shape = 1, outputs, *self.window.output_size(*inputs[0].shape[2:])
+        for residual in inputs[1:]:
+            if residual.shape != shape or residual.dtype not in INTEGER_TYPES:
+                raise ModelError(f"a residual of {residual} does not fit a result of {shape}")
+        return TensorType(shape, f"int{self.stage.bits}")
+
+    def check_no_overflow(self, input_bits: int) -> None:
+        """Raise `CompileError` unless the accumulators hold every possible sum."""
+        check_no_overflow(self.weight, input_bits, self.stage.bias)
+
+    def run(self, *inputs: Array) -> Array:
+        sums = _sums(self.weight, inputs[0], self.window, self.groups, self.fill)
+        residual = inputs[1].reshape(len(sums), -1) if len(inputs) > 1 else None
+        return self.stage.apply(sums.reshape(len(sums), -1), residual).reshape(1, *sums.shape)
+
+    def macs(self, *inputs: TensorType) -> int:
+        return self.weight.size * math.prod(self.window.output_size(*inputs[0].shape[2:]))
+
+
+@dataclass(frozen=True, eq=False)
+class PoolRegion:
+    """Output pixels that share a divisor. Both pairs are (start, stop)."""
+
+    rows: tuple[int, int]
+    columns: tuple[int, int]
+    stage: OutputStage
+
+
+@dataclass(frozen=True, eq=False)
+class IntAveragePool(Operator):
+    """A window's sum, times `weight`, through the output stage of the region it lies in."""
+
+    window: Window
+    weight: int
+    """An 8-bit factor, which keeps the low bits of a 16-bit input in the sum."""
+    fill: Array
+    regions: tuple[PoolRegion, ...]
+
+    def as_conv(self, region: PoolRegion) -> IntConv:
+        """The depthwise convolution that equals this pool within one region."""
+        weight = np.full((len(self.fill), 1, *self.window.kernel), self.weight, np.int8)
+        return IntConv(weight, self.window, len(self.fill), self.fill, region.stage)
+
+    def infer(self, *inputs: TensorType) -> TensorType:
+        result = self.as_conv(self.regions[0]).infer(inputs[0])
+        covered = np.zeros(result.shape[2:], np.int32)
+        for region in self.regions:
+            covered[slice(*region.rows), slice(*region.columns)] += 1
+        if (covered != 1).any():
+            raise ModelError("its regions do not cover each output pixel once")
+        return result
+
+    def run(self, *inputs: Array) -> Array:
+        conv = self.as_conv(self.regions[0])
+        sums = _sums(conv.weight, inputs[0], self.window, conv.groups, self.fill)
+        result = np.empty(sums.shape, f"int{conv.stage.bits}")
+        for region in self.regions:
+            where = slice(None), slice(*region.rows), slice(*region.columns)
+            part = sums[where]
+            result[where] = region.stage.apply(part.reshape(len(part), -1)).reshape(part.shape)
+        return result[None]
