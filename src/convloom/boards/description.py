@@ -1,0 +1,112 @@
+"""Reads a board's TOML file."""
+
+from __future__ import annotations
+
+import difflib
+import math
+import os
+import sys
+from collections.abc import Iterable
+from dataclasses import is_dataclass
+from pathlib import Path
+from typing import Any, get_type_hints
+
+from convloom.contract.hardware import Board
+from convloom.errors import FileError, UsageError
+from convloom.files import PathLike, read_text
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+FAMILIES = ("xc7", "xcup", "ecp5")
+
+_BUILTIN = Path(__file__).parent / "builtin"
+_KINDS = {int: "a whole number", float: "a number", str: "text in quotes"}
+
+
+def builtin_boards() -> list[str]:
+    """The names that need no file."""
+    return sorted(path.stem for path in _BUILTIN.glob("*.toml"))
+
+
+def load_board(board: PathLike | Board) -> Board:
+    """A built-in board by its name, or the one that a TOML file describes."""
+    if isinstance(board, Board):
+        return board
+    if not isinstance(board, str | os.PathLike):
+        raise UsageError(f"a board is a name or the path of a TOML file, not {board!r}")
+    path = Path(board).expanduser()
+    if isinstance(board, str) and board.lower() in builtin_boards():
+        path = _BUILTIN / f"{board.lower()}.toml"
+    elif path.suffix.lower() != ".toml" and not os.path.isfile(path):  # noqa: PTH113
+        raise UsageError(
+            f"there is no board {str(board)!r}{_suggestion(str(board), builtin_boards())}. "
+            f"Name one of {', '.join(builtin_boards())}, or a TOML file"
+        )
+    try:
+        table = tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise FileError(f"{path} is not valid TOML: {error}") from error
+    problems: list[str] = []
+    loaded: Board = _build(Board, table, "", problems)
+    problems = problems or _out_of_range(loaded)
+    if problems:
+        raise FileError(f"the board file {path} needs mending: {'; '.join(problems)}")
+    return loaded
+
+
+def _suggestion(word: str, choices: Iterable[str]) -> str:
+    close = difflib.get_close_matches(word.lower(), list(choices), n=1)
+    return f" (did you mean {close[0]}?)" if close else ""
+
+
+def _build(kind: Any, table: dict[str, Any], prefix: str, problems: list[str]) -> Any:
+    """The dataclass that a table spells, or None once all that is wrong with it is listed."""
+    hints, before = get_type_hints(kind), len(problems)
+    problems += [
+        f"{prefix}{key} is unknown{_suggestion(key, hints)}" for key in table if key not in hints
+    ]
+    values = {}
+    for key, hint in hints.items():
+        value = table.get(key)
+        if value is None:
+            name = f"the table [{key}]" if is_dataclass(hint) else prefix + key
+            problems.append(f"{name} is missing")
+        elif is_dataclass(hint) and isinstance(value, dict):
+            values[key] = _build(hint, value, f"{key}.", problems)
+        elif type(value) is hint or (hint is float and type(value) is int):
+            values[key] = hint(value)
+        else:
+            problems.append(
+                f"{prefix}{key} is {value!r}, but must be {_KINDS.get(hint, 'a table')}"
+            )
+    if len(problems) > before:
+        return None
+    try:
+        return kind(**values)
+    except UsageError as error:
+        problems.append(f"{prefix}{error}")
+        return None
+
+
+def _out_of_range(board: Board) -> list[str]:
+    memory, part = board.memory, board.part
+    latency, rate, block = memory.latency_cycles, memory.bytes_per_cycle, memory.block_bytes
+    rules = [
+        ("name", board.name, bool(board.name.strip()), "a name"),
+        ("clock_mhz", board.clock_mhz, 0 < board.clock_mhz < math.inf, "above 0"),
+        ("part.family", part.family, part.family in FAMILIES, f"one of {', '.join(FAMILIES)}"),
+        ("memory.latency_cycles", latency, 1 <= latency <= 10_000, "from 1 to 10000"),
+        ("memory.bytes_per_cycle", rate, 0.1 <= rate <= 4096, "from 0.1 to 4096"),
+        (
+            "memory.block_bytes",
+            block,
+            1 <= block <= 4096 and block & block - 1 == 0,
+            "a power of two up to 4096",
+        ),
+    ]
+    for key in ("lut", "bram36", "uram", "dsp"):
+        rules.append((f"part.{key}", getattr(part, key), getattr(part, key) >= 0, "at least 0"))
+    return [f"{key} is {value!r}, but must be {rule}" for key, value, ok, rule in rules if not ok]

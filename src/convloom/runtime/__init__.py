@@ -1,0 +1,1 @@
+"""Loads programs and runs them, with NumPy and Pillow alone."""
