@@ -1,0 +1,1 @@
+"""Photos and video in, labels and boxes out."""

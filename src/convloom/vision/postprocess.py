@@ -1,0 +1,162 @@
+"""From a network's outputs to labels or boxes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from convloom.errors import ModelError, UsageError
+from convloom.vision.boxes import Floats, suppress
+from convloom.vision.preprocess import Placement
+from convloom.vision.results import Box, Label, Prediction
+
+HEADS = ("classify", "region", "yolo", "raw")
+DEFAULT_THRESHOLD = 0.25
+DEFAULT_NMS = 0.45
+DEFAULT_LABELS = 5
+DEFAULT_BOXES = 1000
+_LARGEST_LOG_SIZE = 30.0
+"""Far beyond any real box, and small enough that areas stay finite."""
+
+
+@dataclass(frozen=True)
+class Grid:
+    """One output of a YOLO: for each anchor, planes of x, y, w, h, objectness and classes."""
+
+    output: str
+    anchors: tuple[tuple[float, float], ...]
+    """Widths and heights."""
+    anchors_in_cells: bool = False
+    """As `[region]` has them. `[yolo]` has them in the input's pixels."""
+    softmax: bool = False
+    """Whether the classes exclude each other; otherwise each has a sigmoid."""
+    scale_x_y: float = 1.0
+    new_coords: bool = False
+    """Scaled-YOLOv4's form, in which the network has applied every sigmoid already."""
+
+    def decode(self, tensor: NDArray[Any], size: tuple[int, int]) -> tuple[Floats, Floats]:
+        """Each candidate's box, in the pixels of an input of `size`, and its class scores."""
+        rows, columns = tensor.shape[-2:]
+        planes = tensor.astype(np.float64).reshape(len(self.anchors), -1, rows, columns)
+        cells = planes.transpose(2, 3, 0, 1)
+        shift, extent, objectness, classes = np.split(cells, [2, 4, 5], axis=-1)
+        if self.new_coords:
+            extent = (2 * extent) ** 2
+        else:
+            shift, objectness = _sigmoid(shift), _sigmoid(objectness)
+            classes = _softmax(classes) if self.softmax else _sigmoid(classes)
+            extent = np.exp(np.minimum(extent, _LARGEST_LOG_SIZE))
+        cell_pixels = np.array([size[1] / columns, size[0] / rows])
+        corner = np.stack(np.meshgrid(np.arange(columns), np.arange(rows)), axis=-1)[:, :, None]
+        centre = (corner + (shift - 0.5) * self.scale_x_y + 0.5) * cell_pixels
+        half = extent * np.array(self.anchors) * (cell_pixels if self.anchors_in_cells else 1) / 2
+        boxes = np.concatenate([centre - half, centre + half], axis=-1).reshape(-1, 4)
+        return boxes, (objectness * classes).reshape(len(boxes), -1)
+
+
+@dataclass(frozen=True)
+class Postprocess:
+    """What a network's outputs mean."""
+
+    head: str
+    classes: int = 0
+    labels: tuple[str, ...] = ()
+    """A name for each class, or none: a class is then called by its number."""
+    probabilities: bool = False
+    """Whether a classifier ends in its own softmax or sigmoid."""
+    grids: tuple[Grid, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.head not in HEADS:
+            raise UsageError(f"--head is one of {', '.join(HEADS)}, not {self.head!r}")
+
+    def label(self, index: int) -> str:
+        """The name of a class."""
+        return self.labels[index] if self.labels else str(index)
+
+    def decode(
+        self,
+        outputs: Mapping[str, NDArray[Any]],
+        placement: Placement,
+        *,
+        threshold: float | None = None,
+        nms: float | None = None,
+        top: int | None = None,
+    ) -> Prediction:
+        """The best `top` labels or boxes of one frame, of those that score above `threshold`."""
+        check_limits(threshold, nms, top)
+        if self.head == "raw":
+            return Prediction(outputs=dict(outputs))
+        for name, tensor in outputs.items():
+            if not np.isfinite(tensor).all():
+                raise ModelError(
+                    f"the output {name!r} is not finite: check the weights, --mean and --std"
+                )
+        if self.head == "classify":
+            (row,) = outputs.values()
+            return Prediction(labels=self._classify(row, threshold, top or DEFAULT_LABELS))
+        threshold = DEFAULT_THRESHOLD if threshold is None else threshold
+        nms = DEFAULT_NMS if nms is None else nms
+        return Prediction(
+            boxes=self._detect(outputs, placement, threshold, nms, top or DEFAULT_BOXES)
+        )
+
+    def _classify(self, row: NDArray[Any], threshold: float | None, top: int) -> list[Label]:
+        values = row.astype(np.float64).ravel()
+        scores = values
+        if not self.probabilities:
+            # A softmax over a lone logit would always give 1.
+            scores = _softmax(values) if values.size > 1 else _sigmoid(values)
+        return [
+            Label(index, self.label(index), float(scores[index]))
+            for index in np.argsort(-values, kind="stable")[:top].tolist()
+            if threshold is None or scores[index] > threshold
+        ]
+
+    def _detect(
+        self,
+        outputs: Mapping[str, NDArray[Any]],
+        placement: Placement,
+        threshold: float,
+        nms: float,
+        top: int,
+    ) -> list[Box]:
+        decoded = [grid.decode(outputs[grid.output], placement.input) for grid in self.grids]
+        boxes, table = (np.concatenate(parts) for parts in zip(*decoded, strict=True))
+        mapped = placement.to_photo(boxes)
+        inside = (mapped[:, 2:] > mapped[:, :2]).all(axis=1)  # Not wholly in a letterbox's bar.
+        candidates, classes = np.nonzero((table > threshold) & inside[:, None])
+        scores = table[candidates, classes]
+        return [
+            Box(
+                int(classes[kept]),
+                self.label(int(classes[kept])),
+                float(scores[kept]),
+                tuple(mapped[candidates[kept]].tolist()),
+            )
+            for kept in suppress(boxes[candidates], scores, classes, nms, top)
+        ]
+
+
+def check_limits(threshold: float | None, nms: float | None, top: int | None) -> None:
+    """Refuses limits for `Postprocess.decode` that are out of range."""
+    for flag, value in (("--threshold", threshold), ("--nms", nms)):
+        if value is not None and not 0 <= value <= 1:
+            raise UsageError(f"{flag} is a fraction from 0 to 1, not {value}")
+    if top is not None and top < 1:
+        raise UsageError(f"--top must be at least 1, not {top}")
+
+
+def _sigmoid(x: Floats) -> Floats:
+    result: Floats = 1 / (1 + np.exp(np.minimum(-x, 700)))
+    return result
+
+
+def _softmax(x: Floats) -> Floats:
+    powers = np.exp(x - x.max(axis=-1, keepdims=True))
+    result: Floats = powers / powers.sum(axis=-1, keepdims=True)
+    return result

@@ -1,0 +1,130 @@
+"""From a photo to a network's input, and from the input's coordinates back to the photo's."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from convloom.errors import UsageError
+from convloom.vision.photos import Photo, Pixels, read_photo
+from convloom.vision.resize import resize_bicubic, resize_bilinear
+
+RESIZES = ("stretch", "crop", "letterbox")
+_INTERPOLATIONS = {"bilinear": resize_bilinear, "bicubic": resize_bicubic}
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where a photo lies in a network's input. Each pair is rows, then columns."""
+
+    photo: tuple[int, int]
+    input: tuple[int, int]
+    resized: tuple[int, int]
+    offset: tuple[int, int]
+    """The resized photo's corner in the input: negative for a crop, positive for a letterbox."""
+
+    def to_photo(self, xyxy: NDArray[np.float64]) -> NDArray[np.float64]:
+        """Boxes in the input's pixels as boxes in the photo's, cut to its edges."""
+        photo, resized, offset = (
+            np.array(pair[::-1] * 2) for pair in (self.photo, self.resized, self.offset)
+        )
+        mapped: NDArray[np.float64] = np.clip((xyxy - offset) * photo / resized, 0, photo)
+        return mapped
+
+
+@dataclass(frozen=True)
+class Preprocess:
+    """How a photo becomes the input tensor: resize, order the channels, subtract, divide."""
+
+    size: tuple[int, int] = (224, 224)
+    """Height and width."""
+    mean: tuple[float, ...] = (0.0, 0.0, 0.0)
+    """In 0-255 units and the model's channel order. A model for grey photos has one value."""
+    std: tuple[float, ...] = (1.0, 1.0, 1.0)
+    bgr: bool = False
+    resize: str = "stretch"
+    interpolation: str = "bilinear"
+    crop_fraction: float = 1.0
+    """The share of the photo's tighter side that a crop keeps."""
+    fill: int = 128
+    """The level of a letterbox's bars: the byte nearest to Darknet's 0.5."""
+    channels_last: bool = False
+
+    def __post_init__(self) -> None:
+        if self.resize not in RESIZES:
+            raise UsageError(f"--resize is one of {', '.join(RESIZES)}, not {self.resize!r}")
+        if self.interpolation not in _INTERPOLATIONS:
+            raise UsageError(f"there is no interpolation {self.interpolation!r}")
+        if len(self.mean) not in (1, 3) or len(self.std) != len(self.mean):
+            raise UsageError("--mean and --std each take one value, or one for each channel")
+        if not all(math.isfinite(value) for value in self.mean):
+            raise UsageError(f"--mean must be finite, not {self.mean}")
+        if not all(0 < value < math.inf for value in self.std):
+            raise UsageError(f"--std divides the pixels, so it must be above 0, not {self.std}")
+
+    def pixels(self, photo: Photo) -> tuple[Pixels, Placement]:
+        """The photo at the input's size and in its channel order, and where it lies there."""
+        rgb = read_photo(photo)
+        placement = self._place(rgb.shape[0], rgb.shape[1])
+        rows, columns = (
+            range(max(0, -offset), min(resized, side - offset))
+            for side, resized, offset in zip(
+                self.size, placement.resized, placement.offset, strict=True
+            )
+        )
+        visible = _INTERPOLATIONS[self.interpolation](rgb, placement.resized, rows, columns)
+        top, left = (max(0, offset) for offset in placement.offset)
+        canvas = np.full((*self.size, 3), self.fill, np.uint8)
+        canvas[top : top + len(rows), left : left + len(columns)] = visible
+        if len(self.mean) == 1:
+            return np.array(Image.fromarray(canvas).convert("L"))[:, :, None], placement
+        return (canvas[:, :, ::-1].copy() if self.bgr else canvas), placement
+
+    def tensor(self, pixels: Pixels) -> NDArray[np.float32]:
+        """The float input, with a batch of one, for what `pixels` returned."""
+        mean, std = np.array(self.mean, np.float32), np.array(self.std, np.float32)
+        scaled = (pixels.astype(np.float32) - mean) / std
+        laid_out = scaled if self.channels_last else scaled.transpose(2, 0, 1)
+        return np.ascontiguousarray(laid_out[None], np.float32)
+
+    def __str__(self) -> str:
+        mean, std = (",".join(f"{v:g}" for v in values) for values in (self.mean, self.std))
+        order = "grey" if len(self.mean) == 1 else "BGR" if self.bgr else "RGB"
+        return (
+            f"{self.resize} to {self.size[0]}x{self.size[1]} ({self.interpolation}), "
+            f"{order}, mean {mean}, std {std}"
+        )
+
+    def _place(self, height: int, width: int) -> Placement:
+        resized = rows, columns = self.size
+        if self.resize != "stretch":
+            crop = self.resize == "crop"
+            if crop:
+                rows, columns = (int(side / self.crop_fraction) for side in self.size)
+            if (rows * width > columns * height) == crop:
+                resized = (rows, max(1, width * rows // height))
+            else:
+                resized = (max(1, height * columns // width), columns)
+        # Halves round as in the libraries that train each way: torchvision crops, Darknet pads.
+        top, left = (
+            (side - filled) // 2 if filled <= side else round((side - filled) / 2)
+            for side, filled in zip(self.size, resized, strict=True)
+        )
+        return Placement((height, width), self.size, resized, (top, left))
+
+
+PRESETS = {
+    "imagenet": Preprocess(
+        mean=(123.675, 116.28, 103.53),
+        std=(58.395, 57.12, 57.375),
+        resize="crop",
+        interpolation="bicubic",
+        crop_fraction=0.875,
+    ),
+    "darknet": Preprocess(size=(416, 416), std=(255.0, 255.0, 255.0)),
+}
+"""Each takes its `size` from the model, with `dataclasses.replace`."""

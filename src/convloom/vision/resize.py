@@ -1,0 +1,61 @@
+"""The two resizes that networks are trained with."""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from convloom.vision.photos import Pixels
+
+_ONE = 2048
+"""OpenCV's interpolation weights have 11 fractional bits."""
+
+
+def resize_bilinear(photo: Pixels, size: tuple[int, int], rows: range, columns: range) -> Pixels:
+    """Some rows and columns of the photo at `size`, bit for bit as `cv2.resize` gives them.
+
+    Unlike Pillow's bilinear resize, this does not filter when it shrinks.
+    """
+    height, width = photo.shape[:2]
+    top, down = _taps(height, size[0], rows)
+    left, across = _taps(width, size[1], columns)
+    across[(left < 0) | (left >= width - 1)] = 0
+    left_weight, right_weight = (each[:, None] for each in _weights(across))
+
+    def blend(row: NDArray[np.intp], weight: NDArray[np.int32]) -> NDArray[np.int32]:
+        lines = photo.take(row, axis=0, mode="clip")
+        line = lines.take(left, axis=1, mode="clip") * left_weight
+        line += lines.take(left + 1, axis=1, mode="clip") * right_weight
+        # OpenCV drops these bits to stay within 16-bit vector lanes.
+        blended: NDArray[np.int32] = ((line >> 4) * weight[:, None, None]) >> 16
+        return blended
+
+    top_weight, bottom_weight = _weights(down)
+    return ((blend(top, top_weight) + blend(top + 1, bottom_weight) + 2) >> 2).astype(np.uint8)
+
+
+def resize_bicubic(photo: Pixels, size: tuple[int, int], rows: range, columns: range) -> Pixels:
+    """Some rows and columns of the photo at `size`, by Pillow's filtering bicubic resize."""
+    height, width = photo.shape[:2]
+    box = (
+        columns.start * width / size[1],
+        rows.start * height / size[0],
+        columns.stop * width / size[1],
+        rows.stop * height / size[0],
+    )
+    bicubic = getattr(Image, "Resampling", Image).BICUBIC  # The enum came with Pillow 9.1.
+    return np.array(Image.fromarray(photo).resize((len(columns), len(rows)), bicubic, box))
+
+
+def _taps(source: int, target: int, wanted: range) -> tuple[NDArray[np.intp], NDArray[np.float32]]:
+    """For each wanted pixel, the source pixel before it and the distance from that one."""
+    centres = np.arange(wanted.start, wanted.stop) + 0.5
+    position = (centres * (1 / (target / source)) - 0.5).astype(np.float32)
+    before = np.floor(position)
+    return before.astype(np.intp), position - before
+
+
+def _weights(distance: NDArray[np.float32]) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
+    near, far = np.rint((1 - distance) * _ONE), np.rint(distance * _ONE)
+    return near.astype(np.int32), far.astype(np.int32)
