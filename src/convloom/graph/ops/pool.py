@@ -1,0 +1,139 @@
+"""Pools, and other operators that combine neighbouring values."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum
+
+import numpy as np
+
+from convloom.errors import ModelError
+from convloom.graph.core import Array, Operator, TensorType
+from convloom.graph.ops.layout import check_axis, map_shape
+from convloom.graph.window import Window
+
+
+def _pooled(window: Window, tensor: TensorType) -> TensorType:
+    batch, channels, height, width = map_shape(tensor)
+    return TensorType((batch, channels, *window.output_size(height, width)), tensor.dtype)
+
+
+@dataclass(frozen=True)
+class MaxPool(Operator):
+    """Each window's largest value, in the input's type. Padding never wins."""
+
+    window: Window
+
+    def infer(self, *inputs: TensorType) -> TensorType:
+        return _pooled(self.window, inputs[0])
+
+    def run(self, *inputs: Array) -> Array:
+        dtype = inputs[0].dtype
+        least = np.finfo(dtype).min if dtype.kind == "f" else np.iinfo(dtype).min
+        patches = self.window.patches(inputs[0], least)
+        result: Array = patches[:, :, 0, 0].copy()
+        for row, column in np.ndindex(*self.window.kernel):
+            np.maximum(result, patches[:, :, row, column], out=result)
+        return result
+
+
+@dataclass(frozen=True)
+class AveragePool(Operator):
+    """Each window's sum over its divisor. A global pool has a window of the whole map."""
+
+    window: Window
+    counted_pads: tuple[int, int, int, int] = (0, 0, 0, 0)
+    """How much of the padding on each side counts as zeros. The rest is left out."""
+
+    def divisors(self, height: int, width: int) -> Array:
+        """How many cells each window of a map of this size counts, as (rows, columns)."""
+        window, counts = self.window, []
+        for axis, windows in enumerate(window.output_size(height, width)):
+            starts = np.arange(windows) * window.stride[axis] - window.pads[axis]
+            cells = starts[:, None] + np.arange(window.kernel[axis]) * window.dilation[axis]
+            end = (height, width)[axis] + self.counted_pads[axis + 2]
+            counts.append(((cells >= -self.counted_pads[axis]) & (cells < end)).sum(axis=1))
+        # A window that lies wholly in padding sums to zero, and stays zero.
+        result: Array = np.maximum(np.outer(*counts), 1)
+        return result
+
+    def infer(self, *inputs: TensorType) -> TensorType:
+        return _pooled(self.window, inputs[0])
+
+    def run(self, *inputs: Array) -> Array:
+        sums = self.window.patches(inputs[0], 0.0).sum(axis=(2, 3), dtype=np.float64)
+        result: Array = (sums / self.divisors(*inputs[0].shape[2:])).astype(inputs[0].dtype)
+        return result
+
+
+class ReduceKind(Enum):
+    """What `Reduce` computes, by NumPy's name for it."""
+
+    MEAN = "mean"
+    SUM = "sum"
+    MAX = "max"
+    MIN = "min"
+    PRODUCT = "prod"
+
+
+@dataclass(frozen=True)
+class Reduce(Operator):
+    """Combines all values along some axes, which keep a length of one."""
+
+    kind: ReduceKind
+    axes: tuple[int, ...]
+
+    def infer(self, *inputs: TensorType) -> TensorType:
+        for axis in self.axes:
+            check_axis(axis, inputs[0])
+        shape = (1 if axis in self.axes else size for axis, size in enumerate(inputs[0].shape))
+        return TensorType(tuple(shape), inputs[0].dtype)
+
+    def run(self, *inputs: Array) -> Array:
+        reduce = getattr(np, self.kind.value)
+        return np.asarray(reduce(inputs[0], axis=self.axes, keepdims=True), inputs[0].dtype)
+
+
+@dataclass(frozen=True)
+class LocalResponseNorm(Operator):
+    """x / (bias + alpha * mean of squares over `size` neighbouring channels) ** beta."""
+
+    size: int
+    alpha: float
+    beta: float
+    bias: float
+
+    def infer(self, *inputs: TensorType) -> TensorType:
+        map_shape(inputs[0])
+        if self.size < 1:
+            raise ModelError(f"it needs a positive size, not {self.size}")
+        return inputs[0]
+
+    def run(self, *inputs: Array) -> Array:
+        x = inputs[0]
+        squares = np.pad(x * x, ((0, 0), ((self.size - 1) // 2, self.size // 2), (0, 0), (0, 0)))
+        sums = sum(squares[:, at : at + x.shape[1]] for at in range(self.size))
+        return np.asarray(x / (self.bias + self.alpha / self.size * sums) ** self.beta, x.dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class Interpolate(Operator):
+    """Resizes one axis: output i is the sum over j of weights[i, j] * input[indices[i, j]]."""
+
+    axis: int
+    indices: Array
+    weights: Array
+
+    def infer(self, *inputs: TensorType) -> TensorType:
+        check_axis(self.axis, inputs[0])
+        shape = inputs[0].shape
+        if self.indices.shape != self.weights.shape or self.indices.max() >= shape[self.axis]:
+            raise ModelError(f"its taps do not fit axis {self.axis} of {inputs[0]}")
+        return TensorType((*shape[: self.axis], len(self.indices), *shape[self.axis + 1 :]))
+
+    def run(self, *inputs: Array) -> Array:
+        x = inputs[0]
+        along = (-1, *[1] * (x.ndim - self.axis - 1))
+        taps = zip(self.indices.T, self.weights.T, strict=True)
+        terms = (x.take(indices, self.axis) * weights.reshape(along) for indices, weights in taps)
+        return np.asarray(sum(terms), x.dtype)
