@@ -8,6 +8,7 @@ from typing import Any
 
 from convloom.contract.hardware import Board
 from convloom.contract.segment import Segment
+from convloom.graph.core import Node
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,8 @@ class Report(Figures):
     """The board file's assumption."""
     peak_macs_per_cycle: int
     host_ops: tuple[str, ...]
+    """The operator of each node that ran on the host."""
+    host_nodes: tuple[str, ...]
     layers: tuple[LayerReport, ...]
     """Layers that the hardware's log has no room for share their segment's last row."""
 
@@ -82,12 +85,13 @@ class Report(Figures):
         return asdict(self) | {
             "milliseconds": self.milliseconds,
             "host_ops": list(self.host_ops),
+            "host_nodes": list(self.host_nodes),
             "layers": [asdict(layer) for layer in self.layers],
         }
 
 
 def make_report(
-    board: Board, runs: Sequence[tuple[Segment, Measurement]], host_ops: Sequence[str]
+    board: Board, runs: Sequence[tuple[Segment, Measurement]], host_nodes: Sequence[Node]
 ) -> Report:
     """The report of a frame whose segments were measured so."""
     macs = sum(layer.macs for segment, _ in runs for layer in segment.layers)
@@ -96,7 +100,8 @@ def make_report(
         board=board.name,
         clock_mhz=board.clock_mhz,
         peak_macs_per_cycle=board.accelerator.macs_per_cycle,
-        host_ops=tuple(host_ops),
+        host_ops=tuple(type(node.op).__name__ for node in host_nodes),
+        host_nodes=tuple(node.name for node in host_nodes),
         layers=tuple(row for run in runs for row in _rows(board, *run)),
     )
 
