@@ -1,0 +1,7 @@
+"""Labelled photos in the usual layouts, and a network's accuracy on them."""
+
+from convloom.datasets.evaluation import ClassifierScore, DetectorScore, evaluate
+from convloom.datasets.recognition import read_dataset
+from convloom.datasets.samples import Dataset
+
+__all__ = ["ClassifierScore", "Dataset", "DetectorScore", "evaluate", "read_dataset"]

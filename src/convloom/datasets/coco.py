@@ -1,0 +1,139 @@
+"""COCO JSON: one file with the photos' names, the categories and every box."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from convloom.datasets.samples import Dataset, Sample, Truth, number
+from convloom.errors import FileError
+from convloom.files import read_bytes, read_text
+from convloom.vision.photos import visible_entries
+
+
+def is_coco(file: Path) -> bool:
+    """Whether a file is COCO's annotations, whole or broken, and not some other JSON."""
+    if file.suffix.lower() != ".json":
+        return False
+    content = read_bytes(file).replace(b"\0", b"")
+    return b'"file_name"' in content and b'"bbox"' in content
+
+
+def read_coco(file: Path) -> Dataset:
+    """The annotations, with their photos found beside the file or beside its folder."""
+    dataset = read_coco_annotations(file)
+    photos = _locate(file, [sample.photo for sample in dataset.samples])
+    samples = zip(dataset.samples, photos, strict=True)
+    return replace(dataset, samples=tuple(replace(each, photo=photo) for each, photo in samples))
+
+
+def read_coco_annotations(file: Path) -> Dataset:
+    """The annotations, with photos named as the file names them. Both are in order of id."""
+    try:
+        document = json.loads(read_text(file))
+    except (ValueError, RecursionError) as error:
+        raise FileError(f"{file} is not valid JSON ({error}): mend it") from error
+    categories = _by_id(file, document, "categories", "name")
+    images = _by_id(file, document, "images", "file_name")
+    indices = {key: index for index, key in enumerate(categories)}
+    truths: dict[str, list[Truth]] = {key: [] for key in images}
+    for count, entry in enumerate(_entries(file, document, "annotations")):
+        place = f"{file}, annotations[{count}]"
+        image, category = (_key(_field(entry, key, place)) for key in ("image_id", "category_id"))
+        if image not in images:
+            raise FileError(f"{place}: no entry of 'images' has the id {image}. Add or mend it")
+        if category not in indices:
+            raise FileError(f"{place}: no category has the id {category}. Add or mend it")
+        crowd = _key(entry.get("iscrowd")).lower() in ("1", "true")
+        truths[image].append(Truth(indices[category], _read_box(entry, place), crowd))
+    samples = tuple(
+        Sample(Path(PurePosixPath(name.replace("\\", "/"))), tuple(truths[key]), str(file))
+        for key, name in images.items()
+    )
+    return Dataset(file, "COCO JSON", True, samples, tuple(categories.values()))
+
+
+def _entries(file: Path, document: Any, section: str) -> list[Any]:
+    entries = document.get(section) if isinstance(document, dict) else None
+    if not isinstance(entries, list):
+        raise FileError(f"{file} is not COCO's annotations: it needs a list called {section!r}")
+    return entries
+
+
+def _field(entry: Any, key: str, place: str) -> Any:
+    if not isinstance(entry, dict) or entry.get(key) is None:
+        raise FileError(f"{place} has no {key!r}: add it, or remove the entry")
+    return entry[key]
+
+
+def _key(value: object) -> str:
+    """An id, however it is spelled: 7, 7.0 or "7"."""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
+
+
+def _by_id(file: Path, document: Any, section: str, field: str) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for count, entry in enumerate(_entries(file, document, section)):
+        place = f"{file}, {section}[{count}]"
+        key, value = _key(_field(entry, "id", place)), str(_field(entry, field, place)).strip()
+        if found.setdefault(key, value) != value:
+            raise FileError(f"{place}: the id {key} is used twice. Give each entry its own")
+    return dict(sorted(found.items(), key=lambda item: (len(item[0]), item[0])))
+
+
+def _read_box(entry: Any, place: str) -> tuple[float, float, float, float]:
+    box = _field(entry, "bbox", place)
+    if isinstance(box, list) and len(box) == 4:
+        x, y, width, height = (number(value, place) for value in box)
+        if width >= 0 and height >= 0:
+            return x, y, x + width, y + height
+    raise FileError(f"{place}: a bbox is [x, y, width, height] with no negative size, not {box}")
+
+
+def _locate(file: Path, names: Sequence[Path]) -> list[Path]:
+    """The photos' paths, in the one nearby folder that holds them."""
+    if not names:
+        return []
+    home = file.absolute().parent
+    for folders in ([home], _subfolders(home), [home.parent], _subfolders(home.parent)):
+        # Exporters often record the folders of the machine that they ran on.
+        for spellings in (names, [Path(name.name) for name in names]):
+            holding = [each for each in folders if _holds(each, spellings)]
+            if holding:
+                return _choose(file, holding, spellings)
+    raise FileError(
+        f"{file} lists photos such as {names[0]}, but they are not in its folder or a "
+        "neighbouring one. Put them beside it, or in a folder called images"
+    )
+
+
+def _holds(folder: Path, names: Sequence[Path]) -> bool:
+    try:
+        return any((folder / name).is_file() for name in names[:20])
+    except OSError:  # A neighbouring folder need not be ours to read.
+        return False
+
+
+def _subfolders(folder: Path) -> list[Path]:
+    found = [entry for entry in visible_entries(folder) if entry.is_dir()]
+    nested = [each for each in found if each.name.lower() == "images"]
+    return found + [entry for each in nested for entry in visible_entries(each) if entry.is_dir()]
+
+
+def _choose(file: Path, folders: Sequence[Path], names: Sequence[Path]) -> list[Path]:
+    named = [each for each in folders if each.name.lower() in file.stem.lower()]
+    usual = [each for each in folders if each.name.lower() == "images"]
+    folder, *others = named or usual or folders
+    if others and not names[0].is_absolute():
+        raise FileError(
+            f"the photos of {file} may be in {folder} or in {others[0]}: "
+            "move it into the folder that is meant"
+        )
+    photos = [folder / name for name in names]
+    for photo in photos:
+        if not photo.is_file():
+            raise FileError(f"{file} lists {photo}, which is missing: add it or remove its entry")
+    return photos

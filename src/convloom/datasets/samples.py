@@ -1,0 +1,82 @@
+"""What every dataset reader returns."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+from convloom.errors import FileError
+
+
+@dataclass(frozen=True)
+class Truth:
+    """One labelled object, or a whole photo's class if it has no box."""
+
+    index: int
+    xyxy: tuple[float, float, float, float] = (0.0, 0.0, 0.0, 0.0)
+    crowd: bool = False
+    """COCO's region of many objects: detections inside it count neither way."""
+    difficult: bool = False
+    """VOC's hard object: finding it and missing it count neither way."""
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A photo and what is in it."""
+
+    photo: Path
+    truths: tuple[Truth, ...]
+    source: str
+    """The file, and the line if need be, that gave the truths."""
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Photos with a class each, or with boxes."""
+
+    path: Path
+    layout: str
+    has_boxes: bool
+    samples: tuple[Sample, ...]
+    names: tuple[str, ...] = ()
+    """What each `Truth.index` stands for. With none, the indices are the model's."""
+    ordered: bool = True
+    """Whether a model trained on this layout would number the classes as `names` does."""
+    notes: tuple[str, ...] = ()
+    """What was left out or assumed, for the user to read."""
+
+
+def number(value: object, place: str) -> float:
+    """A finite number from an annotation, or an error that names the place."""
+    try:
+        parsed = float(str(value))
+    except ValueError:
+        parsed = math.nan
+    if not math.isfinite(parsed):
+        raise FileError(f"{place}: {value!r} is not a number. Write it like 12 or 0.5")
+    return parsed
+
+
+def class_index(text: str, place: str) -> int:
+    """A class's number, which a spreadsheet may have written as 3.0."""
+    value = number(text, place)
+    if value < 0 or not value.is_integer():
+        raise FileError(f"{place}: a class is a whole number from 0 up, not {text}")
+    return int(value)
+
+
+def content_lines(text: str) -> list[tuple[int, str]]:
+    """The numbered lines that are neither blank nor comments."""
+    lines = enumerate((line.strip() for line in text.split("\n")), start=1)
+    return [(count, line) for count, line in lines if line and not line.startswith("#")]
+
+
+def listed_photo(name: str, listing: Path, place: str) -> Path:
+    """The photo that a line of a list names, relative to the list or the working folder."""
+    for spelling in (name, name.replace("\\", "/")):
+        path = Path(spelling).expanduser() if spelling.startswith("~/") else Path(spelling)
+        for candidate in (listing.parent / path, path):
+            if candidate.is_file():
+                return candidate
+    raise FileError(f"{place}: there is no photo {name}. Paths start from the list's folder")
