@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
+from numbers import Integral
 from typing import Literal
 
+from convloom.errors import UsageError
+from convloom.graph.builder import pruned
 from convloom.graph.core import Graph
 
 
@@ -39,3 +44,36 @@ class ImportedModel:
     """Sentences that the user should see, such as that the weights are not trained."""
     preset: str | None = None
     """The pre-processing that is known to be right: `imagenet` or `darknet`."""
+
+    def cut(self, outputs: Sequence[str] | None) -> ImportedModel:
+        """The part of the model that makes these tensors; for none, all of it."""
+        if not outputs:
+            return self
+        names = checked_outputs(outputs, self.graph.producers)
+        graph = pruned(Graph(self.graph.inputs, self.graph.nodes, names))
+        known = {head.output: head for head in self.heads}
+        heads = tuple(known[name] for name in names) if known.keys() >= set(names) else ()
+        labels = self.labels if heads or names == self.graph.outputs else None
+        return replace(self, graph=graph, heads=heads, labels=labels)
+
+
+def checked_outputs(outputs: Sequence[str], tensors: Collection[str]) -> tuple[str, ...]:
+    """The outputs that a user named, each once. All must be among the model's `tensors`."""
+    names = (outputs,) if isinstance(outputs, str) else tuple(dict.fromkeys(outputs))
+    for name in names:
+        if name not in tensors:
+            nearest = get_close_matches(str(name), list(tensors), cutoff=0)
+            raise UsageError(
+                f"--outputs names {name!r}, which no layer of the model makes. "
+                f"The nearest names are {', '.join(map(repr, nearest))}"
+            )
+    return names
+
+
+def checked_size(size: Sequence[int] | None) -> tuple[int, int] | None:
+    """A user's input size as (height, width)."""
+    if size is None:
+        return None
+    if len(size) != 2 or not all(isinstance(side, Integral) and int(side) > 0 for side in size):
+        raise UsageError(f"a size is a positive height and width, such as (224, 224), not {size!r}")
+    return int(size[0]), int(size[1])

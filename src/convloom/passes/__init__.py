@@ -1,0 +1,23 @@
+"""Rewrites that keep a float graph's result, and the planning of its memory."""
+
+from __future__ import annotations
+
+from convloom.graph.core import Graph
+from convloom.passes.find_activations import find_activations
+from convloom.passes.find_scales import find_scales
+from convloom.passes.fold_constants import fold_constants
+from convloom.passes.fold_pads import fold_pads
+from convloom.passes.fold_scales import fold_scales
+from convloom.passes.fuse_activations import fuse_activations
+from convloom.passes.fuse_residuals import fuse_residuals
+from convloom.passes.rewrite import rewrite
+
+
+def optimize(graph: Graph) -> Graph:
+    """The graph folded and fused, with the same inputs and outputs.
+
+    A fused node has the name of its convolution, and makes the tensor of the last node it took in.
+    """
+    # Patterns are found first, since fusing one of their nodes into a layer would hide them.
+    graph = rewrite(graph, (fold_constants, find_scales, find_activations))
+    return rewrite(graph, (fold_pads, fold_scales, fuse_activations, fuse_residuals))

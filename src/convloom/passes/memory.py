@@ -1,0 +1,142 @@
+"""Places a graph's activations in one arena, reusing memory as tensors die.
+
+Tensors share a buffer where that saves a copy: a reshape or a dense slice is a view, a
+concatenation's inputs are written straight into it, and arithmetic overwrites a dying input.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from convloom.graph.core import Graph, Node, TensorType
+from convloom.graph.ops.activation import Activation
+from convloom.graph.ops.conv import Conv
+from convloom.graph.ops.elementwise import Binary, ChannelScale, Constant, Unary
+from convloom.graph.ops.integer import IntConv
+from convloom.graph.ops.layout import Concat, Reshape, Slice
+from convloom.passes.intervals import Block, pack
+
+
+@dataclass(frozen=True)
+class MemoryPlan:
+    """Where each tensor lies. Constants are not activations, and have no place."""
+
+    offsets_bytes: dict[str, int]
+    elided: frozenset[str]
+    """The tensors that need no work: their bytes are in place before their node runs."""
+    activation_bytes: int
+    activation_bytes_without_reuse: int
+
+
+@dataclass(eq=False)
+class _Buffer:
+    size_bytes: int
+    first: int
+    offsets_bytes: dict[str, int]
+
+
+def _is_dense_along(tensor: TensorType, axis: int) -> bool:
+    """Whether a range of this axis is one run of bytes."""
+    return math.prod(tensor.shape[:axis]) == 1
+
+
+class _Planner:
+    def __init__(self, graph: Graph) -> None:
+        self.types = graph.types
+        self.last = dict.fromkeys(graph.inputs, 0)
+        for step, node in enumerate(graph.nodes):
+            self.last.update(dict.fromkeys((*node.inputs, node.output), step))
+        self.last.update(dict.fromkeys(graph.outputs, len(graph.nodes)))
+        self.buffers: dict[str, _Buffer] = {}
+        self.elided: set[str] = set()
+        for name in graph.inputs:
+            self._allocate(name, 0)
+        for step, node in enumerate(graph.nodes):
+            if isinstance(node.op, Constant) or self._view(node) or self._overwrite(node, step):
+                continue
+            self._allocate(node.output, step)
+            self._gather(node)
+
+    def last_step(self, buffer: _Buffer) -> int:
+        return max(self.last[name] for name in buffer.offsets_bytes)
+
+    def _allocate(self, name: str, step: int) -> None:
+        self.buffers[name] = _Buffer(self.types[name].size_bytes, step, {name: 0})
+
+    def _share(self, name: str, other: str, offset_bytes: int = 0) -> None:
+        buffer = self.buffers[name] = self.buffers[other]
+        buffer.offsets_bytes[name] = buffer.offsets_bytes[other] + offset_bytes
+
+    def _fills_buffer(self, name: str) -> bool:
+        return name in self.buffers and self.buffers[name].size_bytes == self.types[name].size_bytes
+
+    def _view(self, node: Node) -> bool:
+        op, source = node.op, node.inputs[0]
+        if source not in self.buffers:
+            return False
+        tensor = self.types[source]
+        if isinstance(op, Reshape):
+            self._share(node.output, source)
+        elif isinstance(op, Slice) and op.step == 1 and _is_dense_along(tensor, op.axis):
+            stride_bytes = TensorType(tensor.shape[op.axis + 1 :], tensor.dtype).size_bytes
+            self._share(node.output, source, op.start * stride_bytes)
+        else:
+            return False
+        self.elided.add(node.output)
+        return True
+
+    def _overwrite(self, node: Node, step: int) -> bool:
+        if isinstance(node.op, Activation | Binary | ChannelScale | Unary):
+            candidates = range(len(node.inputs))
+        elif isinstance(node.op, Conv | IntConv):
+            candidates = range(1, len(node.inputs))
+        else:
+            return False
+        for index in candidates:
+            name = node.inputs[index]
+            if self.types[name] != self.types[node.output] or not self._fills_buffer(name):
+                continue
+            buffer = self.buffers[name]
+            readers = sum(self.buffers.get(other) is buffer for other in node.inputs)
+            if readers == 1 and self.last_step(buffer) == step:
+                self._share(node.output, name)
+                return True
+        return False
+
+    def _gather(self, node: Node) -> None:
+        """Move each input of a concatenation that has a buffer to itself into the result's."""
+        if not isinstance(node.op, Concat):
+            return
+        if not _is_dense_along(self.types[node.output], node.op.axis):
+            return
+        whole, place, moved = self.buffers[node.output], 0, 0
+        for name in node.inputs:
+            if self._fills_buffer(name) and (part := self.buffers[name]) is not whole:
+                for member, offset in part.offsets_bytes.items():
+                    self.buffers[member], whole.offsets_bytes[member] = whole, place + offset
+                whole.first = min(whole.first, part.first)
+                moved += 1
+            place += self.types[name].size_bytes
+        if moved == len(node.inputs):
+            self.elided.add(node.output)
+
+
+def plan_memory(graph: Graph) -> MemoryPlan:
+    """A place for each input and each node's result, float or integer."""
+    planner = _Planner(graph)
+    buffers = list(dict.fromkeys(planner.buffers.values()))
+    tensors = [graph.types[name] for name in planner.buffers]
+    starts, total = pack(
+        [Block(buffer.size_bytes, buffer.first, planner.last_step(buffer)) for buffer in buffers],
+        alignment=max((np.dtype(tensor.dtype).itemsize for tensor in tensors), default=1),
+    )
+    offsets = {
+        name: start + offset
+        for buffer, start in zip(buffers, starts, strict=True)
+        for name, offset in buffer.offsets_bytes.items()
+    }
+    without_reuse = sum(tensor.size_bytes for tensor in tensors)
+    return MemoryPlan(offsets, frozenset(planner.elided), total, without_reuse)

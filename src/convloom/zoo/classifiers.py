@@ -1,0 +1,130 @@
+"""ResNet and MobileNetV2, with the parameter names that torchvision gives them."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from convloom.graph.builder import Builder
+from convloom.graph.core import Graph, TensorType
+from convloom.graph.ops.activation import Activation, ActivationKind
+from convloom.graph.ops.conv import Conv, Linear
+from convloom.graph.ops.elementwise import Add, batch_norm
+from convloom.graph.ops.layout import Reshape
+from convloom.graph.ops.pool import AveragePool, MaxPool
+from convloom.graph.window import Window
+from convloom.zoo.parameters import Parameters
+
+_RELU = Activation(ActivationKind.RELU)
+_RELU6 = Activation(ActivationKind.CLIP, low=0.0, high=6.0)
+
+# Expansion, channels, blocks and first stride of each stage (arXiv:1801.04381, table 2).
+_MOBILENET_STAGES = (
+    (1, 16, 1, 1),
+    (6, 24, 2, 2),
+    (6, 32, 3, 2),
+    (6, 64, 4, 2),
+    (6, 96, 3, 1),
+    (6, 160, 3, 2),
+    (6, 320, 1, 1),
+)
+
+
+def _centred(kernel: int, stride: int) -> Window:
+    pad = kernel // 2
+    return Window((kernel, kernel), (stride, stride), pads=(pad, pad, pad, pad))
+
+
+class _Network(Builder):
+    def __init__(self, parameters: Parameters, size: tuple[int, int]) -> None:
+        super().__init__({"input": TensorType((1, 3, *size))})
+        self._parameters = parameters
+
+    def conv(
+        self,
+        names: tuple[str, str],
+        x: str,
+        channels: int,
+        window: Window,
+        activation: Activation | None = None,
+        groups: int = 1,
+    ) -> str:
+        """A convolution and its batch norm, which have these names, and an activation."""
+        (conv, norm), take = names, self._parameters.take
+        weight = take(f"{conv}.weight", channels, self.shape(x)[1] // groups, *window.kernel)
+        x = self.add(conv, Conv(weight, np.zeros(channels, np.float32), window, groups), x)
+        gamma, beta, mean, variance = (
+            take(f"{norm}.{part}", channels)
+            for part in ("weight", "bias", "running_mean", "running_var")
+        )
+        x = self.add(norm, batch_norm(gamma, beta, mean, variance, 1e-5), x)
+        return x if activation is None else self.add(f"{conv}.relu", activation, x)
+
+    def classify(self, name: str, x: str) -> Graph:
+        """The graph, ended with a global pool and a linear layer."""
+        _, channels, height, width = self.shape(x)
+        x = self.add("avgpool", AveragePool(Window((height, width))), x)
+        x = self.add("flatten", Reshape((1, channels)), x)
+        classes, take = self._parameters.classes(name), self._parameters.take
+        linear = Linear(take(f"{name}.weight", classes, channels), take(f"{name}.bias", classes))
+        return self.graph([self.add(name, linear, x, output="logits")])
+
+
+def _residual_block(
+    net: _Network, name: str, x: str, convs: list[tuple[int, Window]], stride: int
+) -> str:
+    y = x
+    for number, (channels, window) in enumerate(convs, 1):
+        names = f"{name}.conv{number}", f"{name}.bn{number}"
+        y = net.conv(names, y, channels, window, _RELU if number < len(convs) else None)
+    if stride != 1 or net.shape(x) != net.shape(y):
+        names = f"{name}.downsample.0", f"{name}.downsample.1"
+        x = net.conv(names, x, net.shape(y)[1], _centred(1, stride))
+    return net.add(name, _RELU, net.add(f"{name}.add", Add(), y, x))
+
+
+def resnet(
+    parameters: Parameters, size: tuple[int, int], *, blocks: tuple[int, ...], bottleneck: bool
+) -> Graph:
+    """A ResNet (arXiv:1512.03385), with a bottleneck's stride in its 3x3 convolution."""
+    net = _Network(parameters, size)
+    x = net.conv(("conv1", "bn1"), "input", 64, _centred(7, 2), _RELU)
+    x = net.add("maxpool", MaxPool(_centred(3, 2)), x)
+    for stage, count in enumerate(blocks):
+        width = 64 << stage
+        for block in range(count):
+            stride = 2 if stage and not block else 1
+            if bottleneck:
+                convs = [(width, Window()), (width, _centred(3, stride)), (4 * width, Window())]
+            else:
+                convs = [(width, _centred(3, stride)), (width, _centred(3, 1))]
+            x = _residual_block(net, f"layer{stage + 1}.{block}", x, convs, stride)
+    return net.classify("fc", x)
+
+
+def _inverted_block(
+    net: _Network, name: str, x: str, expansion: int, channels: int, stride: int
+) -> str:
+    hidden, y, at = net.shape(x)[1] * expansion, x, 0
+    if expansion != 1:
+        y, at = net.conv(_pair(f"{name}.conv.0"), x, hidden, Window(), _RELU6), 1
+    y = net.conv(_pair(f"{name}.conv.{at}"), y, hidden, _centred(3, stride), _RELU6, hidden)
+    y = net.conv((f"{name}.conv.{at + 1}", f"{name}.conv.{at + 2}"), y, channels, Window())
+    return net.add(name, Add(), y, x) if stride == 1 and net.shape(x) == net.shape(y) else y
+
+
+def _pair(name: str) -> tuple[str, str]:
+    return f"{name}.0", f"{name}.1"
+
+
+def mobilenet_v2(parameters: Parameters, size: tuple[int, int]) -> Graph:
+    """MobileNetV2 at a width of 1.0."""
+    net = _Network(parameters, size)
+    x, index = net.conv(_pair("features.0"), "input", 32, _centred(3, 2), _RELU6), 1
+    for expansion, channels, count, stride in _MOBILENET_STAGES:
+        for block in range(count):
+            x = _inverted_block(
+                net, f"features.{index}", x, expansion, channels, 1 if block else stride
+            )
+            index += 1
+    x = net.conv(_pair(f"features.{index}"), x, 1280, Window(), _RELU6)
+    return net.classify("classifier.1", x)

@@ -1,0 +1,38 @@
+"""Files from the Hugging Face hub, through its client and its cache."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+
+from convloom.errors import FileError
+from convloom.extras import require
+from convloom.files import read_text
+
+_LABELS_REPOSITORY = "microsoft/resnet-50"
+
+
+def fetch(repository: str, filename: str) -> Path:
+    """A file's place in the cache. Only a file that is not there yet needs the network."""
+    hub = require("huggingface_hub")
+    cached = hub.try_to_load_from_cache(repository, filename)
+    if isinstance(cached, str):
+        return Path(cached)
+    try:
+        return Path(hub.hf_hub_download(repository, filename))
+    except Exception as error:  # The client lets its transport's own exceptions through.
+        reason = str(error).strip().partition("\n")[0] or type(error).__name__
+        raise FileError(
+            f"cannot download {filename} of {repository} from the Hugging Face hub ({reason}). "
+            "Check the connection, or fetch the weights elsewhere and name them with --weights"
+        ) from error
+
+
+def imagenet_labels() -> tuple[str, ...]:
+    """The first name of each of ImageNet's 1000 classes."""
+    path = fetch(_LABELS_REPOSITORY, "config.json")
+    try:
+        names = json.loads(read_text(path))["id2label"]
+        return tuple(names[str(index)].partition(",")[0] for index in range(1000))
+    except (ValueError, KeyError) as error:
+        raise FileError(f"{path} lacks ImageNet's labels: delete it and run again") from error
