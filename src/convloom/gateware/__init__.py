@@ -1,0 +1,1 @@
+"""The accelerator, in Amaranth, generated from `Accelerator` parameters."""

@@ -1,0 +1,159 @@
+"""The activation buffer: banks that interleave word by word, shared by five clients.
+
+The array's reads and the output unit's writes never wait. The others take the banks that those
+leave free in a cycle, and streams of consecutive words soon fall into step behind each other.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from amaranth import Array, Cat, Module, Mux, Signal
+from amaranth.lib import data, stream, wiring
+from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
+
+from convloom.contract.hardware import Accelerator
+from convloom.gateware.pipeline import delay, delay_flag, taken
+from convloom.gateware.ram import RAM_LATENCY, Ram
+
+READ_LATENCY = RAM_LATENCY + 2
+"""From a granted word read to its data."""
+STREAM_LATENCY = RAM_LATENCY + 4
+"""From the array's byte address to its data."""
+
+
+def read_signature(accelerator: Accelerator) -> wiring.Signature:
+    """A reader of whole words, which must have room for each word that it asks for."""
+    return wiring.Signature(
+        {
+            "addresses": Out(stream.Signature(range(accelerator.activation_words))),
+            "words": In(stream.Signature(8 * accelerator.word_bytes, always_ready=True)),
+        }
+    )
+
+
+def stream_signature(accelerator: Accelerator) -> wiring.Signature:
+    """The array's reader: a word's worth of bytes from any byte address, every cycle."""
+    return wiring.Signature(
+        {
+            "valid": Out(1),
+            "address": Out(range(accelerator.activation_bytes)),
+            "data": In(8 * accelerator.word_bytes),
+        }
+    )
+
+
+def word_write_signature(accelerator: Accelerator) -> stream.Signature:
+    """The load unit's writes."""
+    members = {"address": range(accelerator.activation_words), "data": 8 * accelerator.word_bytes}
+    return stream.Signature(data.StructLayout(members))
+
+
+def lane_write_signature(accelerator: Accelerator) -> stream.Signature:
+    """The output unit's writes: a byte for each lane, into one `part` of a word."""
+    members = {
+        "address": range(accelerator.activation_words),
+        "part": range(accelerator.inputs // accelerator.lanes),
+        "data": 8 * accelerator.lanes,
+    }
+    return stream.Signature(data.StructLayout(members), always_ready=True)
+
+
+class ActivationBuffer(wiring.Component):
+    """A write is in the RAM two cycles after it is taken."""
+
+    def __init__(self, accelerator: Accelerator) -> None:
+        self._accelerator = accelerator
+        self._bank_bits = exact_log2(accelerator.activation_banks)
+        super().__init__(
+            {
+                "array": In(stream_signature(accelerator)),
+                "residual": In(read_signature(accelerator)),
+                "store": In(read_signature(accelerator)),
+                "output": In(lane_write_signature(accelerator)),
+                "load": In(word_write_signature(accelerator)),
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        accelerator = self._accelerator
+        # A RAM for each part of a word lets the output unit rewrite one while it reads another.
+        depth = accelerator.activation_words // accelerator.activation_banks
+        parts = accelerator.inputs // accelerator.lanes
+        banks = [
+            [Ram(8 * accelerator.lanes, depth) for _ in range(parts)]
+            for _ in range(accelerator.activation_banks)
+        ]
+        for index, bank in enumerate(banks):
+            for part, ram in enumerate(bank):
+                m.submodules[f"bank{index}_{part}"] = ram
+        self._write(m, banks)
+        self._read(m, banks)
+        return m
+
+    def _write(self, m: Module, banks: list[list[Ram]]) -> None:
+        bits, output, load = self._bank_bits, self.output.payload, self.load.payload
+        clash = self.output.valid & (output.address[:bits] == load.address[:bits])
+        m.d.comb += self.load.ready.eq(~clash)
+        for index, bank in enumerate(banks):
+            from_output = self.output.valid & (output.address[:bits] == index)
+            from_load = self.load.valid & (load.address[:bits] == index)
+            row = delay(m, Mux(from_output, output.address[bits:], load.address[bits:]))
+            for part, ram in enumerate(bank):
+                loaded = load.data.word_select(part, len(output.data))
+                m.d.sync += ram.write.eq(Mux(from_output, output.part == part, from_load))
+                m.d.comb += [
+                    ram.write_address.eq(row),
+                    ram.write_data.eq(delay(m, Mux(from_output, output.data, loaded))),
+                ]
+
+    def _read(self, m: Module, banks: list[list[Ram]]) -> None:
+        bits, word_bytes = self._bank_bits, self._accelerator.word_bytes
+        offset = self.array.address[: exact_log2(word_bytes)]
+        word = self.array.address[len(offset) :]
+        first, row = word[:bits], word[bits:]
+        # An unaligned read also takes the next word, which lies in the next bank.
+        streamed = Signal(len(banks))
+        for index in range(len(banks)):
+            follows = (first == (index - 1) % len(banks)) & offset.any()
+            m.d.sync += streamed[index].eq(self.array.valid & ((first == index) | follows))
+        row_now, row_wrapped = delay(m, row), delay(m, (row + first.any())[: len(row)])
+
+        residual, store = self.residual.addresses, self.store.addresses
+        clash = residual.valid & (residual.payload[:bits] == store.payload[:bits])
+        m.d.comb += [
+            residual.ready.eq(~streamed.bit_select(residual.payload[:bits], 1)),
+            store.ready.eq(~streamed.bit_select(store.payload[:bits], 1) & ~clash),
+        ]
+        for index, bank in enumerate(banks):
+            for_residual = residual.valid & (residual.payload[:bits] == index)
+            for_store = store.valid & (store.payload[:bits] == index)
+            other = Mux(for_residual, residual.payload[bits:], store.payload[bits:])
+            address = delay(m, Mux(streamed[index], row_now if index else row_wrapped, other))
+            read = delay_flag(m, streamed[index] | for_residual | for_store)
+            for ram in bank:
+                m.d.comb += [ram.read.eq(read), ram.read_address.eq(address)]
+
+        words = [Cat(ram.read_data for ram in bank) for bank in banks]
+        for client in (self.residual, self.store):
+            source = delay(m, client.addresses.payload[:bits], READ_LATENCY - 1)
+            m.d.comb += [
+                client.words.payload.eq(delay(m, Cat(Array(words)[source]))),
+                client.words.valid.eq(delay_flag(m, taken(client.addresses), READ_LATENCY)),
+            ]
+
+        # Each byte column comes from the first word or the next, and then the whole is rotated.
+        first, offset = delay(m, first, STREAM_LATENCY - 3), delay(m, offset, STREAM_LATENCY - 3)
+        columns = []
+        for column in range(word_bytes):
+            source = delay(m, (first + (offset > column))[:bits])
+            columns.append(delay(m, Cat(Array(w.word_select(column, 8) for w in words)[source])))
+        offset = delay(m, offset, 2)
+        rotated = Cat(columns)
+        for bit in range(len(offset)):
+            turned = Signal.like(rotated)
+            m.d.comb += turned.eq(Mux(offset[bit], rotated.rotate_right(8 << bit), rotated))
+            rotated = turned
+        m.d.comb += self.array.data.eq(delay(m, rotated))

@@ -1,0 +1,1 @@
+"""The AXI masters: bursts, their addresses, and striping over two ports."""

@@ -1,0 +1,1 @@
+"""The compute unit: a sequencer, the array and its accumulators."""

@@ -1,0 +1,210 @@
+"""Runs a compute instruction's loops.
+
+A *pass* is one plane and kernel tap: its weights are loaded behind those in use, and then every
+pixel streams past them. Nothing after the pixel loop ever stalls.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from amaranth import Module, Mux, Signal, signed
+from amaranth.lib import data, stream, wiring
+from amaranth.lib.wiring import In, Out
+
+from convloom.contract.hardware import Accelerator
+from convloom.contract.isa import BYTE_BITS, COUNT_BITS, Compute, Mode, Start
+from convloom.contract.timing import SHORTEST_PASS_CYCLES
+from convloom.gateware.dispatch import instruction_layout
+from convloom.gateware.pipeline import datum, taken
+
+_COPIED = (
+    *("mode", "finish", "unsigned", "y_limit", "x_limit"),
+    *("rows", "row_step", "columns", "column_step"),
+)
+_FIELDS = instruction_layout(Compute).members
+PASS = data.StructLayout(
+    {name: _FIELDS[name] for name in (*_COPIED, "start", "base", "y", "x")} | {"last": 1}
+)
+
+
+def weight_command_layout(accelerator: Accelerator) -> data.StructLayout:
+    """Where the word that is being taken from the weight queue goes."""
+    return data.StructLayout({"fill": 1, "diagonal": 1, "column": range(accelerator.outputs)})
+
+
+def sum_command_layout(accelerator: Accelerator) -> data.StructLayout:
+    """What the accumulators do with a pixel's products."""
+    slot = range(accelerator.accumulator_depth)
+    return data.StructLayout({"slot": slot, "start": 2, "finish": 1, "maximum": 1, "low_half": 1})
+
+
+class PassLoop(wiring.Component):
+    """Steps through planes and taps. It offers a pass once that pass's weights are taken.
+
+    It takes no weights in the two cycles after a pass is accepted, in which the array's skewed
+    rows are still swapping in the last ones.
+    """
+
+    def __init__(self, accelerator: Accelerator) -> None:
+        self._accelerator = accelerator
+        super().__init__(
+            {
+                "instructions": In(stream.Signature(instruction_layout(Compute))),
+                "weights": Out(stream.Signature(weight_command_layout(accelerator))),
+                "passes": Out(stream.Signature(PASS)),
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        instruction, offer = self.instructions.payload, self.passes.payload
+        base, y, x = datum(BYTE_BITS), datum(signed(BYTE_BITS)), datum(signed(BYTE_BITS))
+        planes, rows, columns = datum(COUNT_BITS), datum(COUNT_BITS), datum(COUNT_BITS)
+        last_plane, last_row, last_column = datum(1), datum(1), datum(1)
+        m.d.sync += [last_plane.eq(planes == 1), last_row.eq(rows == 1)]
+        m.d.sync += last_column.eq(columns == 1)
+        first, fill = datum(1), datum(1)
+        column, words = (
+            datum(range(self._accelerator.outputs)),
+            datum(len(instruction.weight_words)),
+        )
+
+        m.d.comb += [offer[name].eq(instruction[name]) for name in _COPIED if name != "finish"]
+        m.d.comb += [
+            offer.base.eq(base),
+            offer.y.eq(y),
+            offer.x.eq(x),
+            offer.start.eq(Mux(first, instruction.start, Start.KEEP)),
+            offer.last.eq(last_plane & last_row & last_column),
+            offer.finish.eq(offer.last & instruction.finish),
+            self.weights.payload.fill.eq(fill),
+            self.weights.payload.diagonal.eq(instruction.mode != Mode.DENSE),
+            self.weights.payload.column.eq(column),
+        ]
+        restart_columns = [columns.eq(instruction.kernel_columns), x.eq(instruction.x)]
+        restart_rows = [rows.eq(instruction.kernel_rows), y.eq(instruction.y)]
+        restart_rows += [fill.eq(instruction.filled)]
+        restart_words = [column.eq(0), words.eq(instruction.weight_words)]
+
+        with m.FSM():
+            with m.State("idle"):
+                m.d.sync += [*restart_columns, *restart_rows, *restart_words, first.eq(1)]
+                m.d.sync += [planes.eq(instruction.planes), base.eq(instruction.base)]
+                with m.If(self.instructions.valid):
+                    m.next = "load"
+            with m.State("load"):
+                m.d.comb += self.weights.valid.eq(1)
+                with m.If(self.weights.ready & fill):
+                    m.d.sync += fill.eq(0)
+                with m.Elif(self.weights.ready):
+                    m.d.sync += [column.eq(column + 1), words.eq(words - 1)]
+                    with m.If(words == 1):
+                        m.next = "offer"
+            with m.State("offer"):
+                m.d.comb += self.passes.valid.eq(1)
+                with m.If(self.passes.ready & offer.last):
+                    m.d.comb += self.instructions.ready.eq(1)
+                    m.next = "idle"
+                with m.Elif(self.passes.ready):
+                    m.next = "step"
+            with m.State("step"):
+                m.d.sync += [*restart_words, first.eq(0)]
+                with m.If(~last_column):
+                    m.d.sync += [columns.eq(columns - 1), x.eq(x + instruction.kernel_column_step)]
+                with m.Elif(~last_row):
+                    m.d.sync += [rows.eq(rows - 1), y.eq(y + instruction.kernel_row_step)]
+                    m.d.sync += restart_columns
+                with m.Else():
+                    m.d.sync += [planes.eq(planes - 1), base.eq(base + instruction.plane_step)]
+                    m.d.sync += [*restart_columns, *restart_rows]
+                m.next = "settle"
+            with m.State("settle"):
+                m.next = "load"
+        return m
+
+
+class PixelLoop(wiring.Component):
+    """Issues a pixel a cycle, with no gap between passes.
+
+    `swap` pulses as a pass begins. A finishing pass waits for room among the finished sums, of
+    which `released` gives one place back. `now` is the pass, with the pixel's own `y` and `x`.
+    """
+
+    def __init__(self, accelerator: Accelerator) -> None:
+        self._accelerator = accelerator
+        super().__init__(
+            {
+                "passes": In(stream.Signature(PASS)),
+                "released": In(1),
+                "swap": Out(1),
+                "active": Out(1),
+                "issue": Out(1),
+                "ends_instruction": Out(1),
+                "now": Out(PASS),
+                "sums": Out(sum_command_layout(accelerator)),
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        depth, incoming = self._accelerator.accumulator_depth, self.passes.payload
+        held = {name: datum(shape, name) for name, shape in PASS.members.items()}
+        m.d.comb += [self.now[name].eq(value) for name, value in held.items()]
+        now = self.now
+        first_x, columns = datum(signed(BYTE_BITS)), datum(COUNT_BITS)
+        last_column, last_row, one_column = datum(1), datum(1), datum(1)
+        slot, low_half, paired = datum(range(depth)), datum(1), datum(1)
+        room = Signal(range(-1, depth), init=depth - 1)
+        rest = Signal(SHORTEST_PASS_CYCLES - 1)
+
+        ends_pixel = low_half | ~paired
+        ends_pass = self.issue & ends_pixel & last_column & last_row
+        m.d.comb += [
+            self.issue.eq(self.active & ~(now.finish & room[-1])),
+            self.passes.ready.eq((~self.active | ends_pass) & ~rest[0]),
+            self.ends_instruction.eq(ends_pass & now.last),
+            self.sums.slot.eq(slot),
+            self.sums.start.eq(now.start),
+            self.sums.finish.eq(now.finish),
+            self.sums.maximum.eq((now.mode == Mode.MAX) | paired),
+            self.sums.low_half.eq(low_half),
+        ]
+        m.d.sync += [self.swap.eq(taken(self.passes)), rest.eq(rest >> 1)]
+        with m.If(self.issue & now.finish):
+            m.d.sync += room.eq(room + self.released - 1)
+        with m.Else():
+            m.d.sync += room.eq(room + self.released)
+
+        with m.If(self.issue):
+            m.d.sync += [slot.eq(slot + 1), low_half.eq(~ends_pixel), self.active.eq(~ends_pass)]
+            with m.If(ends_pixel & last_column):
+                m.d.sync += [
+                    held["x"].eq(first_x),
+                    held["y"].eq(now.y + now.row_step),
+                    held["rows"].eq(now.rows - 1),
+                    last_row.eq(now.rows == 2),
+                    columns.eq(now.columns),
+                    last_column.eq(one_column),
+                ]
+            with m.Elif(ends_pixel):
+                m.d.sync += [
+                    held["x"].eq(now.x + now.column_step),
+                    columns.eq(columns - 1),
+                    last_column.eq(columns == 2),
+                ]
+        with m.If(taken(self.passes)):
+            m.d.sync += [value.eq(incoming[name]) for name, value in held.items()]
+            m.d.sync += [
+                self.active.eq(1),
+                rest.eq(-1),
+                first_x.eq(incoming.x),
+                columns.eq(incoming.columns),
+                one_column.eq(incoming.columns == 1),
+                last_column.eq(incoming.columns == 1),
+                last_row.eq(incoming.rows == 1),
+                paired.eq(incoming.mode == Mode.WIDE_MAX),
+                low_half.eq(0),
+                slot.eq(0),
+            ]
+        return m

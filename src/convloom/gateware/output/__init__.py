@@ -1,0 +1,1 @@
+"""The output unit: requantizer lanes and what feeds them."""

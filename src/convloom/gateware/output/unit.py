@@ -1,0 +1,146 @@
+"""The output unit: joins finished sums with their residuals and coefficients, and writes them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from amaranth import Cat, Module, Mux, Signal, Value
+from amaranth.lib import stream, wiring
+from amaranth.lib.wiring import In, Out
+
+from convloom.contract.hardware import Accelerator
+from convloom.contract.isa import Output
+from convloom.contract.layout import RECORD_BYTES, lane_group_words
+from convloom.gateware.buffer import READ_LATENCY, lane_write_signature, read_signature
+from convloom.gateware.compute.accumulators import RESULT_LATENCY, result_signature
+from convloom.gateware.dispatch import unit_members
+from convloom.gateware.output import lane
+from convloom.gateware.output.walker import Walker, item_layout
+from convloom.gateware.pipeline import Queue, datum, delay, delay_flag, taken
+
+_AHEAD_ITEMS = 16
+
+# Stages, in cycles after an item is issued.
+_SUMS = 1 + RESULT_LATENCY
+_VALUES = _SUMS + lane.LATENCY
+
+
+class OutputUnit(wiring.Component):
+    """An instruction has finished when its last word is written. `mark` pulses along with it."""
+
+    def __init__(self, accelerator: Accelerator) -> None:
+        self._accelerator = accelerator
+        self._part_bits = (accelerator.inputs // accelerator.lanes - 1).bit_length()
+        super().__init__(
+            unit_members(Output)
+            | {
+                "results": Out(result_signature(accelerator)),
+                "residual": Out(read_signature(accelerator)),
+                "coefficients": In(stream.Signature(8 * accelerator.word_bytes)),
+                "table": In(lane.TABLE_WRITE),
+                "buffer": Out(lane_write_signature(accelerator)),
+                "mark": Out(1),
+            }
+        )
+
+    def _next_records(self, m: Module, switch: Value) -> tuple[Value, Value]:
+        """The next lane group's records, and whether all of them are there."""
+        count = lane_group_words(self._accelerator)
+        words = [datum(len(self.coefficients.payload), f"records{at}") for at in range(count)]
+        missing, waiting = Signal(range(count + 1), init=count), Signal()
+        m.d.comb += self.coefficients.ready.eq(missing != 0)
+        with m.If(taken(self.coefficients)):
+            later = [*words[1:], self.coefficients.payload]
+            m.d.sync += [word.eq(value) for word, value in zip(words, later, strict=True)]
+            m.d.sync += [missing.eq(missing - 1), waiting.eq(missing == 1)]
+        with m.If(switch):
+            m.d.sync += waiting.eq(0)
+        with m.If(delay_flag(m, switch, _SUMS + lane.SWITCH_CYCLES - 3)):
+            m.d.sync += missing.eq(count)
+        return Cat(words), waiting
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        accelerator, results = self._accelerator, self.results
+        lane_bits = 8 * accelerator.lanes
+        m.submodules.walker = walker = Walker(accelerator)
+        m.submodules.items = items = Queue(item_layout(accelerator), _AHEAD_ITEMS)
+        # There are never more residuals than items, and one more item waits in `item`.
+        m.submodules.residuals = residuals = Queue(lane_bits, 2 * _AHEAD_ITEMS)
+        wiring.connect(m, wiring.flipped(self.instructions), walker.instructions)
+        wiring.connect(m, walker.items, items.tail)
+        wiring.connect(m, walker.residual, wiring.flipped(self.residual.addresses))
+        part = delay(m, walker.items.payload.group[: self._part_bits], READ_LATENCY)
+        m.d.comb += [
+            residuals.tail.payload.eq(self.residual.words.payload.word_select(part, lane_bits)),
+            residuals.tail.valid.eq(self.residual.words.valid),
+        ]
+
+        item, present, issue = datum(item_layout(accelerator)), Signal(), Signal()
+        m.d.comb += items.head.ready.eq(~present | issue)
+        with m.If(items.head.ready):
+            m.d.sync += [item.eq(items.head.payload), present.eq(items.head.valid)]
+        records, records_ready = self._next_records(m, issue & item.switch)
+        has_residual = item.mode.early_residual | item.mode.late_residual
+        computes = issue & ~item.prepares
+        second_write_due = delay_flag(m, computes & item.mode.wide)
+        ready = (item.place != results.written) & (records_ready | ~item.switch) & ~second_write_due
+        m.d.comb += [
+            issue.eq(present & (residuals.head.valid | ~has_residual) & (item.prepares | ready)),
+            residuals.head.ready.eq(issue & has_residual),
+        ]
+
+        issued, computing = delay(m, item), delay_flag(m, computes)
+        m.d.comb += [
+            results.read.eq(computing),
+            results.place.eq(issued.place),
+            results.group.eq(issued.group),
+            results.release.eq(computing & issued.release),
+        ]
+        # The residual's last two reads: its high and low bytes, if it has 16 bits.
+        newer, older = datum(lane_bits), datum(lane_bits)
+        with m.If(issue):
+            m.d.sync += [newer.eq(residuals.head.payload), older.eq(newer)]
+
+        mode = delay(m, issued.mode, _SUMS - 1)
+        switch = delay_flag(m, computing & issued.switch, _SUMS - 2)
+        values = []
+        for index in range(accelerator.lanes):
+            m.submodules[f"lane{index}"] = one = lane.Lane()
+            wiring.connect(m, wiring.flipped(self.table), one.table)
+            byte, before = newer.word_select(index, 8), older.word_select(index, 8)
+            residual = Mux(issued.residual_wide, Cat(byte ^ 0x80, before), byte << 8)
+            m.d.comb += [
+                one.record.eq(records.word_select(index, 8 * RECORD_BYTES)),
+                one.switch.eq(switch),
+                one.mode.eq(mode),
+                one.sum.eq(results.sums[index]),
+                one.residual.eq(delay(m, residual, _SUMS - 1, shape=16)),
+            ]
+            values.append(one.value)
+        self._write(m, issued, computing, values)
+        return m
+
+    def _write(self, m: Module, issued: Any, computing: Value, values: list[Value]) -> None:
+        address, part, wide, last, mark = (
+            delay(m, field, _VALUES - 1)
+            for field in (
+                *(issued.address, issued.group[: self._part_bits]),
+                *(issued.mode.wide, issued.last, issued.mark),
+            )
+        )
+        valid = delay_flag(m, computing, _VALUES - 1)
+        second = delay_flag(m, valid & wide)
+        write = datum(self.buffer.payload.shape())
+        low_bytes = delay(m, Cat(value[:8] ^ 0x80 for value in values))
+        with m.If(second):
+            m.d.sync += [write.address.eq(write.address + 1), write.data.eq(low_bytes)]
+        with m.Else():
+            m.d.sync += [write.address.eq(address), write.part.eq(part)]
+            m.d.sync += write.data.eq(Cat(value[8:] for value in values))
+        m.d.comb += [
+            self.buffer.payload.eq(write),
+            self.buffer.valid.eq(delay_flag(m, valid | second)),
+            self.finished.eq(delay_flag(m, valid & last, 2)),
+            self.mark.eq(delay_flag(m, valid & last & mark, 2)),
+        ]

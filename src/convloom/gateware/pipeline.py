@@ -1,0 +1,69 @@
+"""Registers, delays and queues: the small parts that every block uses."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from amaranth import Const, Module, Mux, Signal, Value, signed
+from amaranth.lib import stream, wiring
+from amaranth.lib.fifo import SyncFIFO
+from amaranth.lib.wiring import In, Out
+
+
+def datum(shape: Any, name: str | None = None) -> Any:
+    """A register without a reset, for data that a valid flag vouches for."""
+    return Signal(shape, reset_less=True, name=name, src_loc_at=1)
+
+
+def delay(m: Module, value: Any, cycles: int = 1, *, shape: Any = None) -> Any:
+    """`value`, `cycles` later, through registers without a reset."""
+    for _ in range(cycles):
+        later = Signal(value.shape() if shape is None else shape, reset_less=True, src_loc_at=1)
+        m.d.sync += later.eq(value)
+        value = later
+    return value
+
+
+def delay_flag(m: Module, flag: Value, cycles: int = 1) -> Value:
+    """A valid flag, `cycles` later. A reset clears those on their way."""
+    if not cycles:
+        return flag
+    line = Signal(cycles, src_loc_at=1)
+    m.d.sync += line.eq(line << 1 | flag)
+    return line[-1]
+
+
+def taken(port: Any) -> Value:
+    """Whether a stream hands over its payload in this cycle."""
+    return port.valid & port.ready
+
+
+def saturate(value: Value, bits: int) -> Value:
+    """A signed value, limited to `bits` bits."""
+    top = value[bits - 1 :]
+    low, high = (Const(limit, signed(bits)) for limit in (-(1 << bits - 1), (1 << bits - 1) - 1))
+    return Mux(top.all() | ~top.any(), value[:bits].as_signed(), Mux(value[-1], low, high))
+
+
+class Queue(wiring.Component):
+    """A short FIFO in LUT RAM. What enters shows at the head a cycle later."""
+
+    def __init__(self, shape: Any, depth: int) -> None:
+        self._depth = depth
+        super().__init__(
+            {"tail": In(stream.Signature(shape)), "head": Out(stream.Signature(shape))}
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        width = len(Value.cast(self.tail.payload))
+        m.submodules.fifo = fifo = SyncFIFO(width=width, depth=self._depth)
+        m.d.comb += [
+            fifo.w_data.eq(self.tail.payload),
+            fifo.w_en.eq(self.tail.valid),
+            self.tail.ready.eq(fifo.w_rdy),
+            self.head.payload.eq(fifo.r_data),
+            self.head.valid.eq(fifo.r_rdy),
+            fifo.r_en.eq(self.head.ready),
+        ]
+        return m
