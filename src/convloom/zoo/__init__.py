@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from convloom.errors import UsageError
 from convloom.files import PathLike
 from convloom.graph.core import Graph
 from convloom.importers.model import ImportedModel, checked_size
-from convloom.zoo import classifiers, hub
+from convloom.zoo import classifiers, detectors, hub
 from convloom.zoo.parameters import Parameters, Safetensors, Seeded
 
 # How to build each classifier, and the hub's repository of its trained weights.
@@ -26,7 +27,7 @@ _CLASSIFIERS: dict[str, tuple[Callable[[Parameters, tuple[int, int]], Graph], st
     "mobilenetv2": (classifiers.mobilenet_v2, None),
 }
 
-NAMES = (*_CLASSIFIERS,)
+NAMES = (*_CLASSIFIERS, *detectors.VARIANTS)
 
 
 def _untrained(name: str) -> str:
@@ -60,5 +61,10 @@ def load(
     if name not in NAMES:
         raise UsageError(f"the zoo has no network {name!r}: choose one of {', '.join(NAMES)}")
     path, size = None if weights is None else Path(weights).expanduser(), checked_size(size)
-    model = _classifier(name, path, size or (224, 224))
+    if name in _CLASSIFIERS:
+        model = _classifier(name, path, size or (224, 224))
+    elif path is None:
+        model = replace(detectors.seeded(name, size), notes=(_untrained(name),))
+    else:
+        model = detectors.trained(name, path, size)
     return model.cut(outputs)

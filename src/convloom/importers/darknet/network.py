@@ -1,0 +1,104 @@
+"""Turns a cfg's sections into a model, refusing any section or key that it cannot honour."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from convloom.errors import ModelError
+from convloom.graph.builder import Builder
+from convloom.graph.core import TensorType
+from convloom.importers.darknet.cfg import Section, SectionError
+from convloom.importers.darknet.layers import LAYERS, Network
+from convloom.importers.darknet.weights import Source
+from convloom.importers.model import ImportedModel
+
+# These pass their input on at inference. They still count when a [route] numbers the layers.
+_TRAINING_SECTIONS = frozenset({"cost", "dropout"})
+
+_TRAINING_KEYS = frozenset(
+    """absolute assisted_excitation beta_nms bias_match burnin_update class_scale cls_normalizer
+    coord_scale counters_per_class delta_normalizer dont_update focal_loss ignore_thresh iou_loss
+    iou_normalizer iou_thresh iou_thresh_kind jitter label_smooth_eps learning_rate mask_scale max
+    max_delta noloss noobject_scale obj_normalizer object_scale objectness_smooth onlyforward
+    random rescore resize smooth stopbackward thresh train_only_bn truth truth_thresh""".split()  # noqa: SIM905
+)
+
+# Keys that change inference in ways that are not supported, with the value that changes nothing.
+_NEUTRAL_VALUES = {
+    **dict.fromkeys(("alpha", "beta", "scale", "temperature"), "1"),
+    **dict.fromkeys(("antialiasing", "background", "binary", "classfix", "dontload"), "0"),
+    **dict.fromkeys(("dontloadscales", "extra", "flatten", "flipped", "maxpool_depth"), "0"),
+    **dict.fromkeys(("reverse", "spatial", "xnor"), "0"),
+    "coords": "4",
+    "weights_normalization": "none",
+    "weights_type": "none",
+}
+
+
+def _is_neutral(key: str, value: str) -> bool:
+    neutral = _NEUTRAL_VALUES.get(key)
+    try:
+        return neutral is not None and (value == neutral or float(value) == float(neutral))
+    except ValueError:
+        return False
+
+
+def _check_keys(section: Section) -> None:
+    for key, (value, _) in section.entries.items():
+        if key in section.read or key in _TRAINING_KEYS or _is_neutral(key, value):
+            continue
+        if key in _NEUTRAL_VALUES:
+            raise section.fault(key, f"is not supported: only {key}={_NEUTRAL_VALUES[key]} is")
+        raise section.fault(
+            key, "is not supported, and may change the result. If only training uses it, delete it"
+        )
+
+
+def _check_kinds(layers: Sequence[Section]) -> None:
+    unknown = [layer for layer in layers if layer.kind not in (*LAYERS, *_TRAINING_SECTIONS)]
+    if unknown:
+        listed = ", ".join(f"[{layer.kind}] at line {layer.line}" for layer in unknown)
+        raise ModelError(
+            f"{unknown[0].source} has layers that are not supported: {listed}. "
+            "docs/models.md lists those that are"
+        )
+
+
+def _add_layer(net: Network, section: Section) -> str | None:
+    if section.kind in _TRAINING_SECTIONS:
+        return net.results[-1] if net.results else net.previous(section)
+    try:
+        result = LAYERS[section.kind](net, section)
+    except SectionError:
+        raise
+    except ModelError as error:
+        _, _, height, width = next(iter(net.builder.inputs.values())).shape
+        raise ModelError(
+            f"{section.place()}, with an input of {height}x{width}: {error}"
+        ) from error
+    _check_keys(section)
+    return result
+
+
+def build(
+    sections: Sequence[Section], source: Source, size: tuple[int, int] | None = None
+) -> ImportedModel:
+    """The model, whose outputs are what enters each head, or else the last layer's result."""
+    settings, *layers = sections
+    _check_kinds(layers)
+    height, width = size or (settings.integer("height"), settings.integer("width"))
+    image = TensorType((1, settings.integer("channels", 3), height, width))
+    net = Network(Builder({"input": image}), source)
+    for section in layers:
+        net.results.append(_add_layer(net, section))
+    outputs = [head.output for head in net.heads] or [net.previous(layers[-1])]
+    if not net.heads and net.builder.shape(outputs[0])[2:] == (1, 1):
+        outputs = [net.as_row(outputs[0])]
+    return ImportedModel(
+        net.builder.graph(outputs),
+        "darknet",
+        heads=tuple(net.heads),
+        letterbox=settings.flag("letter_box"),
+        notes=tuple(net.notes),
+        preset="darknet",
+    )
