@@ -1,0 +1,7 @@
+"""Post-training quantization: from a float graph and samples to the accelerator's integers."""
+
+from convloom.quantize.lowering import PixelInput
+from convloom.quantize.precision import PRECISIONS
+from convloom.quantize.quantizer import Quantized, quantize
+
+__all__ = ["PRECISIONS", "PixelInput", "Quantized", "quantize"]

@@ -1,0 +1,120 @@
+"""Makes the integer operators in order, each on the results of those before it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Set
+
+import numpy as np
+
+from convloom.errors import CompileError
+from convloom.graph.core import Array, Node, Operator
+from convloom.graph.ops.conv import Conv
+from convloom.graph.ops.pool import AveragePool
+from convloom.quantize.activations import table_of
+from convloom.quantize.calibration import Calibration, Progress, Samples
+from convloom.quantize.encoding import Encoding
+from convloom.quantize.layers import fit_conv, fit_pool
+from convloom.quantize.lowering import Lowered
+from convloom.quantize.rewriting import spread
+from convloom.quantize.stages import sloped_tail, table_tail
+
+_SAMPLES = 32
+"""Means and covariances settle long before ranges do, so only this many samples are held."""
+_DRIFT_DOUBT = 2.0
+"""With this many samples, half of a mean's error is put down to chance."""
+
+
+def fit_operators(
+    lowered: Lowered,
+    calibration: Calibration,
+    samples: Samples,
+    encodings: dict[str, Encoding],
+    wide_weights: Set[str],
+    progress: Progress,
+) -> dict[str, Operator]:
+    """The integer operator that makes each of the accelerator's tensors."""
+    fitter = _Fitter(lowered, calibration, samples, encodings)
+    accelerated = {node.output for node in lowered.nodes}
+    readers = Counter(name for node in lowered.graph.nodes for name in node.inputs)
+    operators: dict[str, Operator] = {}
+    for node in lowered.graph.nodes:
+        if len(operators) == len(accelerated):
+            break
+        if node.output in accelerated:
+            try:
+                operators[node.output] = fitter.fit(node, 16 if node.output in wide_weights else 8)
+            except CompileError as error:
+                raise CompileError(f"node {node.name!r}: {error}") from error
+            progress("quantizing", len(operators), len(accelerated))
+        fitter.run(node, operators.get(node.output))
+        readers.subtract(node.inputs)
+        for name in (*node.inputs, node.output):
+            if not readers[name]:
+                fitter.forget(name)
+    return operators
+
+
+class _Fitter:
+    """Holds the live tensors of the partly quantized graph, for a few samples."""
+
+    def __init__(
+        self,
+        lowered: Lowered,
+        calibration: Calibration,
+        samples: Samples,
+        encodings: dict[str, Encoding],
+    ) -> None:
+        self._types, self._calibration = lowered.graph.types, calibration
+        self._encodings = encodings
+        self._chosen = spread(len(samples), _SAMPLES)
+        held = [samples[index] for index in self._chosen]
+        self._reals = {name: [sample[name] for sample in held] for name in lowered.graph.inputs}
+        self._integers: dict[str, list[Array]] = {}
+
+    def fit(self, node: Node, weight_bits: int) -> Operator:
+        op, name = node.op, node.inputs[0]
+        source, output = self._encodings[name], self._encodings[node.output]
+        if isinstance(op, AveragePool):
+            _, _, height, width = self._types[name].shape
+            return fit_pool(op, source, (height, width), output)
+        if not isinstance(op, Conv):
+            return op
+        residual = self._encodings[node.inputs[1]] if len(node.inputs) > 1 else None
+        if (table := table_of(op)) is None:
+            tail = sloped_tail(op, residual, output)
+        else:
+            seen = self._calibration.table_inputs[node.output]
+            tail = table_tail(op, table, seen, residual, output)
+        return fit_conv(op, source, self._integer(name), self._drift(name), tail, weight_bits)
+
+    def run(self, node: Node, integer: Operator | None) -> None:
+        """Run a node's integer operator, or on the host its own."""
+        fetch, results = (self._integer, self._integers) if integer else (self._real, self._reals)
+        inputs = [fetch(name) for name in node.inputs]
+        results[node.output] = [
+            (integer or node.op).run(*(values[index] for values in inputs))
+            for index in range(len(self._chosen))
+        ]
+
+    def forget(self, name: str) -> None:
+        self._reals.pop(name, None)
+        self._integers.pop(name, None)
+
+    def _integer(self, name: str) -> list[Array]:
+        if name not in self._integers:
+            self._integers[name] = list(map(self._encodings[name].quantize.run, self._reals[name]))
+        return self._integers[name]
+
+    def _real(self, name: str) -> list[Array]:
+        if name in self._reals:
+            return self._reals[name]
+        return list(map(self._encodings[name].dequantize.run, self._integers[name]))
+
+    def _drift(self, name: str) -> Array:
+        """How far each channel's mean has fallen from its float value, as far as is sure."""
+        integers = np.mean([one[0].mean(axis=(1, 2)) for one in self._integer(name)], axis=0)
+        quantize, count = self._encodings[name].quantize, len(self._chosen)
+        real = self._calibration.tensors[name].means[self._chosen].mean(axis=0, dtype=float)
+        drift: Array = real - (integers - quantize.zero) * quantize.scale
+        return drift * count / (count + _DRIFT_DOUBT)

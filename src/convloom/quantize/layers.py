@@ -1,0 +1,106 @@
+"""Makes the integer form of one convolution or average pool."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise, product
+
+import numpy as np
+
+from convloom.contract.arithmetic import (
+    ACCUMULATOR_BITS,
+    WEIGHT_LIMIT,
+    WIDE_WEIGHT_LIMIT,
+    dropped_bits,
+    input_offset,
+    round_wide_weights,
+    sum_bound,
+)
+from convloom.errors import CompileError
+from convloom.graph.core import Array
+from convloom.graph.ops.conv import Conv
+from convloom.graph.ops.integer import IntAveragePool, IntConv, PoolRegion
+from convloom.graph.ops.pool import AveragePool
+from convloom.quantize.encoding import Encoding
+from convloom.quantize.rounding import Rounder
+from convloom.quantize.stages import Multiplier, Tail, plain_tail
+
+_LARGEST_SUM = (1 << ACCUMULATOR_BITS - 1) - 1
+_LEAST_MULTIPLIER = 2.0**-12
+"""Weights finer than this change no result, and would leave no room for the bias."""
+
+
+def fit_conv(
+    conv: Conv, source: Encoding, maps: Sequence[Array], drift: Array, tail: Tail, weight_bits: int
+) -> IntConv:
+    """Round the weights, and set the bias so that the sums' mean on `maps` is right.
+
+    `drift` is how far the mean of each float input channel lies above that of the integer one.
+    """
+    groups, outputs = conv.groups, len(conv.weight)
+    scale, zero = (v.reshape(-1, 1, 1) for v in (source.quantize.scale, source.quantize.zero))
+    total = sum((one.astype(np.int32) for one in maps[1:]), maps[0].astype(np.int32))
+    means = conv.window.patches(total / len(maps), source.fill)[0].mean(axis=(3, 4))
+    weights = conv.weight.reshape(groups, outputs // groups, -1)
+    real_means = (means - zero) * scale + drift.reshape(-1, 1, 1)
+    offset = (_dot(weights, real_means) + conv.bias - tail.origin) / tail.fine_step
+
+    # From here on, a weight is in fine steps of the result for each unit of the sum.
+    dropped = 1 << dropped_bits(weight_bits, source.bits)
+    scaled = weights * np.broadcast_to(scale * dropped, means.shape).reshape(groups, 1, -1)
+    scaled /= tail.fine_step.reshape(groups, -1, 1)
+    limit = WEIGHT_LIMIT if weight_bits == 8 else WIDE_WEIGHT_LIMIT
+    peaks = np.maximum(scaled.max(axis=2), -scaled.min(axis=2)).reshape(-1)
+    wanted = np.maximum(peaks / limit, _LEAST_MULTIPLIER)
+    rounder = Rounder(conv, maps, source.fill, means) if weight_bits == 8 else None
+    while True:
+        # The weights' step follows from the multiplier, so that the multiplier is exact.
+        multiplier = Multiplier.near(wanted, upwards=True)
+        real = scaled / np.maximum(multiplier.value, wanted).reshape(groups, -1, 1)
+        rounded = round_wide_weights(real) if rounder is None else rounder.round(real)
+        sums = _dot(rounded, means - input_offset(source.bits)) / dropped - _floor_loss(dropped)
+        bias, rounded = multiplier.bias(offset, sums), rounded.reshape(conv.weight.shape)
+        excess = (sum_bound(rounded, source.bits) + np.abs(bias)) / _LARGEST_SUM
+        if (excess <= 1).all():
+            return IntConv(rounded, conv.window, groups, source.fill, tail.after(multiplier, bias))
+        wanted = np.where(excess > 1, wanted * np.maximum(excess, 1.5), wanted)
+
+
+def fit_pool(
+    pool: AveragePool, source: Encoding, size: tuple[int, int], output: Encoding
+) -> IntAveragePool:
+    """An average pool of a map of `size`, with an output stage for each of its divisors."""
+    taps, tail = math.prod(pool.window.kernel), plain_tail(output)
+    # The sum and the bias may each reach 128 * weight * taps, and carries a little more.
+    weight = min(64, _LARGEST_SUM // (260 * taps))
+    if not weight:
+        raise CompileError(f"its window of {taps} values overflows the sum: pool in two steps")
+    dropped = 1 << dropped_bits(8, source.bits)
+    # The padding is whole where the zero point of pixels is not, so it is counted apart.
+    zero, fill = source.quantize.zero, source.fill.astype(float)
+    divisors, regions = pool.divisors(*size), []
+    for rows, columns in product(_runs(divisors), _runs(divisors.T)):
+        divisor = int(divisors[rows[0], columns[0]])
+        multiplier = Multiplier.near(source.step / (weight * divisor) / tail.fine_step)
+        level = zero * divisor + fill * (taps - divisor) - input_offset(source.bits) * taps
+        bias = multiplier.bias(np.zeros(len(zero)), weight * level / dropped - _floor_loss(dropped))
+        regions.append(PoolRegion(rows, columns, tail.after(multiplier, bias)))
+    return IntAveragePool(pool.window, weight, source.fill, tuple(regions))
+
+
+def _dot(weights: Array, terms: Array) -> Array:
+    """Each output channel's sum, in float64 and without a float64 copy of the weights."""
+    sums: Array = np.einsum("got,gt->go", weights, terms.reshape(len(weights), -1), dtype=float)
+    return sums.reshape(-1)
+
+
+def _floor_loss(divisor: int) -> float:
+    """What rounding a quotient down loses on average."""
+    return (1 - 1 / divisor) / 2
+
+
+def _runs(rows: Array) -> list[tuple[int, int]]:
+    """The (start, stop) of each run of equal rows."""
+    changes = np.flatnonzero((rows[1:] != rows[:-1]).any(axis=1)) + 1
+    return list(pairwise([0, *changes.tolist(), len(rows)]))

@@ -1,0 +1,80 @@
+"""Chooses the real range that each channel's integers cover."""
+
+from __future__ import annotations
+
+from itertools import product
+
+import numpy as np
+
+from convloom.graph.core import Array
+from convloom.quantize.calibration import Observed
+
+Range = tuple[Array, Array]
+"""The least and the greatest value of each channel. Zero lies between them."""
+
+_PULLS = (0.0, 0.15, 0.3, 0.5, 0.75, 1.0)
+_MARGINS = (1.0, 1.1, 1.25, 1.5, 2.0)
+_CAUTIOUS = 0.5, 1.5
+"""The pull and the margin when there is one sample, and so none to leave out."""
+_WIDE = 0.5, 2.0
+"""The pull and the margin at 16 bits, where clipping costs far more than rounding."""
+_CLIP_WEIGHT = 4.0
+"""A map's squared clipping error, as a multiple of its peak's: a peak has neighbours."""
+_QUANTILE = 0.9
+
+
+def choose_range(seen: Observed, gain: Array, pixels: int, bits: int) -> Range:
+    """Widen what was seen by as much as unseen samples are likely to repay.
+
+    Each channel is pulled towards the range at which its rounding would matter as much as that
+    of the tensor's leading channels, and then given a margin. Of the pulls and margins, the pair
+    wins that loses least to rounding and clipping when each sample in turn is left out.
+    """
+    lows, highs = np.minimum(seen.lows, 0).astype(float), np.maximum(seen.highs, 0).astype(float)
+    whole = lows.min(axis=0), highs.max(axis=0)
+    widener = _Widener(whole, gain)
+    if bits == 16 or len(lows) == 1:
+        return widener.widen(whole, *(_WIDE if bits == 16 else _CAUTIOUS))
+    others = -_greatest_of_others(-lows), _greatest_of_others(highs)
+    # Zeros, which are all that a ReLU gives below its knee, are not rounded.
+    rounded = pixels * np.where(whole[0] < 0, 1, seen.positive.mean(axis=0))
+
+    def loss(choice: tuple[float, float]) -> float:
+        low, high = widener.widen(others, *choice)
+        clipping = np.maximum(low - lows, 0) ** 2 + np.maximum(highs - high, 0) ** 2
+        rounding = rounded * ((high - low) / 255) ** 2 / 12
+        return float(((_CLIP_WEIGHT * clipping + rounding) * gain).sum())
+
+    return widener.widen(whole, *min(product(_PULLS, _MARGINS), key=loss))
+
+
+def tensor_range(seen: Observed, bits: int) -> Range:
+    """One range for all channels, with a margin that shrinks as samples are added."""
+    margin = _WIDE[1] if bits == 16 else 1 + (_CAUTIOUS[1] - 1) / len(seen.lows)
+    ones = np.ones(seen.lows.shape[1])
+    return ones * min(seen.lows.min(), 0) * margin, ones * max(seen.highs.max(), 0) * margin
+
+
+def _greatest_of_others(values: Array) -> Array:
+    second, first = np.partition(values, -2, axis=0)[-2:]
+    return np.where(values == first, second, first)
+
+
+class _Widener:
+    def __init__(self, whole: Range, gain: Array) -> None:
+        low, high = whole
+        spans = high - low
+        widest = spans.max() or 1.0
+        reach = np.sqrt(gain / gain.max()) if gain.max() > 0 else np.ones(len(gain))
+        ranked = np.sort(spans * reach)
+        leading = ranked[int(_QUANTILE * (len(ranked) - 1))] or ranked[-1] or widest
+        self._target = np.minimum(leading / np.maximum(reach, 1e-30), widest)
+        self._below = -low.sum() / spans.sum() if spans.any() else 0.5
+
+    def widen(self, seen: Range, pull: float, margin: float) -> Range:
+        low, high = seen
+        spans = high - low
+        start = np.maximum(spans, self._target / 16)
+        extra = start * np.maximum(self._target / start, 1) ** pull * margin - spans
+        # The room goes to each side as the whole tensor's values do: none below a ReLU.
+        return low - extra * self._below, high + extra * (1 - self._below)

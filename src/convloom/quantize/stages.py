@@ -1,0 +1,142 @@
+"""Works out the output stage's coefficients from real factors."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from convloom.contract.arithmetic import (
+    HEADROOM_BITS,
+    TABLE_ENTRIES,
+    UNIT_GAIN,
+    OutputStage,
+)
+from convloom.graph.core import Array
+from convloom.graph.ops.activation import Activation
+from convloom.graph.ops.conv import Conv
+from convloom.quantize.activations import LIMITS, bounds, is_clamp, slopes
+from convloom.quantize.calibration import Observed
+from convloom.quantize.encoding import LARGEST_RATIO, Encoding
+
+FINE_STEPS = 256
+"""Fine steps in one 8-bit step."""
+_FARTHEST_OFFSET = 2.0**40
+"""In fine steps: far into saturation, and still a bias that fits at the greatest multiplier."""
+_TABLE_MARGIN = 0.25
+_SEARCH_POINTS = 4096
+
+
+def limited(name: str, values: Array) -> Array:
+    """The nearest values that a coefficient can hold."""
+    result: Array = np.clip(np.rint(values), *LIMITS[name]).astype(np.int32)
+    return result
+
+
+@dataclass(frozen=True, eq=False)
+class Multiplier:
+    """The fine steps that one unit of a sum is worth, as the hardware holds that."""
+
+    shift: Array
+    gain: Array
+
+    @classmethod
+    def near(cls, wanted: Array, *, upwards: bool = False) -> Multiplier:
+        """The nearest multiplier, or the next one up. Beyond the range it is the greatest."""
+        # A gain of a half to one keeps the bits that the shift drops below a fine step.
+        shift = limited("shift", HEADROOM_BITS - np.frexp(wanted)[1])
+        gain = np.ldexp(wanted, shift - HEADROOM_BITS) * UNIT_GAIN
+        return cls(shift, limited("gain", np.maximum(np.ceil(gain) if upwards else gain, 1)))
+
+    @property
+    def value(self) -> Array:
+        """The exact factor."""
+        result: Array = np.ldexp(self.gain / UNIT_GAIN, HEADROOM_BITS - self.shift)
+        return result
+
+    def bias(self, offset: Array, sums: Array) -> Array:
+        """The bias, of any size, with which `sums` give `offset` fine steps."""
+        # The shift and the product each round down, unless they are exact.
+        lost = (self.shift > HEADROOM_BITS) * self.gain / UNIT_GAIN / 2 + 0.5
+        offset = np.clip(offset + lost, -_FARTHEST_OFFSET, _FARTHEST_OFFSET)
+        result: Array = np.rint(offset / self.value - sums)
+        return result
+
+
+@dataclass(frozen=True, eq=False)
+class Tail:
+    """All of an output stage that follows the multiplier."""
+
+    stage: OutputStage
+    fine_step: Array
+    """The real value of one unit of the multiplier's result."""
+    origin: float = 0.0
+    """The real value at which that result is zero."""
+
+    def after(self, multiplier: Multiplier, bias: Array) -> OutputStage:
+        """The whole stage."""
+        shift, gain = multiplier.shift, multiplier.gain
+        return replace(self.stage, bias=bias.astype(np.int32), shift=shift, gain=gain)
+
+
+def plain_tail(output: Encoding) -> Tail:
+    """The tail that only adds the zero point."""
+    stage = OutputStage.identity(len(output.step))
+    stage = replace(stage, zero=limited("zero", output.zero), bits=output.bits)
+    return Tail(stage, output.step / FINE_STEPS)
+
+
+def sloped_tail(conv: Conv, residual: Encoding | None, output: Encoding) -> Tail:
+    """The tail of a convolution whose activations are a slope and a clamp."""
+    tail, first = plain_tail(output), conv.activation is None
+    last = conv.post_activation or (conv.activation if residual is None else None)
+    clamp = last if is_clamp(last) else None
+    slope = slopes(conv.activation or conv.post_activation, len(output.step))
+    centre = FINE_STEPS * output.zero + (FINE_STEPS // 2 if output.bits == 8 else 0)
+    low, high = (limited("low", bound / tail.fine_step + centre) for bound in bounds(clamp))
+    stage = replace(tail.stage, slope=limited("slope", slope * UNIT_GAIN), low=low, high=high)
+    return replace(tail, stage=_with_residual(stage, residual, output.step, first=first))
+
+
+def table_tail(
+    conv: Conv, table: Activation, seen: Observed, residual: Encoding | None, output: Encoding
+) -> Tail:
+    """The tail of a convolution whose activation is a table. `seen` is the table's input."""
+    first = conv.activation is None
+
+    def knots(values: Array) -> Array:
+        # They hold the zero point, since the values alone would not fit 16 bits.
+        steps = table.run(values) / output.step[0] + output.zero[0]
+        return limited("low", steps * FINE_STEPS)
+
+    low, high = float(seen.lows.min()), float(seen.highs.max())
+    margin = max(-low, high, 1e-6) * _TABLE_MARGIN * (output.bits // 8) ** 2
+    points = np.linspace(low - margin, high + margin, _SEARCH_POINTS)
+    # No knots are spent where the result has stopped changing.
+    values = knots(points)
+    start = max(np.argmax(np.abs(values - values[0]) > 1).item() - 1, 0)
+    stop = max(np.argmax(np.abs(values[::-1] - values[-1]) > 1).item() - 1, 0)
+    low, high = points[start], points[-1 - stop]
+    origin, step = (low + high) / 2, (high - low) / TABLE_ENTRIES
+    if first and residual is not None:
+        step = max(step, residual.step.max() / LARGEST_RATIO)
+    joints = knots(origin + step * (np.arange(TABLE_ENTRIES + 1) - TABLE_ENTRIES // 2))
+    for at in range(TABLE_ENTRIES):
+        joints[at + 1] = joints[at] + min(max(joints[at + 1] - joints[at], -32768), 32767)
+    steps = np.full(len(output.step), step)
+    stage = replace(OutputStage.identity(len(steps)), bits=output.bits, table=joints)
+    stage = _with_residual(stage, residual, steps if first else output.step, first=first)
+    return Tail(stage, steps / FINE_STEPS, origin)
+
+
+def _with_residual(
+    stage: OutputStage, residual: Encoding | None, step: Array, *, first: bool
+) -> OutputStage:
+    if residual is None:
+        return stage
+    return replace(
+        stage,
+        residual_gain=limited("residual_gain", residual.step / step * UNIT_GAIN),
+        residual_zero=limited("residual_zero", residual.zero),
+        residual_first=first,
+    )
