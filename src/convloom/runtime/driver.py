@@ -188,16 +188,18 @@ class Driver:
         while True:
             try:
                 self._device.wait()
+                done = self._read("status") & Status.DONE
+                finished = self._read("compute_finished")
+                latest = [self._read(name) for name in _SIGNS_OF_LIFE]
             except DeviceError as error:
                 raise DeviceError(f"{error}, {self._place(segment)}") from error
-            done = self._read("status") & Status.DONE
             if done and (fault := self._read("fault")):
                 raise DeviceError(self._explain(segment, fault))
             if progress is not None:
-                progress(self._read("compute_finished"))
+                progress(finished)
             if done:
                 return
-            if signs != (latest := [self._read(name) for name in _SIGNS_OF_LIFE]):
+            if signs != latest:
                 signs, since = latest, time.monotonic()
             elif time.monotonic() - since > self._timeout_seconds:
                 raise DeviceError(

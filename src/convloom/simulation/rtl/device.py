@@ -1,0 +1,179 @@
+"""The `Device` around the harness library."""
+
+from __future__ import annotations
+
+import ctypes
+import weakref
+from collections.abc import Callable
+from ctypes import c_char_p, c_double, c_uint32, c_uint64, c_void_p
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from convloom.contract.hardware import Board
+from convloom.contract.layout import Bytes
+from convloom.contract.registers import REGION_ALIGNMENT_BYTES, REGISTERS, Command
+from convloom.errors import DeviceError, FileError
+from convloom.simulation.rtl.build import harness_library
+from convloom.toolcache import design_key, design_verilog
+
+SLICE_CYCLES = 20_000
+
+_COMMAND = REGISTERS["command"].offset_bytes
+_FUNCTIONS: dict[str, tuple[Any, ...]] = {
+    # The result, then the arguments that follow the handle.
+    "open": (c_void_p,),
+    "close": (None,),
+    "reset": (None,),
+    "scramble": (None,),
+    "run": (None, c_uint64),
+    "read": (c_uint32, c_uint32),
+    "write": (None, c_uint32, c_uint32),
+    "map": (None, c_uint64, c_void_p, c_uint64),
+    "unmap": (None, c_uint64),
+    "inject_error": (None, c_uint64),
+    "breach": (c_char_p,),
+}
+
+
+class Settings(ctypes.Structure):
+    """`Settings` of memory.h."""
+
+    _fields_ = (
+        ("port_bytes", c_uint32),
+        ("latency_cycles", c_uint32),
+        ("block_bytes", c_uint32),
+        ("stalls", c_uint32),
+        ("bytes_per_cycle", c_double),
+        ("seed", c_uint64),
+    )
+
+
+def _open_library(path: Path) -> ctypes.CDLL:
+    try:
+        library = ctypes.CDLL(str(path))
+    except OSError as error:
+        raise FileError(
+            f"cannot load the simulator ({error}). Delete it, or set CONVLOOM_CACHE to a folder "
+            "from which programs may run"
+        ) from error
+    for name, (result, *arguments) in _FUNCTIONS.items():
+        function = getattr(library, f"harness_{name}")
+        function.restype, function.argtypes = result, [c_void_p, *arguments]
+    return library
+
+
+class RtlBuffer:
+    """Two copies of the bytes, like a cache and its DRAM, so that a missing flush shows."""
+
+    def __init__(self, address: int, array: Bytes, dram: Bytes, free: Callable[[], None]) -> None:
+        self.address = address
+        self.array = array
+        self.free = free
+        self._dram = dram
+
+    def flush(self) -> None:
+        """Let the accelerator see what the host wrote."""
+        self._dram[:] = self.array
+
+    def invalidate(self) -> None:
+        """Let the host see what the accelerator wrote."""
+        self.array[:] = self._dram
+
+
+class RtlDevice:
+    """The board's accelerator and memory model. `stall_seed` turns random bus stalls on.
+
+    `on_build` is called before the slow first build for an accelerator's parameters.
+    """
+
+    def __init__(
+        self,
+        board: Board,
+        stall_seed: int | None = None,
+        *,
+        on_build: Callable[[], None] | None = None,
+    ) -> None:
+        accelerator, memory = board.accelerator, board.memory
+        self._library = _open_library(
+            harness_library(design_key(accelerator), lambda: design_verilog(accelerator), on_build)
+        )
+        seed = (stall_seed or 0) % (1 << 64)
+        settings = Settings(
+            accelerator.port_bytes,
+            memory.latency_cycles,
+            memory.block_bytes,
+            stall_seed is not None,
+            memory.bytes_per_cycle,
+            seed,
+        )
+        self._handle = self._library.harness_open(ctypes.byref(settings))
+        self._close = weakref.finalize(self, self._library.harness_close, self._handle)
+        self._random = np.random.default_rng(seed)
+        self._dram: dict[int, Bytes] = {}
+        # Where it can, the memory lies above 4 GB, so that the upper address bits matter.
+        self._addresses = range(9 << accelerator.address_bits - 7, 1 << accelerator.address_bits)
+        self._breached = False
+
+    def read(self, offset_bytes: int) -> int:
+        """The value of a register, over AXI4-Lite."""
+        value: int = self._call("read", offset_bytes)
+        self._raise_breach()
+        return value
+
+    def write(self, offset_bytes: int, value: int) -> None:
+        """Set a register, over AXI4-Lite."""
+        if offset_bytes == _COMMAND and self._breached:
+            # The bus is in no state to drain, so only the reset line helps.
+            self._call("reset")
+            self._breached = False
+        if offset_bytes == _COMMAND and value & Command.START:
+            self._call("scramble")
+        self._call("write", offset_bytes, value)
+        self._raise_breach()
+
+    def allocate(self, size_bytes: int) -> RtlBuffer:
+        """A buffer of noise, with a page that is no buffer's on either side."""
+        address, page = self._addresses.start, REGION_ALIGNMENT_BYTES
+        for start, taken in sorted(self._dram.items()):
+            if address + size_bytes + page <= start:
+                break
+            address = start + (-(-taken.size // page) + 1) * page
+        if address + size_bytes > self._addresses.stop:
+            free = max(0, self._addresses.stop - address)
+            raise DeviceError(f"a buffer needs {size_bytes:,} bytes, and {free:,} are free")
+        array, dram = self._random.integers(0, 256, (2, size_bytes), np.uint8)
+        self._call("map", address, dram.ctypes.data, size_bytes)
+        self._dram[address] = dram
+
+        def free_buffer() -> None:
+            if self._dram.get(address) is dram:
+                self._call("unmap", address)
+                del self._dram[address]
+
+        return RtlBuffer(address, array, dram, free_buffer)
+
+    def wait(self) -> None:
+        """Run until the interrupt, or for one slice, without the GIL."""
+        self._call("run", SLICE_CYCLES)
+        self._raise_breach()
+
+    def inject_bus_error(self, address: int) -> None:
+        """Answer the next burst that touches this physical address with SLVERR."""
+        self._call("inject_error", address)
+
+    def close(self) -> None:
+        """Free the model and its memory."""
+        self._close()
+        self._dram.clear()
+
+    def _call(self, name: str, *arguments: int) -> Any:
+        if not self._close.alive:
+            raise DeviceError("the device is closed")
+        return getattr(self._library, f"harness_{name}")(self._handle, *arguments)
+
+    def _raise_breach(self) -> None:
+        if not self._breached and (breach := self._call("breach")):
+            self._breached = True
+            raise DeviceError(f"the memory model stopped the frame: {breach.decode()}")
