@@ -1,1 +1,37 @@
 """Compile a trained CNN for an open, generated FPGA accelerator."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from convloom.errors import Error
+
+if TYPE_CHECKING:
+    from convloom.api.compiling import compile
+    from convloom.api.loading import load
+    from convloom.api.model import Model
+    from convloom.api.session import Session
+    from convloom.runtime.program import Program
+
+__all__ = ["Error", "Model", "Program", "Session", "compile", "load"]
+__version__ = "0.1.0"
+
+# Imported on first use, so that `convloom --help` does not wait for NumPy.
+_HOMES = {
+    "Model": "convloom.api.model",
+    "Program": "convloom.runtime.program",
+    "Session": "convloom.api.session",
+    "compile": "convloom.api.compiling",
+    "load": "convloom.api.loading",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'convloom' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

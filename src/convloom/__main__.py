@@ -1,0 +1,5 @@
+"""`python -m convloom`."""
+
+from convloom.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""What `convloom` exports: `load`, `compile`, `Model` and `Session`."""

@@ -1,0 +1,87 @@
+"""Turns what a user gives as `calibration` into the quantizer's samples."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, overload
+
+import numpy as np
+from PIL import Image
+
+from convloom.api.frames import Frame, Inputs, split
+from convloom.api.inputs import PREPROCESS_UNKNOWN
+from convloom.api.model import Model
+from convloom.errors import FileError, UsageError
+from convloom.files import PathLike
+from convloom.vision.photos import Photo, Pixels, find_photos
+from convloom.vision.preprocess import Preprocess
+
+Calibration = PathLike | Iterable[Photo | Inputs]
+
+
+class PhotoSamples(Sequence[Frame]):
+    """Photos kept as bytes at the input's size, and made float one at a time."""
+
+    def __init__(self, name: str, preprocess: Preprocess, pixels: Sequence[Pixels]) -> None:
+        self._name, self._preprocess, self._pixels = name, preprocess, pixels
+
+    def __len__(self) -> int:
+        return len(self._pixels)
+
+    @overload
+    def __getitem__(self, index: int) -> Frame: ...
+    @overload
+    def __getitem__(self, index: slice) -> Sequence[Frame]: ...
+    def __getitem__(self, index: int | slice) -> Frame | Sequence[Frame]:
+        if isinstance(index, slice):
+            return PhotoSamples(self._name, self._preprocess, self._pixels[index])
+        return {self._name: self._preprocess.tensor(self._pixels[index])}
+
+
+def list_calibration(calibration: Calibration | None) -> list[Any]:
+    """The photos or arrays, with each folder replaced by its photos. Nothing is decoded yet."""
+    if calibration is None:
+        raise UsageError(
+            "the model carries no scales, so give --calibration: a folder of about 100 photos "
+            "like those that it will see"
+        )
+    single = isinstance(calibration, str | os.PathLike | Mapping | np.ndarray)
+    items: list[Any] = []
+    for item in calibration if isinstance(calibration, Iterable) and not single else [calibration]:
+        if not isinstance(item, str | os.PathLike):
+            items.append(item)
+        elif Path(item).expanduser().is_dir():
+            items += find_photos(item)
+        elif Path(item).expanduser().exists():
+            items.append(item)
+        else:
+            raise FileError(f"there is no calibration folder or photo {item}: check the path")
+    if not items:
+        raise UsageError("the calibration list is empty: give it photos' paths or input arrays")
+    return items
+
+
+def read_calibration(model: Model, calibration: Calibration | None) -> Sequence[Frame]:
+    """At least one frame. Every photo is read here, so that a bad one stops the work early."""
+    items = list_calibration(calibration)
+    photos = [isinstance(item, str | os.PathLike | Image.Image) for item in items]
+    if not any(photos):
+        return [frame for item in items for frame in split(model.graph, item, finite=True)]
+    if not all(photos):
+        raise UsageError("the calibration list mixes photos and arrays: give one kind")
+    if model.preprocess is None:
+        raise UsageError(PREPROCESS_UNKNOWN)
+    (name,) = model.graph.inputs
+    return PhotoSamples(name, model.preprocess, [model.preprocess.pixels(i)[0] for i in items])
+
+
+def within_pixel_range(samples: Sequence[Frame], preprocess: Preprocess) -> bool:
+    """Whether photos could have given these samples, so that 8-bit pixels can carry them."""
+    if isinstance(samples, PhotoSamples):
+        return True
+    shape = (-1,) if preprocess.channels_last else (-1, 1, 1)
+    mean, std = (np.reshape(values, shape) for values in (preprocess.mean, preprocess.std))
+    levels = (tensor * std + mean for sample in samples for tensor in sample.values())
+    return all(each.min() > -0.5 and each.max() < 255.5 for each in levels)

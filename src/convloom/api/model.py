@@ -1,0 +1,24 @@
+"""A network in float."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from convloom.graph.core import Graph
+from convloom.vision.postprocess import Postprocess
+from convloom.vision.preprocess import Preprocess
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model:
+    """An optimized float graph, and what is known of its inputs and outputs."""
+
+    graph: Graph
+    preprocess: Preprocess | None = None
+    postprocess: Postprocess | None = None
+    notes: tuple[str, ...] = ()
+    """What the user should know, such as that the weights are not trained."""
+
+    def __repr__(self) -> str:
+        inputs = ", ".join(map(str, self.graph.inputs.values()))
+        return f"<Model of {inputs}: {len(self.graph.nodes)} nodes>"

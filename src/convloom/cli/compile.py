@@ -1,0 +1,83 @@
+"""`convloom compile`."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import asdict
+from pathlib import Path
+
+import convloom
+from convloom.api.calibration import list_calibration
+from convloom.api.loading import is_program
+from convloom.boards import load_board
+from convloom.cli.console import Bars, note, say, say_json, say_table
+from convloom.cli.options import LoadFlags
+from convloom.cli.summaries import say_host_work
+from convloom.cli.text import counted, size
+from convloom.errors import FileError
+from convloom.graph.ops.integer import IntConv
+from convloom.runtime.program import Program
+
+
+def compile(
+    source: str,
+    flags: LoadFlags,
+    board: str,
+    calibration: str | None,
+    output: str,
+    precision: str,
+    as_json: bool,
+) -> None:
+    """Writes a program, and reports each layer's error and what stays on the host."""
+    target = _checked_target(output)
+    load_board(board)
+    photos = list_calibration(calibration) if calibration is not None else None
+    model = convloom.load(source, **asdict(flags))
+    with Bars() as bars:
+        program = convloom.compile(model, board, photos, precision=precision, progress=bars.work)
+    program.save(target)
+    if program.postprocess is None:
+        note("the model does not say what its outputs mean, so run and eval will need --head")
+    if as_json:
+        say_json(
+            {
+                "output": output,
+                "board": program.board.name,
+                "precision": program.precision,
+                "layers": [{"name": k, "error": v} for k, v in program.errors.items()],
+                "widened": program.widened,
+                "host_ops": [type(node.op).__name__ for node in program.host_nodes],
+                "host_reasons": program.host_reasons,
+            }
+        )
+        return
+    _say_errors(program)
+    say_host_work(program.graph, program.host_reasons)
+    say(
+        f"Wrote {output} ({size(target.stat().st_size)}): {program.precision} for "
+        f"{program.board.name}, in {counted(len(program.segments), 'accelerator segment')}"
+    )
+
+
+def _checked_target(output: str) -> Path:
+    target = Path(output).expanduser()
+    if os.path.isdir(target) or output.endswith(os.sep):  # noqa: PTH112 (never raises)
+        raise FileError(f"-o {output} is a folder: name a file, such as {Path(output, 'net.loom')}")
+    if not os.access(target.parent, os.W_OK | os.X_OK):
+        raise FileError(f"cannot write {output}: make the folder {target.parent}, or name another")
+    if os.path.exists(target) and target.stat().st_size and not is_program(target):  # noqa: PTH110
+        raise FileError(f"{output} exists and is not a program: give -o a name that ends in .loom")
+    return target
+
+
+def _say_errors(program: Program) -> None:
+    graph = program.graph
+    rows = []
+    for node in graph.nodes:
+        if node.name in program.errors:
+            weights = node.op.weight.dtype.name if isinstance(node.op, IntConv) else ""
+            result = str(graph.types[node.output])
+            rows.append([node.name, weights, result, f"{program.errors[node.name]:.2%}"])
+    if rows:
+        say_table(["layer", "weights", "result", ">error against float"], rows)
+        say()

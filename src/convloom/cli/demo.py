@@ -1,0 +1,110 @@
+"""`convloom demo`."""
+
+from __future__ import annotations
+
+import hashlib
+import importlib.util
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from PIL import Image, ImageOps
+
+import convloom
+from convloom.api.engines import check_backend
+from convloom.cli.console import Bars, note, say, say_json
+from convloom.cli.summaries import say_prediction, say_speed
+from convloom.errors import FileError, MissingToolError
+from convloom.files import cache_folder
+from convloom.runtime.program import Program, read_program
+from convloom.vision.photos import read_photo
+
+MODEL = "zoo:resnet50"
+BOARD = "pynq-z2"
+_SUBJECT = "chelsea.png"
+_CALIBRATION = ("astronaut.png", "coffee.png", "motorcycle_left.png", "rocket.jpg", "camera.png")
+
+
+def demo(photo: str | None, backend: str, as_json: bool) -> None:
+    """Classifies a photo with ResNet-50, compiled on the first run."""
+    check_backend(backend, compiled=True)
+    photo = photo or str(_sample_photos() / _SUBJECT)
+    read_photo(photo)
+    if backend == "rtl":
+        _build_rtl()
+    with Bars() as bars:
+        program = _program(bars)
+        with convloom.Session(program, backend, progress=bars.frame) as session:
+            note(f"classifying {Path(photo).name} on {backend}")
+            found = session.predict(photo)
+    report = session.report
+    if as_json:
+        figures = report.as_dict() if report else {}
+        say_json({"backend": backend, "results": [found.to_json()]} | figures)
+        return
+    say_prediction(found, f"{Path(photo).name}, by {MODEL} in int8 on {backend}")
+    if report:
+        say()
+        say_speed(report, backend)
+
+
+def _build_rtl() -> None:
+    """Comes first, so that a missing g++ shows before the download and the compilation."""
+    from convloom.boards import load_board
+    from convloom.simulation.rtl import RtlDevice
+
+    def announce() -> None:
+        note(f"building the RTL of {BOARD} with Verilator. This happens once")
+
+    RtlDevice(load_board(BOARD), on_build=announce).close()
+
+
+def _sample_photos() -> Path:
+    """The free photos in scikit-image's wheel, found without importing all of SciPy."""
+    package = importlib.util.find_spec("skimage")
+    if package is None or package.origin is None:
+        raise MissingToolError(
+            "the demo takes its photos from the package scikit-image. "
+            "In convloom's folder, run: pip install '.[all]'"
+        )
+    return Path(package.origin).parent / "data"
+
+
+def _calibration() -> Iterator[Image.Image]:
+    """Each sample photo and its corners, some mirrored. The cat is not among them."""
+    for name in _CALIBRATION:
+        photo = Image.fromarray(read_photo(_sample_photos() / name))
+        yield photo
+        width, height = photo.size
+        for left, top in ((0, 0), (0, 1), (1, 0), (1, 1)):
+            x, y = left * width * 2 // 5, top * height * 2 // 5
+            corner = photo.crop((x, y, x + width * 3 // 5, y + height * 3 // 5))
+            yield ImageOps.mirror(corner) if left == top else corner
+
+
+def _program(bars: Bars) -> Program:
+    folder = cache_folder("demo")
+    path = folder / f"{_fingerprint()}.loom"
+    if path.exists():
+        try:
+            return read_program(path)
+        except FileError:
+            note(f"the cached program {path} is damaged, and will be replaced")
+    note(f"loading {MODEL}, from huggingface.co unless it is cached")
+    model = convloom.load(MODEL)
+    note(f"compiling it for {BOARD}. This happens once")
+    program = convloom.compile(model, BOARD, list(_calibration()), progress=bars.work)
+    bars.clear()
+    program.save(path)
+    for stale in set(folder.glob("[!.]*.loom")) - {path}:
+        with suppress(OSError):
+            stale.unlink()
+    return program
+
+
+def _fingerprint() -> str:
+    """A hash of the package's code and boards, so that no change serves a stale program."""
+    digest, root = hashlib.sha256(f"{MODEL} {BOARD}".encode()), Path(convloom.__file__).parent
+    for file in sorted([*root.rglob("*.py"), *root.rglob("*.toml")]):
+        digest.update(f"{file.relative_to(root)}\0".encode() + file.read_bytes())
+    return digest.hexdigest()[:24]

@@ -1,0 +1,208 @@
+"""The commands and their flags. Nothing heavy is imported here, so that `--help` is quick."""
+
+import logging
+import re
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+from typer import Argument, Exit, Option, Typer
+
+import convloom
+from convloom.cli.options import (
+    BOARD_HELP,
+    Backend,
+    BoardName,
+    Json,
+    LoadFlags,
+    Network,
+    Nms,
+    Threads,
+    with_load_flags,
+)
+from convloom.cli.text import printable
+
+app = Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"convloom {convloom.__version__}")
+        raise Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
+    """Compile a trained CNN for an open, generated FPGA accelerator. Start with: convloom demo"""
+
+
+@app.command()
+def demo(
+    photo: Annotated[
+        str | None, Argument(metavar="[PHOTO]", help="Your own photo, in place of the cat.")
+    ] = None,
+    backend: Annotated[str, Option(metavar="B", help="rtl, sim or reference.")] = "rtl",
+    json: Json = False,
+) -> None:
+    """Compile ResNet-50 and classify a photo on the simulated RTL."""
+    from convloom.cli.demo import demo
+
+    demo(photo, backend, json)
+
+
+@app.command()
+@with_load_flags
+def inspect(
+    network: Network,
+    flags: LoadFlags,
+    board: Annotated[str | None, Option("--board", metavar="BOARD", help=BOARD_HELP)] = None,
+    disassemble: Annotated[
+        bool, Option("--disassemble", help="List a program's instructions.")
+    ] = False,
+    json: Json = False,
+) -> None:
+    """List the layers, their work and memory, and where each one runs."""
+    from convloom.cli.inspect import inspect
+
+    inspect(network, flags, board, disassemble, json)
+
+
+@app.command()
+@with_load_flags
+def compile(
+    model: Annotated[str, Argument(metavar="MODEL", help="A model file, or zoo:NAME.")],
+    flags: LoadFlags,
+    board: BoardName,
+    output: Annotated[str, Option("-o", "--output", metavar="NET.loom", help="The file to write.")],
+    calibration: Annotated[
+        str | None, Option(metavar="DIR", help="About 100 photos like those that it will see.")
+    ] = None,
+    precision: Annotated[str, Option(metavar="P", help="int8, mixed, int16 or auto.")] = "int8",
+    json: Json = False,
+) -> None:
+    """Quantize a model and compile it for a board."""
+    from convloom.cli.compile import compile
+
+    compile(model, flags, board, calibration, output, precision, json)
+
+
+@app.command()
+@with_load_flags
+def run(
+    network: Network,
+    inputs: Annotated[
+        list[str], Argument(metavar="INPUT...", help="Photos, folders, videos or a camera number.")
+    ],
+    flags: LoadFlags,
+    backend: Backend = None,
+    threshold: Annotated[
+        float | None, Option(metavar="T", help="Keep scores above this. Default 0.25 for boxes.")
+    ] = None,
+    nms: Nms = None,
+    top: Annotated[
+        int | None, Option(metavar="N", help="At most this many results. Default 5 for labels.")
+    ] = None,
+    output: Annotated[
+        str | None, Option("-o", "--output", metavar="DIR", help="Write annotated copies here.")
+    ] = None,
+    show: Annotated[bool, Option("--show", help="Show them in a window. q closes it.")] = False,
+    max_frames: Annotated[
+        int | None, Option(metavar="N", min=1, help="Stop each video or camera after this many.")
+    ] = None,
+    threads: Threads = None,
+    json: Json = False,
+) -> None:
+    """Classify, or find boxes in, photos and video."""
+    from convloom.cli.run import RunFlags, run
+
+    limits = RunFlags(threshold, nms, top, output, show, max_frames, json)
+    run(network, flags, inputs, backend, threads, limits)
+
+
+@app.command()
+@with_load_flags
+def eval(
+    network: Network,
+    dataset: Annotated[
+        str,
+        Argument(
+            metavar="DATASET",
+            help="A folder per class, a list of 'path index', VOC XML, YOLO text or COCO JSON.",
+        ),
+    ],
+    flags: LoadFlags,
+    backend: Backend = None,
+    threshold: Annotated[
+        float | None, Option(metavar="T", help="Keep boxes that score above this. Default 0.001.")
+    ] = None,
+    nms: Nms = None,
+    threads: Threads = None,
+    json: Json = False,
+) -> None:
+    """Measure top-1 and top-5, or mAP, on labelled photos."""
+    from convloom.cli.evaluate import score
+
+    score(network, flags, dataset, backend, threads, threshold, nms, json)
+
+
+@app.command()
+def profile(
+    program: Annotated[str, Argument(metavar="PROGRAM", help="A .loom file.")],
+    backend: Annotated[str, Option(metavar="B", help="rtl or sim.")] = "rtl",
+    json: Json = False,
+) -> None:
+    """Count each layer's cycles, DRAM traffic and waits."""
+    from convloom.cli.profile import profile
+
+    profile(program, backend, json)
+
+
+@app.command()
+def synth(board: BoardName, json: Json = False) -> None:
+    """Map a board's accelerator with Yosys, and see whether it fits."""
+    from convloom.cli.synth import synth
+
+    synth(board, json)
+
+
+def _join_triples(words: Sequence[str]) -> list[str]:
+    """Lets `--mean 104 117 123` stand for `--mean 104,117,123`."""
+    joined = list(words)
+    for index in reversed(range(len(joined))):
+        values = joined[index + 1 : index + 4]
+        numbers = [word for word in values if re.fullmatch(r"-?[\d.]+,?", word)]
+        if joined[index] in ("--mean", "--std") and len(numbers) == 3:
+            joined[index + 1 : index + 4] = [",".join(numbers)]
+    return joined
+
+
+class _NoteHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        print(f"note: {printable(record.getMessage())}", file=sys.stderr)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Runs a command, and exits: with 2 and one message if the user's input was at fault."""
+    log, handler = logging.getLogger("convloom"), _NoteHandler()
+    log.addHandler(handler)
+    try:
+        app(_join_triples(sys.argv[1:] if arguments is None else arguments), prog_name="convloom")
+    except convloom.Error as error:
+        lines = (printable(line) for line in str(error).split("\n"))
+        print("error:", "\n".join(lines), file=sys.stderr)
+        sys.exit(2)
+    except MemoryError:
+        print("error: out of memory. Use a smaller --size, or fewer photos", file=sys.stderr)
+        sys.exit(2)
+    finally:
+        log.removeHandler(handler)

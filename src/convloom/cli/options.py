@@ -1,0 +1,74 @@
+"""Flags that several commands share."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+Network = Annotated[
+    str, Argument(metavar="MODEL|PROGRAM", help="A model file, zoo:NAME, or a .loom program.")
+]
+Backend = Annotated[
+    str | None,
+    Option(metavar="B", help="reference (the default), or for a program also sim or rtl."),
+]
+BOARD_HELP = "pynq-z2, zcu102, kv260, or a TOML file."
+BoardName = Annotated[str, Option("--board", metavar="BOARD", help=BOARD_HELP)]
+Json = Annotated[bool, Option("--json", help="Print JSON, for scripts.")]
+Nms = Annotated[
+    float | None,
+    Option(metavar="IOU", help="Drop a box that overlaps a better one by more. Default 0.45."),
+]
+Threads = Annotated[int | None, Option(metavar="N", help="Use at most this many threads.")]
+
+
+def _text(metavar: str, help: str) -> Any:
+    return Option(metavar=metavar, help=help)
+
+
+@dataclass(frozen=True)
+class LoadFlags:
+    """The keywords of `convloom.load`."""
+
+    weights: Annotated[
+        str | None, _text("FILE", "The other file of a two-file model, or weights for zoo:NAME.")
+    ] = None
+    preprocess: Annotated[
+        str | None, _text("PRESET", "imagenet or darknet. The next flags override it.")
+    ] = None
+    mean: Annotated[
+        str | None, _text("A,B,C", "Subtracted from 0-255 pixels, in the model's channel order.")
+    ] = None
+    std: Annotated[str | None, _text("A,B,C", "Divides them afterwards.")] = None
+    bgr: Annotated[bool | None, Option("--bgr/--rgb", help="The model's channel order.")] = None
+    resize: Annotated[str | None, _text("HOW", "stretch, crop or letterbox.")] = None
+    size: Annotated[str | None, _text("HxW", "The input's height and width.")] = None
+    labels: Annotated[str | None, _text("FILE", "The classes' names, one a line.")] = None
+    head: Annotated[
+        str | None, _text("KIND", "classify, region, yolo or raw, if the model does not show it.")
+    ] = None
+    anchors: Annotated[
+        str | None, _text("FILE", "Widths and heights, for --head region or yolo.")
+    ] = None
+    outputs: Annotated[
+        list[str] | None, _text("NAME", "Cut the graph at this tensor. May be repeated.")
+    ] = None
+
+
+def with_load_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Shows Typer each field of `LoadFlags` in place of a command's `flags` parameter."""
+    shared = inspect.signature(LoadFlags).parameters
+    own = [each for each in inspect.signature(command).parameters.values() if each.name != "flags"]
+    parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in (*own, *shared.values())]
+
+    @functools.wraps(command)
+    def expanded(**given: Any) -> None:
+        flags = LoadFlags(**{name: given.pop(name) for name in shared})
+        command(flags=flags, **given)
+
+    expanded.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    expanded.__annotations__ = {each.name: each.annotation for each in parameters}
+    return expanded

@@ -1,0 +1,55 @@
+"""`convloom profile`."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from convloom.api.engines import check_backend
+from convloom.api.loading import is_program
+from convloom.api.session import Session
+from convloom.cli.console import Bars, say, say_json, say_table
+from convloom.cli.summaries import say_host_work, say_speed
+from convloom.cli.text import size
+from convloom.errors import UsageError
+from convloom.runtime.program import read_program
+from convloom.runtime.report import Figures
+
+_HEADINGS = [
+    *("layer", "kind", ">cycles", ">utilisation", ">DRAM read", ">written"),
+    *(">waits: input", ">weights", ">output"),
+]
+
+
+def profile(source: str, backend: str, as_json: bool) -> None:
+    """Runs one frame and prints the counters."""
+    check_backend(backend, compiled=True)
+    if backend == "reference":
+        raise UsageError("the back end reference counts no cycles: give --backend rtl or sim")
+    if not is_program(source):
+        raise UsageError(f"{source} is not a program: profile takes what convloom compile writes")
+    program = read_program(source)
+    # No instruction's time depends on the data.
+    blank = {name: np.zeros(each.shape, each.dtype) for name, each in program.graph.inputs.items()}
+    with Bars() as bars, Session(program, backend, progress=bars.frame) as session:
+        session.run(blank)
+    report = session.report
+    assert report is not None
+    if as_json:
+        say_json({"backend": backend} | report.as_dict())
+        return
+    rows = [[layer.name, layer.kind, *_cells(layer)] for layer in report.layers]
+    say_table(_HEADINGS, [*rows, ["total", "", *_cells(report)]])
+    say()
+    say_host_work(program.graph, program.host_reasons)
+    say_speed(report, backend)
+
+
+def _cells(figures: Figures) -> list[str]:
+    waits = (figures.wait_input_cycles, figures.wait_weights_cycles, figures.wait_output_cycles)
+    return [
+        f"{figures.cycles:,}",
+        f"{figures.utilisation:.1%}",
+        size(figures.dram_read_bytes),
+        size(figures.dram_write_bytes),
+        *(f"{cycles / max(figures.cycles, 1):.0%}" for cycles in waits),
+    ]

@@ -1,0 +1,170 @@
+"""`convloom run`."""
+
+from __future__ import annotations
+
+import os
+from contextlib import ExitStack, closing
+from dataclasses import asdict, dataclass, field, replace
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from convloom.api.loading import load
+from convloom.api.session import Session, photo_steps
+from convloom.cli.console import Bars, note, say_json
+from convloom.cli.options import LoadFlags
+from convloom.cli.sources import Source, find_sources, name_copies
+from convloom.cli.summaries import say_prediction, say_speed
+from convloom.errors import FileError, UsageError
+from convloom.files import replacing
+from convloom.vision.drawing import annotate
+from convloom.vision.photos import Pixels, read_photo
+from convloom.vision.postprocess import check_limits
+from convloom.vision.results import Prediction
+from convloom.vision.video import VideoWriter, write_video
+from convloom.vision.window import Window
+
+
+@dataclass(frozen=True)
+class RunFlags:
+    """What to keep of the results, and where to put them."""
+
+    threshold: float | None
+    nms: float | None
+    top: int | None
+    output: str | None
+    show: bool
+    max_frames: int | None
+    as_json: bool
+
+
+def run(
+    source: str,
+    load_flags: LoadFlags,
+    inputs: list[str],
+    backend: str | None,
+    threads: int | None,
+    flags: RunFlags,
+) -> None:
+    """Runs a network on each input, after checking all that can be checked beforehand."""
+    check_limits(flags.threshold, flags.nms, flags.top)
+    folder = None if flags.output is None else _checked_folder(flags.output)
+    sources = find_sources(inputs, folder)
+    network = load(source, **asdict(load_flags))
+    if photo_steps(network)[1].head == "raw" and (folder or flags.show):
+        raise UsageError("raw outputs cannot be drawn: drop -o and --show, or change --head")
+    with ExitStack() as stack:
+        bars = stack.enter_context(Bars())
+        for done, each in enumerate(sources):
+            bars.work("checking the inputs", done, len(sources))
+            each.check()
+        bars.clear()
+        window = stack.enter_context(closing(Window())) if flags.show else None
+        session = Session(network, backend, threads=threads, progress=bars.frame)
+        stack.enter_context(session)
+        by_line = any(each.kind != "photo" for each in sources)
+        runner = _Runner(session, flags, bars, window, by_line)
+        runner.run_all(sources, name_copies(sources, folder) if folder else [])
+
+
+def _checked_folder(name: str) -> Path:
+    folder = Path(name).expanduser()
+    nearest = next(each for each in (folder, *folder.absolute().parents) if os.path.lexists(each))
+    if not nearest.is_dir():
+        raise FileError(f"-o names a folder, but {nearest} is a file: name another")
+    if not os.access(nearest, os.W_OK | os.X_OK):
+        raise FileError(f"cannot write to the folder {nearest}: give -o another")
+    return folder
+
+
+def _with_folder(path: Path) -> Path:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise FileError(f"cannot make the folder {path.parent}: {error.strerror}") from error
+    return path
+
+
+@dataclass
+class _Runner:
+    session: Session
+    flags: RunFlags
+    bars: Bars
+    window: Window | None
+    by_line: bool
+    """Whether each frame's JSON is printed at once, so that a long video needs no memory."""
+    results: list[dict[str, Any]] = field(default_factory=list)
+
+    def run_all(self, sources: list[Source], copies: list[Path]) -> None:
+        for done, source in enumerate(sources):
+            if self.window and self.window.dismissed:
+                break
+            self.bars.work(source.name, done, len(sources))
+            handle = self._photo if source.kind == "photo" else self._stream
+            handle(source, copies[done] if copies else None)
+        self.bars.clear()
+        if self.flags.as_json and not self.by_line:
+            say_json({"backend": self.session.backend, "results": self.results})
+        elif not self.flags.as_json and self.session.report:
+            say_speed(self.session.report, self.session.backend)
+
+    def _photo(self, source: Source, copy: Path | None) -> None:
+        pixels = read_photo(source.name)
+        found = self._predict(source, pixels)
+        drawn = annotate(pixels, found) if copy or self.window else pixels
+        if copy:
+            with replacing(_with_folder(copy)) as temporary:
+                Image.fromarray(drawn).save(temporary, quality=92)
+        self._say(found, source.name + (f" -> {copy}" if copy else ""), 0, copy)
+        if self.window:
+            self.window.show(drawn, source.name, wait=True)
+
+    def _stream(self, source: Source, copy: Path | None) -> None:
+        writer: VideoWriter | None = None
+        limit = self.flags.max_frames
+        with ExitStack() as stack:
+            frames = stack.enter_context(closing(source.frames()))
+            try:
+                for index, frame in enumerate(islice(frames, limit)):
+                    total = min(frame.total or limit, limit) if limit else frame.total
+                    self.bars.work(f"{source.name}, frame {index}", index, total)
+                    found = self._predict(source, frame.pixels)
+                    drawn = annotate(frame.pixels, found) if copy or self.window else frame.pixels
+                    if copy:
+                        writer = writer or stack.enter_context(write_video(_with_folder(copy)))
+                        writer.write(replace(frame, pixels=drawn))
+                    self._say(found, f"{source.name}, frame {index}", index, copy)
+                    if self.window:
+                        self.window.show(drawn, source.name, wait=False)
+                        if self.window.dismissed:
+                            break
+            except KeyboardInterrupt:
+                if source.kind != "camera":  # It is how a camera's recording is meant to end.
+                    raise
+        self.bars.clear()
+        if writer:
+            note(f"wrote {copy}")
+
+    def _predict(self, source: Source, pixels: Pixels) -> Prediction:
+        flags = self.flags
+        found = self.session.predict(
+            pixels, threshold=flags.threshold, nms=flags.nms, top=flags.top
+        )
+        return replace(found, input=source.name)
+
+    def _say(self, found: Prediction, heading: str, frame: int, copy: Path | None) -> None:
+        result = found.to_json()
+        if copy:
+            result["output"] = str(copy)
+        if self.session.report:
+            result["cycles"] = self.session.report.cycles
+        if self.flags.as_json and not self.by_line:
+            self.results.append(result)
+            return
+        self.bars.make_way()
+        if self.flags.as_json:
+            say_json({"backend": self.session.backend, "frame": frame, "results": [result]})
+        else:
+            say_prediction(found, heading)

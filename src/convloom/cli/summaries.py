@@ -1,0 +1,54 @@
+"""What more than one command prints."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from convloom.cli.console import say
+from convloom.cli.text import counted
+from convloom.graph.core import Graph
+from convloom.runtime.report import Report
+from convloom.vision.results import Prediction
+
+_NAMES_SHOWN = 6
+
+
+def say_prediction(prediction: Prediction, heading: str) -> None:
+    """A photo's labels, boxes or raw outputs."""
+    say(f"{heading}: no boxes" if prediction.boxes == [] else heading)
+    for label in prediction.labels or []:
+        say(f"  {label.score:6.1%}  {label.label}")
+    for box in prediction.boxes or []:
+        left, top, right, bottom = map(round, box.xyxy)
+        say(f"  {box.score:6.1%}  {box.label}  ({left}, {top}) to ({right}, {bottom})")
+    for name, tensor in (prediction.outputs or {}).items():
+        shape = "x".join(map(str, tensor.shape))
+        say(f"  {name}  {tensor.dtype}[{shape}]  from {tensor.min():g} to {tensor.max():g}")
+
+
+def say_speed(report: Report, backend: str) -> None:
+    """A frame's cycles and utilisation, and what those figures rest on."""
+    say(
+        f"{report.cycles:,} cycles on {report.board}: {report.milliseconds:.1f} ms at "
+        f"{report.clock_mhz:g} MHz, {report.utilisation:.1%} utilisation of "
+        f"{report.peak_macs_per_cycle:,} MACs a cycle"
+    )
+    source = "counted on simulated RTL" if backend == "rtl" else "the simulator's estimate"
+    say(f"The cycles are {source}, not on a board, and the clock is assumed.")
+
+
+def say_host_work(graph: Graph, reasons: Mapping[str, str]) -> None:
+    """Which operators run on the host, and why."""
+    kinds = {node.name: type(node.op).__name__ for node in graph.nodes}
+    by_reason: dict[str, list[str]] = {}
+    for name, reason in reasons.items():
+        by_reason.setdefault(reason, []).append(
+            f"{name} ({kinds[name]})" if name in kinds else name
+        )
+    if not reasons:
+        say("Every operator runs on the accelerator.")
+        return
+    say(f"On the host, {counted(len(reasons), 'operator')}:")
+    for reason, names in by_reason.items():
+        more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
+        say(f"  {', '.join(names[:_NAMES_SHOWN])}{more}: {reason}")

@@ -1,0 +1,35 @@
+"""`convloom synth`."""
+
+from __future__ import annotations
+
+from convloom.boards import load_board
+from convloom.boards.synthesis import synthesize
+from convloom.cli.console import Bars, say, say_json, say_table
+
+_RESOURCES = {"dsp": "DSP", "bram36": "BRAM36", "uram": "URAM", "lut": "LUT", "ff": "FF"}
+
+
+def synth(name: str, as_json: bool) -> None:
+    """Prints what the design takes of the board's part."""
+    board = load_board(name)
+    with Bars() as bars:
+        bars.work(f"mapping {board.name} with Yosys, which takes minutes the first time", 0, 0)
+        report = synthesize(board)
+    if as_json:
+        say_json(report.as_dict())
+        return
+    rows = []
+    for key, title in _RESOURCES.items():
+        used, held = getattr(report, key), getattr(report.part, key, 0)
+        rows.append([title, f"{used:,}", *((f"{held:,}", f"{used / held:.0%}") if held else ())])
+    say_table(["resource", ">used", f">{report.part.name}", ">share"], rows)
+    say()
+    if report.proxy:
+        say(
+            "Yosys maps UltraScale+ poorly, so those LUT and FF counts are too high. The fit is "
+            f"judged by the same design on 7-series: {report.proxy.lut:,} LUT, "
+            f"{report.proxy.ff:,} FF."
+        )
+    if (delay := (report.proxy or report).logic_delay_ns) is not None:
+        say(f"Logic delay on 7-series: {delay:.2f} ns. It leaves out routing, and is not an Fmax.")
+    say(f"The design {'fits' if report.fits else 'does not fit'} {board.name}, by {report.tool}.")
