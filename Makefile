@@ -1,0 +1,37 @@
+# Each target sets up .venv with what it needs.
+PYTHON ?= python3
+JOBS ?= 2
+BIN := .venv/bin
+
+.PHONY: demo setup test lint bench clean
+
+demo: .venv/has-all
+	$(BIN)/convloom demo
+
+setup: .venv/has-all
+
+# Each worker gets one BLAS thread, since the workers already fill the cores.
+test: .venv/has-test
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n $(JOBS)
+
+lint: .venv/has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict
+	$(BIN)/lint-imports
+
+bench: .venv/has-test
+	$(BIN)/python benchmarks/run.py
+
+clean:
+	rm -rf .venv build dist src/*.egg-info .*_cache
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 10) and "convloom needs Python 3.10 or newer: make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+
+# A stamp for each extra of pyproject.toml.
+.venv/has-%: pyproject.toml | $(BIN)/pip
+	@echo "Installing convloom and its extra '$*' into .venv"
+	$(BIN)/pip install --quiet --editable '.[all,$*]'
+	@touch $@
