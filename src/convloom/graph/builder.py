@@ -7,10 +7,10 @@ from collections.abc import Container, Iterable
 from convloom.graph.core import Graph, Node, Operator, TensorType
 
 
-def unique_name(wanted: str, taken: Container[str]) -> str:
+def unique_name(wanted: str, *taken: Container[str]) -> str:
     """`wanted`, with a number after it if it is taken."""
     name, number = wanted, 1
-    while name in taken:
+    while any(name in names for names in taken):
         number += 1
         name = f"{wanted}_{number}"
     return name

@@ -9,6 +9,7 @@ from convloom.errors import FileError, UsageError
 from convloom.files import PathLike
 from convloom.importers.darknet import read_darknet
 from convloom.importers.model import ImportedModel, checked_size
+from convloom.importers.onnx import read_onnx
 
 __all__ = ["ImportedModel", "read_model"]
 
@@ -42,8 +43,6 @@ def read_model(
             raise UsageError(
                 f"{path} is an ONNX model, which names its own weights: drop --weights"
             )
-        from convloom.importers.onnx import read_onnx
-
         return read_onnx(file, size, outputs)
     cure = _CURES.get(suffix, "Give an .onnx file, a Darknet .cfg or .weights file, or zoo:NAME")
     raise FileError(f"{path} is not a model file of a known kind. {cure}")

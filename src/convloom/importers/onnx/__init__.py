@@ -1,0 +1,99 @@
+"""ONNX models."""
+
+from __future__ import annotations
+
+import heapq
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from convloom.errors import ModelError, UsageError
+from convloom.graph.core import TensorType
+from convloom.importers.model import ImportedModel, checked_outputs
+from convloom.importers.onnx.arithmetic import FLOAT_TYPES
+from convloom.importers.onnx.batch import one_frame
+from convloom.importers.onnx.convert import Converter
+from convloom.importers.onnx.file import FileNode, OnnxFile
+
+_CHANNEL_COUNTS = (1, 3, 4)
+
+
+def _needed_nodes(file: OnnxFile, outputs: Sequence[str]) -> list[FileNode]:
+    """The nodes that the outputs depend on, in the file's order as far as that can run."""
+    makers = {name: at for at, node in enumerate(file.nodes) for name in node.outputs if name}
+    waits: dict[int, set[int]] = {}
+    readers: dict[int, list[int]] = defaultdict(list)
+    pending = list(outputs)
+    while pending:
+        name = pending.pop()
+        if name not in makers:
+            if name not in file.inputs and name not in file.initializers:
+                raise ModelError(f"{file.path} uses {name!r}, which nothing makes: export it again")
+        elif (at := makers[name]) not in waits:
+            inputs = [source for source in file.nodes[at].inputs if source]
+            waits[at] = {makers[source] for source in inputs if source in makers}
+            pending.extend(inputs)
+            for maker in waits[at]:
+                readers[maker].append(at)
+    ready, order = sorted(at for at, earlier in waits.items() if not earlier), []
+    while ready:
+        at = heapq.heappop(ready)
+        order.append(file.nodes[at])
+        for reader in readers[at]:
+            waits[reader].remove(at)
+            if not waits[reader]:
+                heapq.heappush(ready, reader)
+    if len(order) < len(waits):
+        raise ModelError(f"{file.path} has nodes that depend on each other: export it again")
+    return order
+
+
+def _input_type(
+    file: OnnxFile, name: str, readers: Sequence[FileNode], size: tuple[int, int] | None
+) -> TensorType:
+    """An input as float32, with a symbolic batch of one and a symbolic map of `size`."""
+    declared, where = file.inputs[name], f"{file.path}: the input {name!r}"
+    if declared.dtype not in FLOAT_TYPES and {node.kind for node in readers} != {"Cast"}:
+        kinds = ", ".join(sorted({f"{node.kind} {node.name!r}" for node in readers}))
+        raise ModelError(f"{where}, read by {kinds}, is {declared.dtype}: export it as float")
+    if declared.shape is None:
+        raise ModelError(f"{where} has no shape: export the model with one")
+    shape, shown = list(declared.shape), "x".join(map(str, declared.shape))
+    if shape and isinstance(shape[0], str):
+        shape[0] = 1
+    if len(shape) == 4:
+        channels_last = shape[3] in _CHANNEL_COUNTS and shape[1] not in _CHANNEL_COUNTS
+        channels_last &= isinstance(shape[1], str) or not isinstance(shape[2], str)
+        for side, axis in enumerate((1, 2) if channels_last else (2, 3)):
+            if isinstance(shape[axis], str):
+                if size is None:
+                    raise UsageError(f"{where} is {shown}: choose its size with --size HxW")
+                shape[axis] = size[side]
+            elif size is not None and size[side] != shape[axis] and name == next(iter(file.inputs)):
+                raise UsageError(
+                    f"{where} is fixed at {shown}, so --size cannot be {size[0]}x{size[1]}: "
+                    "drop the flag, or export the model at that size"
+                )
+    if any(isinstance(length, str) for length in shape):
+        raise ModelError(
+            f"{where} is {shown}. Only its batch, height and width may be symbolic: "
+            "export it with the rest fixed"
+        )
+    return TensorType(tuple(map(int, shape)))
+
+
+def read_onnx(
+    path: Path, size: tuple[int, int] | None, outputs: Sequence[str] | None
+) -> ImportedModel:
+    """The model in a file. Nodes that `outputs` do not need may be of any kind."""
+    file, names = OnnxFile(path), None
+    if outputs:
+        names = checked_outputs(outputs, {name for node in file.nodes for name in node.outputs})
+    names = names or file.outputs
+    nodes, inputs = _needed_nodes(file, names), {}
+    for name in file.inputs:
+        readers = [node for node in nodes if name in node.inputs]
+        if readers or name in names or not outputs:
+            inputs[name] = _input_type(file, name, readers, size)
+    graph = one_frame(Converter(file, inputs).convert(nodes, names))
+    return ImportedModel(graph, "onnx", labels=file.labels)

@@ -1,0 +1,129 @@
+"""What the function that imports one operator has to work with."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from convloom.errors import ModelError
+from convloom.graph.builder import Builder, unique_name
+from convloom.graph.core import Array, Operator
+from convloom.graph.ops.elementwise import Constant
+from convloom.graph.ops.layout import Reshape, Slice
+from convloom.importers.onnx.file import FileNode, OnnxFile
+
+Value = str | Array
+"""A tensor of the graph, by name, or a constant."""
+
+T = TypeVar("T")
+
+
+class Call:
+    """One node of the file, of which at least one input is not constant."""
+
+    def __init__(
+        self,
+        file: OnnxFile,
+        node: FileNode,
+        inputs: Sequence[Value | None],
+        builder: Builder,
+        reserved: Container[str],
+    ) -> None:
+        self.file, self.node, self.inputs, self.opset = file, node, inputs, file.opset
+        self.unread = file.attributes(node)
+        """The attributes that the operator's function has not looked at."""
+        self._attributes, self._builder, self._reserved = dict(self.unread), builder, reserved
+
+    def get(self, name: str, default: T) -> T:
+        """An attribute."""
+        self.unread.pop(name, None)
+        value: T = self._attributes.get(name, default)
+        return value
+
+    def need(self, name: str) -> Any:
+        """An attribute that has no default."""
+        if name not in self._attributes:
+            raise ModelError(f"it lacks the attribute {name}")
+        return self.get(name, None)
+
+    def only(self, name: str, supported: object) -> None:
+        """Refuse an attribute unless it is absent or has this value."""
+        if (value := self.get(name, supported)) != supported:
+            raise ModelError(f"{name}={value} is not supported, only {supported}")
+
+    def input(self, index: int = 0) -> Value:
+        """An input that must be there."""
+        value = self.inputs[index] if index < len(self.inputs) else None
+        if value is None:
+            raise ModelError(f"it lacks input {index}")
+        return value
+
+    def has(self, index: int) -> bool:
+        """Whether an optional input is given. An empty constant stands for none."""
+        value = self.inputs[index] if index < len(self.inputs) else None
+        return isinstance(value, str) or (value is not None and value.size > 0)
+
+    def constant(self, index: int) -> Array:
+        """An input that must not depend on the model's input."""
+        value = self.input(index)
+        if isinstance(value, str):
+            raise ModelError(f"its input {self.node.inputs[index]!r} must be a constant")
+        return value
+
+    def weights(self, index: int) -> Array:
+        """A constant input, as finite float32."""
+        values = self.constant(index).astype(np.float32)
+        if not np.isfinite(values).all():
+            raise ModelError(f"its input {self.node.inputs[index]!r} is not finite throughout")
+        return values
+
+    def integers(self, index: int, attribute: str = "") -> list[int] | None:
+        """A list that newer opsets give as an input, and older ones as an attribute."""
+        if self.has(index):
+            return [int(value) for value in self.constant(index).reshape(-1)]
+        return self.get(attribute, None)
+
+    def shape(self, value: Value | None = None) -> tuple[int, ...]:
+        """A value's shape; by default, the first input's."""
+        value = self.input() if value is None else value
+        return self._builder.shape(value) if isinstance(value, str) else value.shape
+
+    def axis(self, axis: int, rank: int | None = None) -> int:
+        """An axis of the first input, or of a tensor of this rank, counted from the front."""
+        rank = len(self.shape()) if rank is None else rank
+        if not -rank <= axis < rank:
+            raise ModelError(f"a tensor of rank {rank} has no axis {axis}")
+        return axis % rank
+
+    def emit(self, op: Operator, *inputs: Value) -> str:
+        """Append a node to the graph, and return its tensor."""
+        tensors = [self.tensor(value) for value in inputs]
+        return self._builder.add(self.node.name, op, *tensors, output=self._fresh_name())
+
+    def tensor(self, value: Value) -> str:
+        """A value as a tensor of the graph."""
+        if isinstance(value, str):
+            return value
+        constant = Constant(np.array(value, np.float32))
+        return self._builder.add(f"{self.node.name}_constant", constant, output=self._fresh_name())
+
+    def _fresh_name(self) -> str:
+        return unique_name(f"{self.node.outputs[0]}_step", self._reserved, self._builder.types)
+
+    def reshape(self, value: Value, shape: Sequence[int]) -> Value:
+        """A value in another shape."""
+        if tuple(shape) == self.shape(value):
+            return value
+        return self.emit(Reshape(tuple(shape)), value)
+
+    def crop(self, value: Value, axis: int, start: int, stop: int) -> Value:
+        """A range of one axis."""
+        if (start, stop) == (0, self.shape(value)[axis]):
+            return value
+        return self.emit(Slice(axis, start, stop), value)
+
+
+Importer = Callable[[Call], Value | list[Value]]
+"""Emits the nodes of one operator, and returns its output or outputs."""

@@ -1,0 +1,153 @@
+"""Walks an ONNX graph, folding what is constant and gathering every fault before it reports."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from convloom.errors import ModelError
+from convloom.graph.builder import Builder
+from convloom.graph.core import Graph, TensorType
+from convloom.graph.ops.elementwise import Constant
+from convloom.graph.ops.layout import Reshape
+from convloom.importers.onnx import arithmetic, layers, resize, shapes
+from convloom.importers.onnx.call import Call, Importer, Value
+from convloom.importers.onnx.file import FileNode, OnnxFile
+
+IMPORTERS: dict[str, Importer] = {
+    **arithmetic.IMPORTERS,
+    **layers.IMPORTERS,
+    **resize.IMPORTERS,
+    **shapes.IMPORTERS,
+}
+
+# Attributes that mean nothing at inference, or nothing in the forms that are supported.
+_IDLE_ATTRIBUTES = frozenset(
+    (
+        "extrapolation_value",
+        "momentum",
+        "nearest_mode",
+        "ratio",
+        "round_mode",
+        "saturate",
+        "seed",
+        "stash_type",
+        "storage_order",
+    )
+)
+_UNSUPPORTED = "this operator is not supported"
+
+
+class Converter:
+    """The state of one import."""
+
+    def __init__(self, file: OnnxFile, inputs: dict[str, TensorType]) -> None:
+        self._file, self._builder = file, Builder(inputs)
+        self._reserved = {name for node in file.nodes for name in node.outputs}
+        self._values: dict[str, Value] = {name: name for name in inputs}
+        self._names: dict[str, str] = {}
+        """The file's name for each tensor of the builder's that has one."""
+        self._faults: dict[str, list[str]] = defaultdict(list)
+        """The names of the nodes that have each fault."""
+
+    def convert(self, nodes: Sequence[FileNode], outputs: Sequence[str]) -> Graph:
+        """The graph of these nodes, which are in an order in which they can run."""
+        needed = {*outputs, *(name for node in nodes for name in node.inputs)} - {""}
+        for node in nodes:
+            try:
+                self._convert(node, needed)
+            except ModelError as error:
+                self._fail(node, str(error))
+            except (ValueError, TypeError, IndexError, ZeroDivisionError) as error:
+                self._fail(node, f"its inputs or attributes are malformed ({error})")
+        if self._faults:
+            raise ModelError(self._report())
+        tensors = [self._output(name, outputs) for name in outputs]
+        graph, names = self._builder.graph(tensors), self._names
+        renamed = tuple(
+            replace(
+                node,
+                inputs=tuple(names.get(name, name) for name in node.inputs),
+                output=names.get(node.output, node.output),
+            )
+            for node in graph.nodes
+        )
+        return Graph(graph.inputs, renamed, tuple(outputs))
+
+    def _value(self, name: str) -> Value | None:
+        if name not in self._values and name in self._file.initializers:
+            self._values[name] = self._file.array(self._file.initializers[name])
+        return self._values.get(name)
+
+    def _convert(self, node: FileNode, needed: set[str]) -> None:
+        inputs = [self._value(name) if name else None for name in node.inputs]
+        lost = any(name and value is None for name, value in zip(node.inputs, inputs, strict=True))
+        constants = [value for value in inputs if not isinstance(value, str)]
+        results: Sequence[Value]
+        if lost:
+            # An earlier fault hides this node's inputs. Its kind is all that can be judged.
+            if node.kind not in IMPORTERS:
+                raise ModelError(_UNSUPPORTED)
+            return
+        if node.kind == "Constant" and "value" in (attributes := self._file.attributes(node)):
+            results = [attributes["value"]]
+        elif len(constants) == len(inputs) and self._file.can_evaluate(node):
+            results = self._file.evaluate(node, constants)
+        elif node.kind in IMPORTERS:
+            results = self._call(node, inputs)
+        else:
+            raise ModelError(_UNSUPPORTED)
+        for name in needed.intersection(node.outputs[len(results) :]):
+            raise ModelError(f"its further output {name!r} is not supported")
+        for name, value in zip(node.outputs, results, strict=False):
+            self._values[name] = value
+            if name and isinstance(value, str) and value not in self._builder.inputs:
+                self._names.setdefault(value, name)
+
+    def _call(self, node: FileNode, inputs: Sequence[Value | None]) -> Sequence[Value]:
+        call = Call(self._file, node, inputs, self._builder, self._reserved)
+        result = IMPORTERS[node.kind](call)
+        if ignored := sorted(call.unread.keys() - _IDLE_ATTRIBUTES):
+            raise ModelError(f"the attribute {ignored[0]} is not supported")
+        return result if isinstance(result, list) else [result]
+
+    @cached_property
+    def _inferred_shapes(self) -> dict[str, tuple[int, ...]]:
+        inputs = {name: tensor.shape for name, tensor in self._builder.inputs.items()}
+        return self._file.inferred_shapes(inputs)
+
+    def _fail(self, node: FileNode, reason: str) -> None:
+        """Note a fault, and stand something in for the node so that later ones are checked too."""
+        self._faults[f"{node.kind}: {reason}"].append(node.name)
+        for name in node.outputs:
+            if name in self._inferred_shapes:
+                blank = Constant(np.broadcast_to(np.float32(0), self._inferred_shapes[name]))
+                self._values[name] = self._builder.add(name, blank)
+
+    def _report(self) -> str:
+        count = sum(map(len, self._faults.values()))
+        lines = [f"{self._file.path} has {count} node{'s' * (count > 1)} that cannot be imported:"]
+        for fault, names in self._faults.items():
+            lines.append(f"  {fault} (node{'s' * (len(names) > 1)} {', '.join(map(repr, names))})")
+        lines.append(
+            "Cut the graph before them with --outputs NAME, or export it with the operators that "
+            "docs/models.md lists"
+        )
+        return "\n".join(lines)
+
+    def _output(self, name: str, outputs: Sequence[str]) -> str:
+        """The builder's tensor for an output, which is to have the output's name."""
+        value = self._value(name)
+        assert value is not None
+        if not isinstance(value, str):
+            value = self._builder.add(name, Constant(value.astype(np.float32)))
+        elif value != name and (
+            value in self._builder.inputs or self._names[value] in set(outputs) - {name}
+        ):
+            value = self._builder.add(name, Reshape(self._builder.shape(value)), value)
+        self._names[value] = name
+        return value

@@ -1,0 +1,224 @@
+"""An ONNX file and the data files beside it. All that needs the `onnx` package is here."""
+
+from __future__ import annotations
+
+import ast
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from convloom.errors import FileError, ModelError
+from convloom.extras import require
+from convloom.files import read_bytes
+from convloom.graph.core import Array
+
+_OLDEST_OPSET = 7
+_STANDARD_DOMAINS = ("", "ai.onnx")
+
+
+@dataclass(frozen=True, eq=False)
+class FileNode:
+    """A node as the file has it. An input or output that is left out has an empty name."""
+
+    name: str
+    kind: str
+    """The operator, after its domain if that is not ONNX's own."""
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    proto: Any
+
+
+@dataclass(frozen=True)
+class FileInput:
+    """An input that is no weight. A symbolic size is a string."""
+
+    shape: tuple[int | str, ...] | None
+    dtype: str
+
+
+class OnnxFile:
+    """A parsed model, whose tensors are decoded when they are asked for."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self._onnx = path, require("onnx")
+        self._model = self._parse()
+        self.opset: int = max(
+            entry.version for entry in self._model.opset_import if entry.domain in _STANDARD_DOMAINS
+        )
+        if self.opset < _OLDEST_OPSET:
+            raise ModelError(
+                f"{path} uses opset {self.opset}, and the oldest supported is {_OLDEST_OPSET}: "
+                "export it again, or raise it with onnx.version_converter"
+            )
+        graph = self._model.graph
+        self.initializers = {tensor.name: tensor for tensor in graph.initializer}
+        self.outputs: tuple[str, ...] = tuple(dict.fromkeys(value.name for value in graph.output))
+        self.nodes = [
+            FileNode(
+                node.name or next(iter(node.output), node.op_type),
+                node.op_type
+                if node.domain in _STANDARD_DOMAINS
+                else f"{node.domain}.{node.op_type}",
+                tuple(node.input),
+                tuple(node.output),
+                node,
+            )
+            for node in graph.node
+        ]
+        self.inputs = {
+            value.name: self._describe(value)
+            for value in graph.input
+            if value.name not in self.initializers
+        }
+
+    def _parse(self) -> Any:
+        content, model = read_bytes(self.path), self._onnx.ModelProto()
+        cure = "download or export it again"
+        if content.startswith(b"version https://git-lfs"):
+            cure = "it is a Git LFS pointer, so run: git lfs pull"
+        fault = FileError(
+            f"{self.path} ({len(content):,} bytes) is truncated, or is no ONNX model: {cure}"
+        )
+        try:
+            model.ParseFromString(content)
+        except require("google.protobuf.message").DecodeError as error:
+            raise fault from error
+        # A file that is cut between two fields parses. The opsets come after the graph.
+        domains = {entry.domain for entry in model.opset_import}
+        if not model.graph.output or domains.isdisjoint(_STANDARD_DOMAINS):
+            raise fault
+        return require("onnx.inliner").inline_local_functions(model) if model.functions else model
+
+    def _describe(self, value: Any) -> FileInput:
+        tensor = value.type.tensor_type
+        if not value.type.HasField("tensor_type"):
+            return FileInput(None, "no tensor")
+        shape = tuple(
+            axis.dim_value if axis.dim_value > 0 else axis.dim_param or "?"
+            for axis in tensor.shape.dim
+        )
+        return FileInput(
+            shape if tensor.HasField("shape") else None, self.type_name(tensor.elem_type)
+        )
+
+    def type_name(self, code: int) -> str:
+        """ONNX's name for an element type, in lower case: `float`, `int64` and so on."""
+        types = self._onnx.TensorProto.DataType
+        return str(types.Name(code)).lower() if code in types.values() else f"type {code}"
+
+    def _external_bytes(self, tensor: Any) -> bytes:
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        data = self.path.parent / entries.get("location", "")
+        # A hub's cache links a model and its data into one other folder, so that one counts too.
+        folders = {self.path.parent.resolve(), self.path.resolve().parent}
+        if folders.isdisjoint(data.resolve().parents):
+            raise FileError(
+                f"{self.path} keeps {tensor.name!r} in {entries.get('location')!r}, outside its own "
+                "folder, which is not read: save the model with its data beside it"
+            )
+        item_bytes = self._onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
+        offset = int(entries.get("offset", 0))
+        length = int(entries.get("length", math.prod(tensor.dims) * item_bytes))
+        try:
+            with data.open("rb") as file:
+                found = os.fstat(file.fileno()).st_size
+                if offset + length <= found:
+                    file.seek(offset)
+                    return file.read(length)
+        except OSError as error:
+            raise FileError(
+                f"{self.path} keeps its weights in {data}, which cannot be read "
+                f"({error.strerror}): copy that file along with the model"
+            ) from error
+        raise FileError(
+            f"{data} has {found:,} bytes, and {self.path} needs {offset + length:,} or more: "
+            "it is truncated, so copy or export it again"
+        )
+
+    def array(self, tensor: Any) -> Array:
+        """The values of a tensor in the file."""
+        try:
+            if tensor.data_location == self._onnx.TensorProto.EXTERNAL:
+                tensor = self._onnx.TensorProto(
+                    dims=tensor.dims,
+                    data_type=tensor.data_type,
+                    raw_data=self._external_bytes(tensor),
+                )
+            return np.asarray(self._onnx.numpy_helper.to_array(tensor))
+        except (ValueError, TypeError, KeyError) as error:
+            raise FileError(
+                f"{self.path} has a damaged tensor ({error}): export it again"
+            ) from error
+
+    def attributes(self, node: FileNode) -> dict[str, Any]:
+        """A node's attributes as numbers, strings, lists and arrays."""
+        values = {}
+        for attribute in node.proto.attribute:
+            value = self._onnx.helper.get_attribute_value(attribute)
+            if isinstance(value, self._onnx.TensorProto):
+                value = self.array(value)
+            values[attribute.name] = value.decode() if isinstance(value, bytes) else value
+        return values
+
+    def can_evaluate(self, node: FileNode) -> bool:
+        """Whether a node gives constants whenever its inputs are constant."""
+        return (
+            self._onnx.defs.has(node.kind)
+            and not node.kind.startswith(("Random", "Bernoulli", "Multinomial", "Sequence"))
+            and not node.kind.endswith("Sequence")
+            and not any(attribute.HasField("g") for attribute in node.proto.attribute)
+        )
+
+    def evaluate(self, node: FileNode, inputs: Sequence[Array | None]) -> list[Array]:
+        """The outputs of a node with constant inputs, by ONNX's own reference."""
+        helper = self._onnx.helper
+        feeds = {name: value for name, value in zip(node.inputs, inputs, strict=True) if name}
+        # Only within a graph does the evaluator heed the opset.
+        ports = (
+            [helper.make_empty_tensor_value_info(name) for name in names if name]
+            for names in (feeds, node.outputs)
+        )
+        graph = helper.make_graph([node.proto], "constant", *ports)
+        graph.node[0].domain = ""
+        try:
+            evaluator = require("onnx.reference").ReferenceEvaluator(graph, opsets={"": self.opset})
+            return [np.asarray(value) for value in evaluator.run(None, feeds)]
+        except Exception as error:  # Each of its operators raises what it likes.
+            reason = str(error).partition("\n")[0]
+            raise ModelError(f"its constant inputs cannot be folded ({reason})") from error
+
+    def inferred_shapes(self, inputs: dict[str, tuple[int, ...]]) -> dict[str, tuple[int, ...]]:
+        """The shape of each float tensor that ONNX can work out from these input shapes."""
+        model = self._onnx.ModelProto()
+        model.CopyFrom(self._model)
+        for value in model.graph.input:
+            for axis, size in zip(value.type.tensor_type.shape.dim, inputs.get(value.name, ())):  # noqa: B905
+                axis.dim_value = size
+        try:
+            graph = self._onnx.shape_inference.infer_shapes(model, data_prop=True).graph
+        except (self._onnx.shape_inference.InferenceError, self._onnx.checker.ValidationError):
+            return {}
+        described = {value.name: self._describe(value) for value in graph.value_info}
+        return {
+            name: tuple(map(int, tensor.shape))
+            for name, tensor in described.items()
+            if tensor.dtype == "float"
+            and tensor.shape is not None
+            and all(isinstance(size, int) for size in tensor.shape)
+        }
+
+    @cached_property
+    def labels(self) -> tuple[str, ...] | None:
+        """The class names that Ultralytics' exporter stores, as a dict by index."""
+        stored = {entry.key: entry.value for entry in self._model.metadata_props}
+        try:
+            names = ast.literal_eval(stored["names"])
+            return tuple(str(names[index]) for index in range(len(names))) or None
+        except (KeyError, ValueError, SyntaxError, TypeError):
+            return None

@@ -1,0 +1,236 @@
+"""ONNX's convolutions, matrix products, pools and normalisations."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from convloom.errors import ModelError
+from convloom.graph.core import Array, Operator
+from convloom.graph.ops.conv import Conv, Linear, MatMul
+from convloom.graph.ops.elementwise import (
+    Add,
+    ChannelScale,
+    Div,
+    Mul,
+    Sub,
+    Unary,
+    UnaryKind,
+    batch_norm,
+)
+from convloom.graph.ops.layout import Spread, Transpose
+from convloom.graph.ops.pool import AveragePool, LocalResponseNorm, MaxPool, Reduce, ReduceKind
+from convloom.graph.window import Window
+from convloom.importers.onnx.call import Call, Importer, Value
+
+
+def _pair(values: list[int] | tuple[int, ...], filler: int = 1) -> tuple[int, int]:
+    """A list by spatial axis as (rows, columns). A signal is a map of one row."""
+    rows, columns = (filler, *values) if len(values) == 1 else values
+    return rows, columns
+
+
+def _map_size(call: Call) -> tuple[int, int]:
+    shape = call.shape()
+    if len(shape) not in (3, 4):
+        raise ModelError(f"only one or two spatial axes are supported, and its input is {shape}")
+    return _pair(shape[2:])
+
+
+def _as_map(call: Call) -> Value:
+    return call.reshape(call.input(), (*call.shape()[:2], *_map_size(call)))
+
+
+def _from_map(call: Call, y: Value) -> Value:
+    batch, channels, _, width = call.shape(y)
+    return y if len(call.shape()) == 4 else call.reshape(y, (batch, channels, width))
+
+
+def _on_map(call: Call, op: Operator) -> Value:
+    return _from_map(call, call.emit(op, _as_map(call)))
+
+
+def _declared_window(call: Call, kernel: list[int] | tuple[int, ...]) -> tuple[Window, str]:
+    """The window with its explicit padding, and its `auto_pad`."""
+    _map_size(call)
+    pads, mode = call.get("pads", [0, 0]), call.get("auto_pad", "NOTSET") or "NOTSET"
+    if mode not in ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"):
+        raise ModelError(f"auto_pad={mode} is not supported")
+    before, after = _pair(pads[: len(pads) // 2], 0), _pair(pads[len(pads) // 2 :], 0)
+    stride, dilation = _pair(call.get("strides", [1])), _pair(call.get("dilations", [1]))
+    return Window(_pair(kernel), stride, dilation, (*before, *after)), mode
+
+
+def _split(totals: list[int], mode: str) -> tuple[int, int, int, int]:
+    """Each axis's padding in halves. SAME_UPPER puts the odd cell after."""
+    top, left = (total // 2 if mode == "SAME_UPPER" else total - total // 2 for total in totals)
+    return top, left, totals[0] - top, totals[1] - left
+
+
+def _window(call: Call, kernel: list[int] | tuple[int, ...]) -> Window:
+    window, mode = _declared_window(call, kernel)
+    if not mode.startswith("SAME"):
+        return window
+    axes = zip(_map_size(call), window.stride, window.extent, strict=True)
+    totals = [max((size - 1) // step * step + extent - size, 0) for size, step, extent in axes]
+    return replace(window, pads=_split(totals, mode))
+
+
+def _rounded_up(call: Call, window: Window) -> Window:
+    """The window with the padding that `ceil_mode` implies. None starts in the end's padding."""
+    pads = list(window.pads)
+    for axis, size in enumerate(_map_size(call) if call.get("ceil_mode", 0) else ()):
+        spare = size + pads[axis] + pads[axis + 2] - window.extent[axis]
+        last_start = math.ceil(spare / window.stride[axis]) * window.stride[axis]
+        if last_start < size + pads[axis]:
+            pads[axis + 2] += last_start - spare
+    return replace(window, pads=(pads[0], pads[1], pads[2], pads[3]))
+
+
+def _filters(call: Call) -> Array:
+    _map_size(call)
+    weight = call.weights(1)
+    call.only("kernel_shape", list(weight.shape[2:]))
+    return weight.reshape(*weight.shape[:2], *_pair(weight.shape[2:]))
+
+
+def _bias(call: Call, channels: int) -> Array:
+    return call.weights(2) if call.has(2) else np.zeros(channels, np.float32)
+
+
+def _conv(call: Call) -> Value:
+    weight = _filters(call)
+    window = _window(call, weight.shape[2:])
+    return _on_map(call, Conv(weight, _bias(call, len(weight)), window, call.get("group", 1)))
+
+
+def _conv_transpose(call: Call) -> Value:
+    """A plain convolution, with mirrored filters, of the input spread out by the stride."""
+    weight, groups = _filters(call), call.get("group", 1)
+    window, mode = _declared_window(call, weight.shape[2:])
+    extra, sizes = _pair(call.get("output_padding", [0]), 0), _map_size(call)
+    full = [(sizes[at] - 1) * window.stride[at] + window.extent[at] + extra[at] for at in (0, 1)]
+    crops, asked = window.pads, call.get("output_shape", list[int]())
+    if asked or mode.startswith("SAME"):
+        scaled = sizes[0] * window.stride[0], sizes[1] * window.stride[1]
+        wanted = _pair(asked[2 - len(call.shape()) :]) if asked else scaled
+        top, left, _, _ = _split([max(full[at] - wanted[at], 0) for at in (0, 1)], mode)
+        crops = top, left, full[0] - wanted[0] - top, full[1] - wanted[1] - left
+    pads = [window.extent[at % 2] - 1 + (0, 0, *extra)[at] - crops[at] for at in range(4)]
+    top, left, bottom, right = (max(pad, 0) for pad in pads)
+    mirrored = weight.reshape(groups, -1, *weight.shape[1:]).swapaxes(1, 2)[..., ::-1, ::-1]
+    weight = np.ascontiguousarray(mirrored.reshape(-1, *mirrored.shape[2:]))
+    plain = Window(window.kernel, (1, 1), window.dilation, (top, left, bottom, right))
+    x = _as_map(call)
+    x = x if window.stride == (1, 1) else call.emit(Spread(window.stride), x)
+    y: Value = call.emit(Conv(weight, _bias(call, len(weight)), plain, groups), x)
+    for at in (0, 1):
+        y = call.crop(y, at + 2, max(-pads[at], 0), call.shape(y)[at + 2] + min(pads[at + 2], 0))
+    return _from_map(call, y)
+
+
+def _max_pool(call: Call) -> Value:
+    return _on_map(call, MaxPool(_rounded_up(call, _window(call, call.need("kernel_shape")))))
+
+
+def _average_pool(call: Call) -> Value:
+    window = _window(call, call.need("kernel_shape"))
+    counted = window.pads if call.get("count_include_pad", 0) else (0, 0, 0, 0)
+    return _on_map(call, AveragePool(_rounded_up(call, window), counted))
+
+
+def _reduced(call: Call, kind: ReduceKind, axes: tuple[int, ...]) -> Value:
+    """The first input reduced, by a pool where there is one that does it."""
+    shape = call.shape()
+    if len(shape) == 4 and set(axes) <= {2, 3} and kind in (ReduceKind.MEAN, ReduceKind.MAX):
+        window = Window((shape[2] if 2 in axes else 1, shape[3] if 3 in axes else 1))
+        pool = AveragePool(window) if kind is ReduceKind.MEAN else MaxPool(window)
+        return call.emit(pool, call.input())
+    return call.emit(Reduce(kind, axes), call.input())
+
+
+def _global_pool(kind: ReduceKind, call: Call) -> Value:
+    return _reduced(call, kind, tuple(range(2, len(call.shape()))))
+
+
+def _reduce(kind: ReduceKind, call: Call) -> Value:
+    shape, listed, keep = call.shape(), call.integers(1, "axes"), call.get("keepdims", 1)
+    if call.get("noop_with_empty_axes", 0) and not listed:
+        return call.input()
+    axes = tuple(sorted({call.axis(axis) for axis in listed or range(len(shape))}))
+    y = _reduced(call, kind, axes)
+    return y if keep else call.reshape(y, [size for at, size in enumerate(shape) if at not in axes])
+
+
+def _gemm(call: Call) -> Value:
+    x, transposed = call.input(), call.get("transB", 0)
+    alpha, beta = call.get("alpha", 1.0), call.get("beta", 1.0)
+    x = call.emit(Transpose((1, 0)), x) if call.get("transA", 0) else x
+    weight = np.ascontiguousarray(call.weights(1) if transposed else call.weights(1).T) * alpha
+    bias = _bias(call, len(weight)) * beta
+    if math.prod(bias.shape[:-1]) == 1:
+        return call.emit(Linear(weight, np.broadcast_to(bias.reshape(-1), len(weight)).copy()), x)
+    return call.emit(Add(), call.emit(Linear(weight, np.zeros(len(weight), np.float32)), x), bias)
+
+
+def _matmul(call: Call) -> Value:
+    left, right = call.input(0), call.input(1)
+    if isinstance(right, str) or len(call.shape(left)) != 2 or right.ndim != 2:
+        return call.emit(MatMul(), left, right)
+    weight = np.ascontiguousarray(call.weights(1).T)
+    return call.emit(Linear(weight, np.zeros(len(weight), np.float32)), left)
+
+
+def _batch_norm(call: Call) -> Value:
+    call.only("training_mode", 0)
+    call.only("spatial", 1)
+    gamma, beta, mean, variance = (call.weights(index) for index in range(1, 5))
+    return call.emit(
+        batch_norm(gamma, beta, mean, variance, call.get("epsilon", 1e-5)), call.input()
+    )
+
+
+def _standardised(call: Call, first_axis: int) -> Value:
+    mean = Reduce(ReduceKind.MEAN, tuple(range(first_axis, len(call.shape()))))
+    centred = call.emit(Sub(), call.input(), call.emit(mean, call.input()))
+    variance = call.emit(mean, call.emit(Mul(), centred, centred))
+    padded = call.emit(Add(), variance, np.array(call.get("epsilon", 1e-5)))
+    return call.emit(Div(), centred, call.emit(Unary(UnaryKind.SQRT), padded))
+
+
+def _instance_norm(call: Call) -> Value:
+    return call.emit(ChannelScale(call.weights(1), call.weights(2)), _standardised(call, 2))
+
+
+def _layer_norm(call: Call) -> Value:
+    y = call.emit(Mul(), _standardised(call, call.axis(call.get("axis", -1))), call.input(1))
+    return call.emit(Add(), y, call.input(2)) if call.has(2) else y
+
+
+def _lrn(call: Call) -> Value:
+    alpha, beta, bias = call.get("alpha", 1e-4), call.get("beta", 0.75), call.get("bias", 1.0)
+    return _on_map(call, LocalResponseNorm(call.need("size"), alpha, beta, bias))
+
+
+IMPORTERS: dict[str, Importer] = {
+    "AveragePool": _average_pool,
+    "BatchNormalization": _batch_norm,
+    "Conv": _conv,
+    "ConvTranspose": _conv_transpose,
+    "Gemm": _gemm,
+    "GlobalAveragePool": partial(_global_pool, ReduceKind.MEAN),
+    "GlobalMaxPool": partial(_global_pool, ReduceKind.MAX),
+    "InstanceNormalization": _instance_norm,
+    "LRN": _lrn,
+    "LayerNormalization": _layer_norm,
+    "MatMul": _matmul,
+    "MaxPool": _max_pool,
+    "ReduceMax": partial(_reduce, ReduceKind.MAX),
+    "ReduceMean": partial(_reduce, ReduceKind.MEAN),
+    "ReduceMin": partial(_reduce, ReduceKind.MIN),
+    "ReduceProd": partial(_reduce, ReduceKind.PRODUCT),
+    "ReduceSum": partial(_reduce, ReduceKind.SUM),
+}
