@@ -93,6 +93,8 @@ class OutputStage:
             if values.shape != self.bias.shape or values.ndim != 1:
                 raise CompileError(f"the output stage needs one {coefficient.name} a channel")
             _check_range(coefficient.name, values, *coefficient.limits)
+        if (self.low > self.high).any():
+            raise CompileError("a clamp's low end lies above its high end")
         if self.bits not in (8, 16):
             raise CompileError(f"activations have 8 or 16 bits, not {self.bits}")
         if self.table is not None:

@@ -25,7 +25,7 @@ BYTE_BITS = 24
 """A byte address or coordinate in the activation buffer."""
 COUNT_BITS = 12
 STREAM_ALIGNMENT_BYTES = 512
-"""A unit's list starts at a multiple of this, and may be read up to the next one."""
+"""A unit's list starts at a multiple of this."""
 
 
 class Unit(IntEnum):
@@ -41,6 +41,10 @@ class Unit(IntEnum):
 
 TOKEN_UNITS = (Unit.LOAD, Unit.COMPUTE, Unit.OUTPUT, Unit.STORE)
 """The units that others wait for by token. The last two feed queues, which order themselves."""
+
+
+ORDERED_WRITERS = (Unit.LOAD, Unit.OUTPUT)
+"""Units that need no token to overwrite what their own earlier instructions read or wrote."""
 
 
 class Region(IntEnum):
@@ -182,6 +186,33 @@ class Compute(Instruction):
     row_step: int = _bits(BYTE_BITS - 1, "what each adds to `y`")
     columns: int = _bits(COUNT_BITS, "output columns", least=1)
     column_step: int = _bits(BYTE_BITS - 1, "what each adds to `x`")
+
+    @property
+    def passes(self) -> int:
+        """How many sets of weights it uses."""
+        return self.planes * self.kernel_rows * self.kernel_columns
+
+    @property
+    def slots(self) -> int:
+        """The accumulators that it uses in each column."""
+        return self.rows * self.columns * (2 if self.mode == Mode.WIDE_MAX else 1)
+
+    @property
+    def queue_words(self) -> int:
+        """What it takes from the weight queue."""
+        return self.passes * self.weight_words + self.planes * self.filled
+
+    @property
+    def last_y(self) -> int:
+        """The greatest `y` of its loops, which must fit that field too."""
+        taps = (self.kernel_rows - 1) * self.kernel_row_step
+        return self.y + taps + (self.rows - 1) * self.row_step
+
+    @property
+    def last_x(self) -> int:
+        """The same for `x`."""
+        taps = (self.kernel_columns - 1) * self.kernel_column_step
+        return self.x + taps + (self.columns - 1) * self.column_step
 
 
 @dataclass(frozen=True)

@@ -171,6 +171,8 @@ class IntAveragePool(Operator):
         covered = np.zeros(result.shape[2:], np.int32)
         for region in self.regions:
             covered[slice(*region.rows), slice(*region.columns)] += 1
+            if region.stage.table is not None or f"int{region.stage.bits}" != result.dtype:
+                raise ModelError("its regions must have one width, and no activation table")
         if (covered != 1).any():
             raise ModelError("its regions do not cover each output pixel once")
         return result

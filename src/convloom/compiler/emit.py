@@ -1,0 +1,71 @@
+"""Encodes the instructions, lays out the program region, and describes the segment."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from convloom.compiler.layers import Layer, Network, Tensor
+from convloom.compiler.place import Plan
+from convloom.compiler.spaces import Space, View
+from convloom.compiler.tile import Tiling
+from convloom.compiler.work import Work
+from convloom.contract.isa import STREAM_ALIGNMENT_BYTES, TOKEN_BITS, Instruction, Unit, encode
+from convloom.contract.segment import LayerSummary, Port, Segment, Stream
+from convloom.errors import CompileError
+
+
+def _describe(layer: Layer, tiling: Tiling, plan: Plan) -> str:
+    words = [f"tiles of {tiling.rows}x{tiling.columns}"]
+    for role, tensor in zip(("source", "result", "residual"), layer.tensors, strict=False):
+        if plan.homes[tensor.root].space is Space.CHIP:
+            words.append(f"{role} on chip")
+        elif role == "source":
+            piece = "whole" if tiling.held else f"{tiling.planes} planes at a time"
+            words.append(f"source loaded {piece} ({tiling.source_slots} slots)")
+        else:
+            words.append(f"{role} in DRAM ({tiling.result_slots} slots)")
+    return ", ".join(words)
+
+
+def _ports(tensors: Sequence[Tensor], plan: Plan) -> tuple[Port, ...]:
+    views = (View.whole(t, plan.copies.get(t.root) or plan.homes[t.root]) for t in tensors)
+    return tuple(Port(t.name, v.start_bytes, t.layout) for t, v in zip(tensors, views, strict=True))
+
+
+def emit(network: Network, plan: Plan, work: Work, instructions: Sequence[Instruction]) -> Segment:
+    """The constants come first in the program region, then each unit's instructions."""
+    encoded: list[list[bytes]] = [[] for _ in Unit]
+    summaries, start = [], 0
+    for layer, tiling, end in zip(network.layers, plan.tilings, work.layer_ends, strict=True):
+        try:
+            for step, instruction in zip(
+                work.steps[start:end], instructions[start:end], strict=True
+            ):
+                encoded[step.unit].append(encode(instruction))
+            if max(map(len, encoded)) >= 1 << TOKEN_BITS:
+                raise CompileError(f"a unit would run more than {1 << TOKEN_BITS} instructions")
+        except CompileError as error:
+            raise CompileError(f"layer {layer.name!r}: {error}") from error
+        described, ends = _describe(layer, tiling, plan), tuple(map(len, encoded))
+        summaries.append(LayerSummary(layer.name, layer.kind, layer.macs, described, ends))
+        start = end
+
+    image, streams = bytearray(work.constants), []
+    for listing in encoded:
+        image += bytes(-len(image) % STREAM_ALIGNMENT_BYTES)
+        streams.append(Stream(len(image), len(listing)))
+        image += b"".join(listing)
+    word_bytes = network.made[0].layout.word_bytes
+    return Segment(
+        nodes=tuple(tensor.name for tensor in network.made),
+        image=np.frombuffer(image, np.uint8),
+        streams=tuple(streams),
+        inputs=_ports(network.inputs, plan),
+        outputs=_ports(network.made if plan.traces else network.outputs, plan),
+        input_bytes=plan.space_words[Space.INPUT] * word_bytes,
+        output_bytes=plan.space_words[Space.OUTPUT] * word_bytes,
+        scratch_bytes=plan.space_words[Space.SCRATCH] * word_bytes,
+        layers=tuple(summaries),
+    )

@@ -1,0 +1,143 @@
+"""What every operator is lowered to: sweeps of the array over tensors in the hardware's layout."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from convloom.contract.arithmetic import Integers
+from convloom.contract.isa import Mode
+from convloom.contract.layout import Bytes, MapLayout
+
+
+@dataclass(eq=False)
+class Tensor:
+    """A map. A slice or a part of a concatenation lies `within` another, from `first_plane` on."""
+
+    name: str
+    layout: MapLayout
+    within: Tensor | None = None
+    first_plane: int = 0
+
+    @property
+    def root(self) -> Tensor:
+        """The outermost tensor that holds this one."""
+        return self.within.root if self.within else self
+
+    @property
+    def offset_bytes(self) -> int:
+        """Where it starts in its root."""
+        outer = self.within.offset_bytes if self.within else 0
+        return outer + self.first_plane * self.layout.plane_bytes
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    """Source planes and kernel taps that add to a sweep's sums. Pairs are (rows, columns)."""
+
+    planes: range
+    weights: Integers
+    """int8, (planes, kernel rows, kernel columns, words, bytes of a word)."""
+    origin: tuple[int, int] = (0, 0)
+    """The source pixel under the first tap of the sweep's first pixel."""
+    dilation: tuple[int, int] = (1, 1)
+    fill: Integers | None = None
+    """A word of padding for each plane, if any tap can fall outside the map."""
+    word: int = 0
+    """Which word of a 16-bit pixel is read: 0 the high bytes, 1 the low."""
+    shifts: bool = False
+    """Whether the sums so far are shifted right first."""
+    reach: int = 1
+    """How many neighbouring pixels one word covers."""
+
+    @property
+    def kernel(self) -> tuple[int, int]:
+        """Taps down and across."""
+        return self.weights.shape[1], self.weights.shape[2]
+
+    @property
+    def extent(self) -> tuple[int, int]:
+        """The source rows and columns under one output pixel."""
+        (rows, columns), (down, across) = self.kernel, self.dilation
+        return (rows - 1) * down + 1, (columns - 1) * across + self.reach
+
+    @cached_property
+    def stream(self) -> Bytes:
+        """What the weight queue must deliver, a row for each plane."""
+        rows = self.weights.reshape(len(self.planes), -1)
+        whole = rows if self.fill is None else np.concatenate([self.fill, rows], axis=1)
+        return np.ascontiguousarray(whole, np.int8).view(np.uint8)
+
+    def cut(self, rows: int, columns: int) -> list[Term]:
+        """The same work, as terms whose kernels are no larger than given."""
+        if rows >= self.kernel[0] and columns >= self.kernel[1]:
+            return [self]
+        (y, x), (down, across) = self.origin, self.dilation
+        return [
+            replace(
+                self,
+                weights=self.weights[:, top : top + rows, left : left + columns],
+                origin=(y + top * down, x + left * across),
+                shifts=self.shifts and top == left == 0,
+            )
+            for top in range(0, self.kernel[0], rows)
+            for left in range(0, self.kernel[1], columns)
+        ]
+
+
+@dataclass(frozen=True, eq=False)
+class Sweep:
+    """Computes the output pixels `rows` x `columns`, neighbours `stride` source pixels apart."""
+
+    rows: range
+    columns: range
+    stride: tuple[int, int]
+    mode: Mode
+    terms: tuple[Term, ...]
+    coefficients: Bytes
+    """A row for each output plane."""
+    word: int | None = None
+    """The one word of a 16-bit pixel that it writes, if it moves bytes without arithmetic."""
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    """Output planes that the array's columns compute together."""
+
+    planes: range
+    sweeps: tuple[Sweep, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    """Makes one tensor from a source and perhaps a residual."""
+
+    name: str
+    kind: str
+    source: Tensor
+    result: Tensor
+    groups: tuple[Group, ...]
+    macs: int = 0
+    residual: Tensor | None = None
+    residual_first: bool = True
+    table: Bytes | None = None
+    shares_source: bool = False
+    """Whether all groups read the same window of the source, which is then worth holding."""
+
+    @property
+    def tensors(self) -> tuple[Tensor, ...]:
+        """All that it reads and writes."""
+        return self.source, self.result, *([self.residual] if self.residual else [])
+
+
+@dataclass(eq=False)
+class Network:
+    """One segment's layers, in order."""
+
+    layers: list[Layer] = field(default_factory=list)
+    inputs: list[Tensor] = field(default_factory=list)
+    outputs: list[Tensor] = field(default_factory=list)
+    made: list[Tensor] = field(default_factory=list)
+    """The result of each of the segment's nodes."""

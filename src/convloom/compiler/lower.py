@@ -1,0 +1,152 @@
+"""Turns a segment's nodes into layers. Concatenations and slices become addressing if they can."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from convloom.compiler.layers import Layer, Network, Tensor
+from convloom.compiler.lower_moves import move_groups
+from convloom.compiler.lower_windows import average_groups, conv_groups, is_depthwise, max_groups
+from convloom.contract.hardware import Accelerator
+from convloom.contract.layout import MapLayout, pack_table
+from convloom.errors import CompileError
+from convloom.graph.core import Array, Graph, Node
+from convloom.graph.ops.integer import INTEGER_TYPES, IntAveragePool, IntConv
+from convloom.graph.ops.layout import Concat, Gather, Reorg, Slice, SpaceToDepth, Upsample
+from convloom.graph.ops.pool import MaxPool
+
+_MOST_PHOTO_CHANNELS = 4
+
+
+class _Lowering:
+    def __init__(self, graph: Graph, accelerator: Accelerator) -> None:
+        self.graph, self.accelerator = graph, accelerator
+        self.network = Network()
+        self.tensors: dict[str, Tensor] = {}
+        self.blocked_photos: dict[str, Tensor] = {}
+
+    def layout(self, name: str) -> MapLayout:
+        tensor = self.graph.types[name]
+        if len(tensor.shape) != 4 or tensor.shape[0] != 1 or 0 in tensor.shape:
+            raise CompileError(f"the accelerator holds single maps, and {name!r} is {tensor}")
+        _, channels, height, width = tensor.shape
+        bits = INTEGER_TYPES[tensor.dtype]
+        return MapLayout(channels, height, width, bits, self.accelerator.word_bytes)
+
+    def read(self, name: str) -> Tensor:
+        """A node's input. One that the segment does not make comes from the host."""
+        if name not in self.tensors:
+            layout = self.layout(name)
+            pixels = layout.bits == 8 and layout.channels <= _MOST_PHOTO_CHANNELS
+            self.tensors[name] = Tensor(name, replace(layout, pixels=pixels))
+            self.network.inputs.append(self.tensors[name])
+        return self.tensors[name]
+
+    def read_blocked(self, name: str) -> Tensor:
+        """The same in planes, for all but a dense convolution: a photo is copied first."""
+        tensor = self.read(name)
+        if not tensor.layout.pixels:
+            return tensor
+        if name not in self.blocked_photos:
+            self.blocked_photos[name] = Tensor(f"{name} in planes", self.layout(name))
+            self.move(f"{name} (unpack)", tensor, self.blocked_photos[name])
+        return self.blocked_photos[name]
+
+    def move(
+        self,
+        name: str,
+        source: Tensor,
+        result: Tensor,
+        how: Callable[[Array], Array] = np.asarray,
+        period: tuple[int, int] = (1, 1),
+    ) -> None:
+        groups = move_groups(how, source.layout, self.accelerator, period)
+        self.network.layers.append(Layer(name, "move", source, result, groups))
+
+    def conv(self, node: Node, conv: IntConv, result: Tensor) -> None:
+        depthwise = is_depthwise(conv)
+        source = (self.read_blocked if depthwise else self.read)(node.inputs[0])
+        self.network.layers.append(
+            Layer(
+                node.name,
+                "depthwise" if depthwise else "conv",
+                source,
+                result,
+                conv_groups(conv, source.layout, result.layout, self.accelerator),
+                self.graph.macs(node),
+                self.read_blocked(node.inputs[1]) if len(node.inputs) > 1 else None,
+                conv.stage.residual_first,
+                None if conv.stage.table is None else pack_table(conv.stage.table),
+                shares_source=not depthwise,
+            )
+        )
+
+    def concat(self, node: Node, result: Tensor) -> None:
+        """Each part is made in place. Parts that do not fill their planes are closed up after."""
+        parts = [self.read_blocked(name) for name in node.inputs]
+        word_bytes = self.accelerator.word_bytes
+        starts = np.cumsum([0, *(part.layout.planes for part in parts)]).tolist()
+        whole = result
+        if any(part.layout.channels % word_bytes for part in parts[:-1]):
+            padded = replace(result.layout, channels=starts[-1] * word_bytes)
+            whole = Tensor(f"{result.name} with gaps", padded)
+        kept: list[int] = []
+        for part, start in zip(parts, starts, strict=False):
+            kept += range(start * word_bytes, start * word_bytes + part.layout.channels)
+            if part.within is None and part not in self.network.inputs:
+                part.within, part.first_plane = whole, start
+            else:
+                copy = Tensor(f"{part.name} in {result.name}", part.layout, whole, start)
+                self.move(f"{node.name} (copy {part.name})", part, copy)
+        if whole is not result:
+            self.move(node.name, whole, result, lambda values: values[:, kept])
+
+    def node(self, node: Node) -> None:
+        op, result = node.op, Tensor(node.output, self.layout(node.output))
+        layers = self.network.layers
+        if isinstance(op, IntConv):
+            self.conv(node, op, result)
+        elif isinstance(op, Concat) and op.axis == 1:
+            self.concat(node, result)
+        elif isinstance(op, MaxPool):
+            groups = max_groups(op.window, result.layout, self.accelerator)
+            source = self.read_blocked(node.inputs[0])
+            layers.append(Layer(node.name, "max pool", source, result, groups))
+        elif isinstance(op, IntAveragePool):
+            source = self.read_blocked(node.inputs[0])
+            groups = average_groups(op, source.layout, self.accelerator)
+            layers.append(Layer(node.name, "average pool", source, result, groups))
+        elif isinstance(op, Slice) and self.is_view(node, op):
+            result.within = self.read(node.inputs[0])
+            result.first_plane = op.start // self.accelerator.word_bytes
+        elif isinstance(op, Slice | Gather | SpaceToDepth | Reorg | Upsample):
+            period = op.scale if isinstance(op, Upsample) else (1, 1)
+            self.move(node.name, self.read(node.inputs[0]), result, op.run, period)
+        else:
+            raise CompileError("the accelerator has no such operator")
+        self.tensors[node.output] = result
+        self.network.made.append(result)
+
+    def is_view(self, node: Node, op: Slice) -> bool:
+        aligned = op.axis == 1 and op.step == 1 and op.start % self.accelerator.word_bytes == 0
+        return aligned and self.read(node.inputs[0]) not in self.network.inputs
+
+
+def lower(graph: Graph, nodes: Sequence[Node], accelerator: Accelerator) -> Network:
+    """The layers of adjacent integer `nodes`, and the tensors that they exchange with the rest."""
+    lowering = _Lowering(graph, accelerator)
+    for node in nodes:
+        try:
+            lowering.node(node)
+        except CompileError as error:
+            raise CompileError(f"node {node.name!r} ({type(node.op).__name__}): {error}") from error
+    inside, network = set(nodes), lowering.network
+    network.outputs = [
+        tensor
+        for tensor in network.made
+        if tensor.name in graph.outputs or not inside.issuperset(graph.consumers[tensor.name])
+    ]
+    return network

@@ -1,0 +1,169 @@
+"""Lowers convolutions and pools to groups of sweeps."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from convloom.compiler.layers import Group, Sweep, Term
+from convloom.contract.arithmetic import Integers, OutputStage, activation_bytes, weight_bytes
+from convloom.contract.hardware import Accelerator
+from convloom.contract.isa import Mode
+from convloom.contract.layout import MapLayout, pack_coefficients
+from convloom.graph.ops.integer import IntAveragePool, IntConv
+from convloom.graph.window import Window
+
+
+def is_depthwise(conv: IntConv) -> bool:
+    """Whether each output channel comes from the input channel of the same number."""
+    return conv.groups == conv.weight.shape[0] == len(conv.fill) > 1
+
+
+def _whole_planes(values: Integers, word_bytes: int) -> Integers:
+    """Zeros added to the first axis, which is then split into (planes, channels of a word)."""
+    spare = [(0, -len(values) % word_bytes)] + [(0, 0)] * (values.ndim - 1)
+    return np.pad(values, spare).reshape(-1, word_bytes, *values.shape[1:])
+
+
+def _dense_tiles(
+    weights: Integers, groups: int, outputs: range, word_bytes: int
+) -> tuple[range, Integers]:
+    """The source planes that some output channels read, and their weights as `Term` has them."""
+    per_group, inputs = len(weights) // groups, weights.shape[1]
+    first, last = outputs[0] // per_group, outputs[-1] // per_group
+    planes = range(first * inputs // word_bytes, -(-(last + 1) * inputs // word_bytes))
+    columns = -(-len(outputs) // word_bytes) * word_bytes
+    matrix = np.zeros((columns, len(planes) * word_bytes, *weights.shape[2:]), np.int8)
+    for group in range(first, last + 1):
+        low, high = (
+            max(outputs.start, group * per_group),
+            min(outputs.stop, (group + 1) * per_group),
+        )
+        at = group * inputs - planes.start * word_bytes
+        matrix[low - outputs.start : high - outputs.start, at : at + inputs] = weights[low:high]
+    tiles = matrix.reshape(columns, len(planes), word_bytes, *weights.shape[2:])
+    return planes, tiles.transpose(1, 3, 4, 0, 2)
+
+
+def _fold_columns(tiles: Integers, channels: int, reach: int) -> Integers:
+    """Lay the weights of `reach` neighbouring taps side by side, as a photo's pixels lie."""
+    _, rows, columns, words, word_bytes = tiles.shape
+    folded = np.zeros((1, rows, -(-columns // reach), words, word_bytes), np.int8)
+    for column in range(columns):
+        at = column % reach * channels
+        folded[:, :, column // reach, :, at : at + channels] = tiles[:, :, column, :, :channels]
+    return folded
+
+
+class _ConvTerms:
+    """Makes the terms of one convolution, a group of output channels at a time."""
+
+    def __init__(self, conv: IntConv, source: MapLayout) -> None:
+        self.conv, self.source = conv, source
+        self.weights = weight_bytes(conv.weight)
+        fill = conv.fill.astype(f"int{source.bits}")
+        self.reach = 1
+        if source.pixels and conv.window.dilation[1] == 1:
+            self.reach = min(source.word_bytes // source.channels, conv.window.kernel[1])
+            fill = np.tile(fill, self.reach)
+        self.fills = [_whole_planes(part, source.word_bytes) for part in activation_bytes(fill)]
+
+    def _tiles(self, weights: Integers, outputs: range) -> tuple[range, Integers]:
+        word_bytes = self.source.word_bytes
+        if is_depthwise(self.conv):
+            plane = outputs.start // word_bytes
+            taps = _whole_planes(weights[outputs.start : outputs.stop, 0], word_bytes)
+            return range(plane, plane + 1), taps.transpose(0, 2, 3, 1)[:, :, :, None]
+        planes, tiles = _dense_tiles(weights, self.conv.groups, outputs, word_bytes)
+        if self.reach > 1:
+            tiles = _fold_columns(tiles, self.source.channels, self.reach)
+        return planes, tiles
+
+    def terms(self, outputs: range, corner: tuple[int, int] = (0, 0)) -> tuple[Term, ...]:
+        """For a sweep that starts at output pixel `corner`: least significant products first."""
+        window = self.conv.window
+        origin = tuple(corner[axis] * window.stride[axis] - window.pads[axis] for axis in (0, 1))
+        tiled = [self._tiles(weights, outputs) for weights in self.weights]
+        pairs = [(w, x) for w in range(len(tiled)) for x in range(len(self.fills))]
+        terms, significance = [], 0
+        for weight_byte, input_byte in sorted(pairs, key=sum):
+            planes, tiles = tiled[weight_byte]
+            fill = self.fills[input_byte][planes.start : planes.stop]
+            terms.append(
+                Term(
+                    planes,
+                    tiles,
+                    (origin[0], origin[1]),
+                    (window.dilation[0], window.dilation[1] * self.reach),
+                    fill if any(window.pads) or self.source.pixels else None,
+                    word=len(self.fills) - 1 - input_byte,
+                    shifts=weight_byte + input_byte > significance,
+                    reach=self.reach,
+                )
+            )
+            significance = weight_byte + input_byte
+        return tuple(terms)
+
+
+def _output_groups(channels: int, step: int, word_bytes: int) -> list[tuple[range, range]]:
+    """The channels and the planes of each group."""
+    spans = [range(start, min(start + step, channels)) for start in range(0, channels, step)]
+    return [(s, range(s.start // word_bytes, -(-s.stop // word_bytes))) for s in spans]
+
+
+def conv_groups(
+    conv: IntConv, source: MapLayout, result: MapLayout, accelerator: Accelerator
+) -> tuple[Group, ...]:
+    """A depthwise layer uses the array's diagonal; a grouped one is dense with blocks of zeros."""
+    conv.check_no_overflow(source.bits)
+    maker, records = _ConvTerms(conv, source), pack_coefficients(conv.stage, accelerator)
+    mode = Mode.DIAGONAL if is_depthwise(conv) else Mode.DENSE
+    step = accelerator.outputs if mode is Mode.DENSE else accelerator.inputs
+    pixels = range(result.height), range(result.width)
+    groups = []
+    for outputs, planes in _output_groups(result.channels, step, accelerator.word_bytes):
+        own = records[planes.start : planes.stop]
+        sweep = Sweep(*pixels, conv.window.stride, mode, maker.terms(outputs), own)
+        groups.append(Group(planes, (sweep,)))
+    return tuple(groups)
+
+
+def average_groups(
+    pool: IntAveragePool, source: MapLayout, accelerator: Accelerator
+) -> tuple[Group, ...]:
+    """A depthwise sweep for each region of one divisor."""
+    convs = [pool.as_conv(region) for region in pool.regions]
+    for conv in convs:
+        conv.check_no_overflow(source.bits)
+    maker = _ConvTerms(convs[0], source)
+    mode = Mode.DIAGONAL if is_depthwise(convs[0]) else Mode.DENSE
+    records = [pack_coefficients(region.stage, accelerator) for region in pool.regions]
+    groups = []
+    for outputs, planes in _output_groups(source.channels, *[accelerator.word_bytes] * 2):
+        sweeps = [
+            Sweep(
+                range(*region.rows),
+                range(*region.columns),
+                pool.window.stride,
+                mode,
+                maker.terms(outputs, (region.rows[0], region.columns[0])),
+                own[planes.start : planes.stop],
+            )
+            for region, own in zip(pool.regions, records, strict=True)
+        ]
+        groups.append(Group(planes, tuple(sweeps)))
+    return tuple(groups)
+
+
+def max_groups(window: Window, result: MapLayout, accelerator: Accelerator) -> tuple[Group, ...]:
+    """Ones on the diagonal, accumulators that compare, and the least value as padding."""
+    word_bytes = accelerator.word_bytes
+    ones = np.ones((1, *window.kernel, 1, word_bytes), np.int8)
+    fill = np.full((1, word_bytes), -128, np.int8) if any(window.pads) else None
+    records = pack_coefficients(OutputStage.identity(word_bytes), accelerator)
+    mode = Mode.MAX if result.bits == 8 else Mode.WIDE_MAX
+    origin, pixels = (-window.pads[0], -window.pads[1]), (range(result.height), range(result.width))
+    groups = []
+    for plane in range(result.planes):
+        term = Term(range(plane, plane + 1), ones, origin, window.dilation, fill)
+        groups.append(Group(term.planes, (Sweep(*pixels, window.stride, mode, (term,), records),)))
+    return tuple(groups)

@@ -1,0 +1,128 @@
+"""Memories, and the windows and accesses that instructions make in them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from convloom.compiler.layers import Tensor
+from convloom.contract.isa import Region
+from convloom.contract.layout import MapLayout
+
+_MOST_RUNS = (1 << 16) - 1
+
+
+class Space(IntEnum):
+    """A memory that instructions can conflict in. Those in DRAM have their region's number."""
+
+    SCRATCH = int(Region.SCRATCH)
+    INPUT = int(Region.INPUT)
+    OUTPUT = int(Region.OUTPUT)
+    CHIP = 4
+    TABLE = 5
+
+
+class Place(NamedTuple):
+    """A word of a memory."""
+
+    space: Space
+    word: int
+
+
+class Access(NamedTuple):
+    """`runs` runs of `words` words, `step` apart."""
+
+    space: Space
+    start: int
+    words: int
+    runs: int = 1
+    step: int = 0
+
+    def of(self, per_word: NDArray[np.int32]) -> NDArray[np.int32]:
+        """A view of these words' entries in an array that has one for each word of the memory."""
+        size = per_word.itemsize
+        shape, strides = (self.runs, self.words), (self.step * size, size)
+        return np.ndarray(shape, per_word.dtype, per_word, self.start * size, strides)
+
+
+class Box(NamedTuple):
+    """A part of a map."""
+
+    planes: range
+    rows: range
+    columns: range
+
+
+@dataclass(frozen=True)
+class View:
+    """Where a box of a map lies in one memory."""
+
+    space: Space
+    box: Box
+    start_bytes: int
+    plane_bytes: int
+    row_bytes: int
+    layout: MapLayout
+
+    @classmethod
+    def whole(cls, tensor: Tensor, home: Place) -> View:
+        """A tensor whose root lies at `home`."""
+        layout = tensor.layout
+        box = Box(range(layout.planes), range(layout.height), range(layout.width))
+        start = home.word * layout.word_bytes + tensor.offset_bytes
+        return cls(home.space, box, start, layout.plane_bytes, layout.row_bytes, layout)
+
+    def slot(self, box: Box, word: int) -> View:
+        """A place on chip for a box of this view, with each byte at the same place in its word."""
+        word_bytes = self.layout.word_bytes
+        row_bytes = len(box.columns) * self.layout.pixel_bytes
+        if self.layout.pixels and len(box.columns) < self.layout.width:
+            # Rows are loaded one by one in whole words, which must not overlap.
+            row_bytes += word_bytes + (self.row_bytes - row_bytes) % word_bytes
+        start = word * word_bytes + self.address(*(span.start for span in box)) % word_bytes
+        return View(Space.CHIP, box, start, len(box.rows) * row_bytes, row_bytes, self.layout)
+
+    def address(self, plane: int, row: int, column: int) -> int:
+        """The first byte of a pixel."""
+        return (
+            self.start_bytes
+            + (plane - self.box.planes.start) * self.plane_bytes
+            + (row - self.box.rows.start) * self.row_bytes
+            + (column - self.box.columns.start) * self.layout.pixel_bytes
+        )
+
+    def cover(self, box: Box) -> Access:
+        """In each plane, all words from the box's first pixel to its last."""
+        planes, rows, columns = box
+        word_bytes = self.layout.word_bytes
+        start = self.address(planes[0], rows[0], columns[0]) // word_bytes
+        stop = -(-self.address(planes[0], rows[-1], columns[-1] + 1) // word_bytes)
+        step = self.plane_bytes // word_bytes if len(planes) > 1 else 0
+        return Access(self.space, start, stop - start, len(planes), step)
+
+
+def copies(dram: View, chip: View, box: Box) -> Iterator[tuple[Access, Access]]:
+    """The few strided transfers that move a box: each as its access in DRAM and on chip."""
+    planes, rows, columns = box
+    word_bytes = dram.layout.word_bytes
+    full_rows = len(columns) == dram.layout.width and dram.row_bytes == chip.row_bytes
+    if full_rows or dram.layout.pixels or len(rows) <= len(planes):
+        for part in [rows] if full_rows else [range(row, row + 1) for row in rows]:
+            for at in range(0, len(planes), _MOST_RUNS):
+                piece = Box(planes[at : at + _MOST_RUNS], part, columns)
+                yield dram.cover(piece), chip.cover(piece)
+        return
+    for plane in planes:
+        for at in range(0, len(rows), _MOST_RUNS):
+            row = Box(range(plane, plane + 1), rows[at : at + 1], columns)
+            runs = len(rows[at : at + _MOST_RUNS])
+            there, here = (
+                view.cover(row)._replace(runs=runs, step=view.row_bytes // word_bytes)
+                for view in (dram, chip)
+            )
+            yield there, here

@@ -1,0 +1,198 @@
+"""The timing model: when each instruction runs, without running any arithmetic."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from convloom.contract import timing
+from convloom.contract.events import Kernel, Move, Process, Tally, Until
+from convloom.contract.hardware import PORTS, Board
+from convloom.contract.isa import (
+    INSTRUCTIONS,
+    TOKEN_UNITS,
+    Compute,
+    Instruction,
+    Output,
+    Transfer,
+    Unit,
+)
+from convloom.contract.layout import plane_coefficient_words
+from convloom.contract.registers import COUNTERS
+
+_WEIGHT_PIECES = 16
+"""The weight queue is modelled as filling and emptying in this many pieces."""
+_BURSTS_IN_FLIGHT = 8 * PORTS
+_CYCLES_A_BURST = 2.5
+_COEFFICIENTS_AHEAD = 3
+
+
+class Timeline:
+    """Plays the six units against each other and the memory.
+
+    `counters` and `log` estimate the registers of the same names.
+    """
+
+    def __init__(self, streams: Sequence[Sequence[Instruction]], board: Board) -> None:
+        self._streams: Sequence[Sequence[Any]] = streams
+        self._board, self._accelerator = board, board.accelerator
+        self._speed = timing.read_bytes_per_cycle(board)
+        self._latency = timing.transfer_latency_cycles(board)
+        self._piece_words = max(self._accelerator.weight_words // _WEIGHT_PIECES, 32)
+        self._kernel = Kernel(board.memory.bytes_per_cycle, self._speed)
+        self._tokens = [Tally() for _ in TOKEN_UNITS]
+        self._weights_arrived, self._weights_taken = Tally(), Tally()
+        self._records_arrived, self._outputs_begun = Tally(), Tally()
+        self._sums_begun, self._sums_finished, self._released = Tally(), Tally(), Tally()
+        self._sums = dict.fromkeys(COUNTERS, 0.0)
+        self.log: list[dict[str, int]] = []
+        for process in (
+            self._transfers(Unit.LOAD),
+            self._transfers(Unit.STORE),
+            self._weights(),
+            self._records(),
+            self._compute(),
+            self._output(),
+        ):
+            self._kernel.start(process, self._latency + timing.DISPATCH_CYCLES)
+        self._kernel.run()
+        self.counters = self._snapshot()
+
+    def _snapshot(self) -> dict[str, int]:
+        counters = {name: round(value) for name, value in self._sums.items()}
+        counters["cycles"] = round(self._kernel.now)
+        accounted = counters["busy"] + counters["wait_weights"] + counters["wait_output"]
+        return counters | {"wait_input": max(0, counters["cycles"] - accounted)}
+
+    def _wait(self, instruction: Instruction) -> Process:
+        for tally, value in zip(self._tokens, instruction.tokens, strict=True):
+            if tally.value < value:
+                yield Until(tally, value)
+                yield timing.DISPATCH_CYCLES
+
+    def _listed(self, unit: Unit) -> int:
+        """Counts the fetch of one instruction, and gives its bytes."""
+        size = INSTRUCTIONS[unit].SIZE_BYTES
+        self._sums["read_words"] += size // self._accelerator.word_bytes
+        return size
+
+    def _charged(self, transfer: Transfer) -> tuple[float, float]:
+        """The bytes that the memory charges for a transfer, and its bursts."""
+        word_bytes, block = self._accelerator.word_bytes, self._board.memory.block_bytes
+        burst_words = self._accelerator.burst_words
+        starts = [transfer.dram + run * transfer.dram_step for run in range(min(transfer.runs, 8))]
+        blocks = bursts = 0
+        for first in starts:
+            last = first + transfer.words - 1
+            blocks += (
+                (last * word_bytes + word_bytes - 1) // block - first * word_bytes // block + 1
+            )
+            bursts += last // burst_words - first // burst_words + 1
+        return blocks * block * transfer.runs / len(starts), bursts * transfer.runs / len(starts)
+
+    def _transfers(self, unit: Unit) -> Process:
+        writes = unit is Unit.STORE
+        burst_cycles = max(_CYCLES_A_BURST, self._board.memory.latency_cycles / _BURSTS_IN_FLIGHT)
+        for transfer in self._streams[unit]:
+            yield from self._wait(transfer)
+            size, bursts = self._charged(transfer)
+            size += self._listed(unit)
+            words = transfer.words * transfer.runs
+            least_cycles = max(words, bursts * burst_cycles, 2 * timing.DISPATCH_CYCLES)
+            yield Move(size, size / least_cycles, writes)
+            self._sums["write_words" if writes else "read_words"] += words
+            self._kernel.raise_by(self._tokens[unit], 1, self._latency)
+
+    def _weights(self) -> Process:
+        asked, word_bytes = 0, self._accelerator.word_bytes
+        for fetch in self._streams[Unit.WEIGHTS]:
+            extra = self._listed(Unit.WEIGHTS)
+            for start in range(0, fetch.words, self._piece_words):
+                words = min(self._piece_words, fetch.words - start)
+                asked += words
+                yield Until(self._weights_taken, asked - self._accelerator.weight_words)
+                size = words * word_bytes + extra
+                yield Move(size, min(self._speed, size / (2 * timing.DISPATCH_CYCLES)))
+                self._sums["read_words"] += words
+                self._kernel.raise_by(self._weights_arrived, words, self._latency)
+                extra = 0
+
+    def _records(self) -> Process:
+        """Coefficients, and with them the bytes of the instructions that no other process moves."""
+        words, outputs = plane_coefficient_words(self._accelerator), len(self._streams[Unit.OUTPUT])
+        units = (Unit.COMPUTE, Unit.OUTPUT, Unit.COEFFICIENTS)
+        listed = sum(len(self._streams[u]) * INSTRUCTIONS[u].SIZE_BYTES for u in units)
+        share = words + listed / self._accelerator.word_bytes / max(outputs, 1)
+        for index in range(outputs):
+            yield Until(self._outputs_begun, index + 1 - _COEFFICIENTS_AHEAD)
+            yield Move(share * self._accelerator.word_bytes, self._speed)
+            self._sums["read_words"] += share
+            self._kernel.raise_by(self._records_arrived, 1, self._latency)
+
+    def _stall(self, counter: str, until: Until) -> Process:
+        since = self._kernel.now
+        yield until
+        self._sums[counter] += self._kernel.now - since
+
+    def _passes(self, compute: Compute, passes: int, taken: int) -> Process:
+        """Some passes, once the weight queue has delivered `taken` words in all."""
+        yield from self._stall("wait_weights", Until(self._weights_arrived, taken))
+        self._kernel.raise_by(self._weights_taken, taken - self._weights_taken.value)
+        cycles = timing.pass_cycles(compute.slots, compute.queue_words / compute.passes)
+        self._sums["wait_weights"] += passes * (cycles - compute.slots)
+        self._sums["busy"] += passes * compute.slots
+        yield passes * cycles
+
+    def _compute(self) -> Process:
+        kernel, taken, finished_slots = self._kernel, 0, 0
+        dispatch = timing.DISPATCH_CYCLES + Compute.SIZE_BYTES // self._accelerator.word_bytes
+        for compute in self._streams[Unit.COMPUTE]:
+            since = kernel.now
+            yield from self._wait(compute)
+            if kernel.now > since:
+                self._sums["wait_weights"] += compute.weight_words
+                yield compute.weight_words
+            body = compute.passes - compute.finish
+            at_once = max(1, self._piece_words // compute.weight_words)
+            for start in range(0, body, at_once):
+                stop = min(start + at_once, body)
+                words = math.ceil(compute.queue_words * stop / compute.passes)
+                yield from self._passes(compute, stop - start, taken + words)
+            taken += compute.queue_words
+            if compute.finish:
+                depth = self._accelerator.accumulator_depth
+                # The output unit follows the finishing pass, which follows the last release.
+                yield Until(self._weights_arrived, taken)
+                kernel.raise_by(self._sums_begun, 1, timing.SUM_LATENCY_CYCLES)
+                yield from self._passes(compute, 1, taken)
+                finished_slots += compute.slots
+                yield from self._stall("wait_output", Until(self._released, finished_slots - depth))
+                kernel.raise_by(self._sums_finished, 1, timing.SUM_LATENCY_CYCLES)
+            kernel.raise_by(self._tokens[Unit.COMPUTE], 1, timing.DISPATCH_CYCLES)
+            loading = compute.weight_words + timing.WEIGHT_SWAP_CYCLES
+            if (gap := loading + dispatch - max(compute.slots, loading)) > 0:
+                yield gap
+
+    def _output(self) -> Process:
+        kernel, sets = self._kernel, 1
+        parts = self._accelerator.inputs // self._accelerator.lanes
+        output: Output
+        for index, output in enumerate(self._streams[Unit.OUTPUT]):
+            yield from self._wait(output)
+            yield Until(self._records_arrived, index + 1)
+            yield Until(self._sums_begun, sets)
+            kernel.raise_by(self._outputs_begun, 1)
+            slots = output.rows * output.columns
+            items = slots * (2 if output.wide or output.residual_wide else 1)
+            cycles = timing.output_cycles(items, self._accelerator)
+            if output.release:
+                for share in range(4):
+                    delay = cycles - cycles / parts * (3 - share) / 4
+                    kernel.raise_by(self._released, (slots + share) // 4, delay)
+            yield cycles
+            yield Until(self._sums_finished, sets)
+            sets += output.release
+            kernel.raise_by(self._tokens[Unit.OUTPUT], 1, timing.OUTPUT_LATENCY_CYCLES)
+            if output.mark:
+                self.log.append(self._snapshot())

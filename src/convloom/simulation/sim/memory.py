@@ -1,0 +1,94 @@
+"""Memories that know who touched each word, and so can tell when a token is missing."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from convloom.contract.isa import ORDERED_WRITERS, Unit
+from convloom.contract.layout import Bytes
+from convloom.errors import DeviceError
+
+Words = NDArray[np.int64]
+
+
+class Agent(NamedTuple):
+    """The instruction at work: it is its unit's `ordinal`-th.
+
+    `known` says how many instructions of each unit have certainly finished before it starts.
+    """
+
+    unit: Unit
+    ordinal: int
+    known: tuple[int, ...]
+
+
+class CheckedMemory:
+    """Words of bytes. Two accesses of one word must be ordered by tokens, unless both read.
+
+    That is checked against what the tokens guarantee, so the order in which the simulator happens
+    to run the units cannot hide a hazard.
+    """
+
+    def __init__(self, name: str, content: Bytes, word_bytes: int, *, writable: bool) -> None:
+        self.name = name
+        self.words = content[: content.size - content.size % word_bytes].reshape(-1, word_bytes)
+        self._writable = writable
+        self._reads: dict[Unit, NDArray[np.int32]] = {}
+        self._writes: dict[Unit, NDArray[np.int32]] = {}
+        self._defined = np.zeros(len(self.words) if writable else 0, bool)
+
+    def note_read(self, agent: Agent, words: Words) -> tuple[int, ...]:
+        """Check and record a read. The result changes whenever any of these words is written."""
+        if not words.size:
+            return ()
+        self._check_bounds(words)
+        if not self._writable:
+            return ()
+        version = self._check_order(agent, words, self._writes, "reads", "writes")
+        if not (defined := self._defined[words]).all():
+            raise DeviceError(f"it reads word {words[~defined][0]} of {self.name}, never written")
+        self._mark(self._reads, agent, words)
+        return version
+
+    def read(self, agent: Agent, words: Words) -> Bytes:
+        """The words' bytes, with one more axis than `words`."""
+        self.note_read(agent, words)
+        content: Bytes = self.words.take(words, axis=0)
+        return content
+
+    def write(self, agent: Agent, words: Words, content: Bytes) -> None:
+        """Check, record and carry out a write."""
+        self._check_bounds(words)
+        for marks, verb in ((self._writes, "writes"), (self._reads, "reads")):
+            if agent.unit in ORDERED_WRITERS:
+                marks = {unit: counts for unit, counts in marks.items() if unit is not agent.unit}
+            self._check_order(agent, words, marks, "writes", verb)
+        self.words[words] = content
+        self._defined[words] = True
+        self._mark(self._writes, agent, words)
+
+    def _check_bounds(self, words: Words) -> None:
+        if words.min() < 0 or words.max() >= len(self.words):
+            raise DeviceError(f"it reaches past the {len(self.words)} words of {self.name}")
+
+    def _mark(self, marks: dict[Unit, NDArray[np.int32]], agent: Agent, words: Words) -> None:
+        if agent.unit not in marks:
+            marks[agent.unit] = np.zeros(len(self.words), np.int32)
+        marks[agent.unit][words] = agent.ordinal
+
+    def _check_order(
+        self, agent: Agent, words: Words, marks: dict[Unit, NDArray[np.int32]], does: str, did: str
+    ) -> tuple[int, ...]:
+        latest = []
+        for unit, counts in marks.items():
+            touched = counts[words]
+            latest.append(int(touched.max()))
+            if latest[-1] > agent.known[unit]:
+                raise DeviceError(
+                    f"hazard: it {does} word {words.flat[touched.argmax()]} of {self.name}, which "
+                    f"{unit.name.lower()} instruction {latest[-1] - 1} {did}, with no token between"
+                )
+        return tuple(latest)

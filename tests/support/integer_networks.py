@@ -1,0 +1,217 @@
+"""Seeded random integer graphs, and a check of every tensor on a device against the reference."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from convloom.boards import load_board
+from convloom.compiler import compile_graph
+from convloom.contract import arithmetic
+from convloom.contract.arithmetic import COEFFICIENTS, OutputStage
+from convloom.graph.core import Graph, Node, TensorType
+from convloom.graph.execute import execute
+from convloom.graph.ops.integer import IntAveragePool, IntConv, PoolRegion
+from convloom.graph.ops.layout import Concat, Reorg, Slice, SpaceToDepth, Upsample
+from convloom.graph.ops.pool import MaxPool
+from convloom.graph.window import Window
+from convloom.runtime.driver import Driver
+
+
+def board_like(name, **parameters):
+    board = load_board("pynq-z2")
+    return replace(board, name=name, accelerator=replace(board.accelerator, **parameters))
+
+
+# Buffers so small that even these networks are cut every way, and a word of one beat.
+TINY = board_like(
+    "tiny",
+    inputs=8,
+    outputs=16,
+    lut_columns=4,
+    lanes=2,
+    accumulator_depth=32,
+    activation_bytes=3072,
+    activation_banks=2,
+    weight_bytes=512,
+    address_bits=40,
+)
+
+
+class NetworkBuilder:
+    """Adds nodes one by one. It runs each, to choose shifts that keep the values alive."""
+
+    def __init__(self, seed, shape, bits=8, wide_share=0.0):
+        self.random = np.random.default_rng(seed)
+        self.wide_share = wide_share
+        self.nodes = []
+        self.values = {"x": self.integers((1, *shape), bits)}
+
+    def chance(self, probability):
+        return self.random.random() < probability
+
+    def between(self, low, high, size=None):
+        drawn = self.random.integers(low, high + 1, size)
+        return int(drawn) if size is None else drawn
+
+    def bits(self):
+        return 16 if self.chance(self.wide_share) else 8
+
+    def integers(self, shape, bits):
+        """Uniform, with a quarter of the values at the two ends of the range."""
+        top = (1 << bits - 1) - 1
+        values = self.between(-top - 1, top, shape)
+        ends = self.random.choice([-top - 1, top], shape)
+        return np.where(self.random.random(shape) < 0.25, ends, values).astype(f"int{bits}")
+
+    def add(self, op, *inputs):
+        name = f"{type(op).__name__.lower()}{len(self.nodes)}"
+        self.nodes.append(Node(name, op, inputs, name))
+        self.values[name] = op.run(*(self.values[each] for each in inputs))
+        return name
+
+    def window(self, source, most=7):
+        kernel = self.between(1, most), self.between(1, most)
+        stride = tuple(int(self.random.choice([1, 1, 1, 2, 3])) for _ in range(2))
+        dilation = tuple(int(self.random.choice([1, 1, 1, 2, 3])) for _ in range(2))
+        extent = Window(kernel, stride, dilation).extent
+        pads = [self.between(0, extent[side % 2]) * self.chance(0.7) for side in range(4)]
+        for axis, size in enumerate(self.values[source].shape[2:]):
+            pads[axis] += max(0, extent[axis] - size - pads[axis] - pads[axis + 2])
+            if size + pads[axis] + pads[axis + 2] - extent[axis] > 24 * stride[axis]:
+                pads[axis] = pads[axis + 2] = 0
+        return Window(kernel, stride, dilation, tuple(pads))
+
+    def stage(self, channels, typical_sum):
+        """Ordinary coefficients for most channels, and any that fit for the others."""
+        shift = np.clip(np.log2(typical_sum + 1) - 2 + self.between(-1, 1, channels), 0, 31)
+        values = {
+            "bias": self.between(-typical_sum, typical_sum, channels),
+            "shift": shift.astype(int),
+            "gain": self.between(1 << 14, 1 << 15, channels),
+            "slope": self.random.choice([0, 3277, 32768, -9000], channels),
+            "residual_gain": self.between(0, 1 << 15, channels),
+            "residual_zero": self.between(-128, 127, channels),
+            "zero": self.between(-60, 60, channels),
+            "low": np.full(channels, -32768),
+            "high": np.full(channels, 32767),
+        }
+        for coefficient in COEFFICIENTS:
+            low, high = (-(1 << 30), 1 << 30) if coefficient.name == "bias" else coefficient.limits
+            extreme = self.random.choice([low, high, self.between(low, high)], channels)
+            odd = self.random.random(channels) < 0.04
+            values[coefficient.name] = np.where(odd, extreme, values[coefficient.name])
+        values["low"], values["high"] = np.sort([values["low"], values["high"]], axis=0)
+        table = None
+        if self.chance(0.25):
+            table = np.clip(np.cumsum(self.between(-3000, 3000, 257)), -32768, 32767)
+        return OutputStage(**values, bits=self.bits(), residual_first=self.chance(0.5), table=table)
+
+    def conv(self, source, outputs, window=None, groups=1, residual=None):
+        x, window = self.values[source], window or self.window(source)
+        shape = outputs, x.shape[1] // groups, *window.kernel
+        if self.bits() == 16:
+            weight = arithmetic.round_wide_weights(self.integers(shape, 16).astype(float))
+        else:
+            weight = np.maximum(self.integers(shape, 8), -127)
+        stage = self.stage(outputs, int(8000 * np.sqrt(weight[0].size)))
+        conv = IntConv(weight, window, groups, self.integers(x.shape[1], 8 * x.itemsize), stage)
+        return self.add(conv, source, *([residual] if residual else []))
+
+    def average(self, source):
+        x, window = self.values[source], self.window(source, most=5)
+        rows, columns = window.output_size(*x.shape[2:])
+        row, column = self.between(0, rows), self.between(0, columns)
+        typical = int(6000 * np.sqrt(np.prod(window.kernel)))
+        first = replace(self.stage(x.shape[1], typical), table=None)
+        regions = [
+            PoolRegion(down, across, replace(first, gain=self.between(0, 1 << 15, x.shape[1])))
+            for down in ((0, row), (row, rows))
+            for across in ((0, column), (column, columns))
+            if down[0] < down[1] and across[0] < across[1]
+        ]
+        fill = self.integers(x.shape[1], 8 * x.itemsize)
+        return self.add(IntAveragePool(window, 64, fill, tuple(regions)), source)
+
+    def channels(self):
+        return int(self.random.choice([1, 3, 5, 8, 12, 16, 17, 31, 32, 33, 48, 70]))
+
+    def grow(self, last):
+        """One more random block after `last`."""
+        x = self.values[last]
+        _, channels, height, width = x.shape
+        alike = [name for name, other in self.values.items() if other.shape[2:] == x.shape[2:]]
+        other = str(self.random.choice(alike))
+        kinds = "conv conv conv residual residual depthwise grouped max average concat slice"
+        kind = self.random.choice([*kinds.split(), "upsample", "depth", "reorg"])
+        if kind == "residual":
+            size = self.between(0, 2)
+            same = Window((2 * size + 1,) * 2, pads=(size,) * 4)
+            if self.chance(0.5):
+                last = self.conv(last, self.channels(), Window())
+            return self.conv(last, self.values[other].shape[1], same, residual=other)
+        if kind == "depthwise":
+            return self.conv(last, channels * self.between(1, 2), groups=channels)
+        if kind == "grouped":
+            groups = int(self.random.choice([g for g in range(1, 9) if channels % g == 0]))
+            return self.conv(last, groups * self.between(1, 12), groups=groups)
+        if kind == "max":
+            return self.add(MaxPool(self.window(last, most=5)), last)
+        if kind == "average":
+            return self.average(last)
+        if kind == "concat" and channels < 100:
+            parts = [name for name in alike if self.values[name].dtype == x.dtype]
+            return self.add(
+                Concat(1), *map(str, self.random.choice(parts, self.between(1, 2))), last
+            )
+        if kind == "slice":
+            start = self.between(0, channels - 1) // (step := self.random.choice([1, 16])) * step
+            return self.add(Slice(1, int(start), self.between(start + 1, channels)), last)
+        if kind == "upsample" and height * width < 150:
+            return self.add(Upsample((self.between(1, 3), self.between(2, 3))), last)
+        if kind in ("depth", "reorg") and channels < 40:
+            if height % 2 or width % 2 or kind == "reorg":
+                last = self.conv(
+                    last, 4 * self.between(1, 6), Window(pads=(height % 2, 0, 0, width % 2))
+                )
+            return self.add(SpaceToDepth(2) if kind == "depth" else Reorg(2), last)
+        return self.conv(last, self.channels())
+
+    def graph(self):
+        """Whatever nothing reads is an output."""
+        read = {name for node in self.nodes for name in node.inputs}
+        outputs = tuple(node.output for node in self.nodes if node.output not in read)
+        x = self.values["x"]
+        return Graph({"x": TensorType(x.shape, x.dtype.name)}, tuple(self.nodes), outputs)
+
+
+def random_network(seed):
+    """A graph and its input. Every other one mixes in 16-bit weights and tensors."""
+    random = np.random.default_rng([seed, 1])
+    shape = int(random.choice([1, 3, 3, 4, 9, 20])), *map(int, random.integers(1, 26, 2))
+    wide_share = 0.5 * (seed % 2)
+    builder = NetworkBuilder(seed, shape, 16 if seed % 8 == 7 else 8, wide_share)
+    last = "x"
+    for _ in range(builder.between(3, 7)):
+        last = builder.grow(last)
+    return builder.graph(), builder.values["x"]
+
+
+def run_segment(device, board, segment, x):
+    driver = Driver(device, board)
+    loaded = driver.load(segment)
+    try:
+        return driver.run(loaded, {"x": x})
+    finally:
+        loaded.free()
+
+
+def check_exact(device, board, graph, x):
+    """Runs the program as shipped and as traced, and gives the former's counters."""
+    expected = execute(graph, {"x": x}, keep=[node.output for node in graph.nodes])
+    for trace in (True, False):
+        (segment,) = compile_graph(graph, board, trace=trace)
+        found, measured = run_segment(device, board, segment, x)
+        assert set(found) == ({n.output for n in graph.nodes} if trace else set(graph.outputs))
+        for name, values in found.items():
+            np.testing.assert_array_equal(values, expected[name], err_msg=name, strict=True)
+    return measured
