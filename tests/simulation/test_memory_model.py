@@ -179,7 +179,7 @@ def test_two_ports_share_the_bandwidth_evenly(connect):
     for index in range(42):
         ports[index % 2].read(128 * index, 16)
     bus.finish()
-    # The last of 168 blocks starts 167 * 32 / 10.5 = 508.95 cycles after the first, and has 4 beats.
+    # The last of 168 blocks starts 167 * 32 / 10.5 = 508.95 cycles after the first: 4 beats.
     assert [port.cycles["r"][-1] for port in ports] == [40 + 505 + 3, 40 + 508 + 3]
 
 

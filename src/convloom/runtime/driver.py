@@ -83,7 +83,7 @@ class Driver:
         self._check_hardware()
         # An earlier process may have died in mid-frame.
         if self._read("status") & Status.BUSY:
-            self._abort()
+            self._abort("the accelerator is still at an earlier frame")
 
     def load(self, segment: Segment) -> LoadedSegment:
         """Allocate the segment's regions, and copy its instructions and constants there."""
@@ -130,9 +130,9 @@ class Driver:
         try:
             self._write("command", Command.START)
             self._await_done(segment, progress)
-        except BaseException:
+        except BaseException as error:
             # Ctrl-C too: the accelerator must not go on writing to buffers that are freed next.
-            self._abort()
+            self._abort(str(error) or "the frame was interrupted")
             raise
         self._write("command", Command.ACKNOWLEDGE)
         sink.invalidate()
@@ -230,14 +230,14 @@ class Driver:
                 places.append(f"{unit.name.lower()} instruction {index} (address {address:#010x})")
         return f"in layer {earliest.name!r} at {', '.join(places)}"
 
-    def _abort(self) -> None:
+    def _abort(self, cause: str) -> None:
         self._write("command", Command.ABORT)
         deadline = time.monotonic() + self._timeout_seconds
         while self._read("status") & Status.BUSY:
             if time.monotonic() > deadline:
                 raise DeviceError(
-                    "the accelerator does not stop, since its bursts get no answer. "
-                    "Load its bitstream again"
+                    f"{cause}. It does not stop, since its bursts get no answer: "
+                    "load its bitstream again"
                 )
             # The fault that led here is the one to report.
             with suppress(DeviceError):

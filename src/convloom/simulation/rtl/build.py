@@ -10,7 +10,6 @@ import tempfile
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 from convloom.errors import Error, MissingToolError
@@ -26,7 +25,7 @@ _VERILATOR_FLAGS = (
     *("--output-split", "20000", "--output-split-cfuncs", "2000"),
     *("-Wno-fatal", "-Wno-lint", "-Wno-style"),
 )
-_COMPILER_FLAGS = ("-std=c++17", "-fPIC", "-fvisibility=hidden", "-pthread", "-w")
+_COMPILER_FLAGS = ("-std=c++17", "-fPIC", "-fvisibility=hidden", "-fno-tree-vectorize", "-w")
 _RUNTIME_SOURCES = ("verilated.cpp", "verilated_threads.cpp", "verilated_dpi.cpp")
 
 
@@ -107,11 +106,10 @@ class _Build:
             generated = sorted(self.folder.glob("Vconvloom*.cpp"))
             once = [path for path in generated if "__Slow" in path.name]
             hot = [path for path in generated if path not in once]
-            compile_later = partial(pool.submit, self._compile)
             for index, share in enumerate(_share_out(hot, cores)):
-                jobs.append(compile_later(f"hot{index}", "-O1", share))
-            jobs.append(compile_later("harness", "-O2", [_HERE / "harness.cpp"]))
-            jobs.append(compile_later("once", "-O0", once))
+                jobs.append(pool.submit(self._compile, f"hot{index}", "-O2", share))
+            jobs.append(pool.submit(self._compile, "harness", "-O2", [_HERE / "harness.cpp"]))
+            jobs.append(pool.submit(self._compile, "once", "-O0", once))
             objects = [job.result() for job in jobs]
         link = [self.compiler, "-shared", "-pthread", "-Wl,--no-undefined", "-o", "harness.so"]
         run_tool("the linker", [*link, *objects], self.folder)
@@ -127,7 +125,7 @@ class _Build:
 
     def _runtime(self) -> Path:
         """Verilator's own library, which every design shares."""
-        sources = [self.verilator.root / "include" / name for name in _RUNTIME_SOURCES]
+        sources = [Path(name) for name in _RUNTIME_SOURCES]
         version = run_tool("the C++ compiler", [self.compiler, "--version"])
         name = digest(self.verilator.version, version, platform.machine(), _COMPILER_FLAGS)
         return cached(

@@ -1,0 +1,139 @@
+"""What a board's accelerator costs, by Yosys. Nothing is placed or routed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass
+from functools import cache
+from typing import Any
+
+from convloom.boards.yosys import TOP, cells_within, critical_path, map_design
+from convloom.contract.hardware import Board, Part
+from convloom.errors import Error, UsageError
+from convloom.toolcache import design_key, design_verilog
+
+# For each cell, the resource that it takes and how much: a RAM in LUTs takes several.
+_COSTS: dict[str, tuple[str, float]] = {
+    cell: (resource, amount)
+    for resource, amount, cells in (
+        ("lut", 1, "LUT1 LUT2 LUT3 LUT4 LUT5 LUT6 LUT6_2 INV SRL16E SRLC32E RAM32X1S RAM64X1S"),
+        ("lut", 2, "RAM32X1D RAM64X1D RAM128X1S"),
+        ("lut", 4, "RAM32M RAM64M RAM128X1D RAM256X1S"),
+        ("lut", 8, "RAM32M16 RAM64M8 RAM32X16DR8 RAM64X8SW RAM256X1D RAM512X1S"),
+        ("lut", 0, "CARRY4 CARRY8 MUXF7 MUXF8 MUXF9 IBUF OBUF BUFG GND VCC $scopeinfo"),
+        ("ff", 1, "FDRE FDSE FDCE FDPE"),
+        ("dsp", 1, "DSP48E1 DSP48E2"),
+        ("bram36", 0.5, "RAMB18E1 RAMB18E2"),
+        ("bram36", 1, "RAMB36E1 RAMB36E2"),
+        ("uram", 1, "URAM288"),
+    )
+    for cell in cells.split()
+}
+_FLIP_FLOPS_PER_LUT = 2
+
+
+@dataclass(frozen=True)
+class Resources:
+    """What some cells take. `lut` includes RAMs and shift registers that are built from LUTs."""
+
+    dsp: int
+    bram36: float
+    uram: int
+    lut: int
+    ff: int
+
+
+@dataclass(frozen=True)
+class Netlist(Resources):
+    """The design as mapped for one family."""
+
+    cells: dict[str, int]
+    logic_delay_ns: float | None
+    """The longest path through cells, on 7-series. It has no routing delay, and is no Fmax."""
+    critical_path: str | None
+
+
+@dataclass(frozen=True)
+class SynthesisReport(Netlist):
+    """The design on its part."""
+
+    board: str
+    part: Part
+    tool: str
+    fits: bool
+    proxy: Netlist | None
+    """For UltraScale+, the same design on 7-series, by which `fits` judges LUTs and flip-flops.
+
+    Yosys absorbs no register or adder into a DSP48E2, so its own counts of those are too high.
+    """
+
+    def as_dict(self) -> dict[str, Any]:
+        """Every figure, ready for JSON."""
+        return asdict(self)
+
+
+def count_resources(cells: Mapping[str, int]) -> Resources:
+    """Add up cells by type. An unknown type is refused, lest the sum be too low."""
+    totals: dict[str, Any] = dict.fromkeys(Resources.__annotations__, 0)
+    for cell, count in cells.items():
+        if cell not in _COSTS:
+            raise Error(f"Yosys mapped the design to {count} {cell}, whose size is not known here")
+        resource, amount = _COSTS[cell]
+        totals[resource] += count * amount
+    return Resources(**totals)
+
+
+def synthesize(board: Board) -> SynthesisReport:
+    """Map the very Verilog that is simulated. The result is cached."""
+    part, run = board.part, _mapper(board)
+    mapped = run(part.family, True)
+    netlist = _netlist(mapped)
+    proxy = None if part.family == "xc7" else _netlist(run("xc7", True))
+    logic = proxy or netlist
+    fits = (
+        netlist.dsp <= part.dsp
+        and netlist.bram36 <= part.bram36
+        and netlist.uram <= part.uram
+        and logic.lut <= part.lut
+        and logic.ff <= _FLIP_FLOPS_PER_LUT * part.lut
+    )
+    return SynthesisReport(
+        **asdict(netlist), board=board.name, part=part, tool=mapped["tool"], fits=fits, proxy=proxy
+    )
+
+
+def resources_by_module(board: Board) -> dict[str, Resources]:
+    """One instance of each module, with all that is inside it, on 7-series.
+
+    Nothing is optimised across modules here, so the top's figures exceed those of `synthesize`.
+    """
+    modules = _mapper(board)("xc7", False)["modules"]
+    return {name: count_resources(cells_within(modules, name)) for name in sorted(modules)}
+
+
+def _mapper(board: Board) -> Callable[[str, bool], dict[str, Any]]:
+    if board.part.family not in ("xc7", "xcup"):
+        raise UsageError(
+            f"synthesis covers the families xc7 and xcup, and {board.name} is {board.part.family}"
+        )
+    verilog = cache(lambda: design_verilog(board.accelerator))
+
+    def run(family: str, flatten: bool) -> dict[str, Any]:
+        options = f"-family {family} -abc9"
+        options += " -flatten" if flatten else ""
+        options += " -uram" if family == "xcup" and board.part.uram else ""
+        timed = flatten and family == "xc7"
+        return map_design(design_key(board.accelerator), verilog, options, timed)
+
+    return run
+
+
+def _netlist(mapped: dict[str, Any]) -> Netlist:
+    cells = cells_within(mapped["modules"], TOP)
+    delay, path = critical_path(mapped["timing"]) if "timing" in mapped else (None, None)
+    return Netlist(
+        **asdict(count_resources(cells)),
+        cells=dict(sorted(cells.items())),
+        logic_delay_ns=delay,
+        critical_path=path,
+    )

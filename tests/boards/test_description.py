@@ -1,0 +1,72 @@
+import dataclasses
+from pathlib import Path
+
+import pytest
+
+from convloom import boards
+from convloom.boards import builtin_boards, load_board
+from convloom.errors import FileError, UsageError
+
+TEXT = (Path(boards.__file__).parent / "builtin" / "pynq-z2.toml").read_text()
+
+
+@pytest.mark.parametrize(
+    ("name", "clock_mhz", "part", "port_bytes", "memory"),
+    [
+        ("pynq-z2", 150, ("xc7z020", "xc7", 53_200, 140, 0, 220), 8, (40, 10.5, 32)),
+        ("zcu102", 200, ("xczu9eg", "xcup", 274_080, 912, 0, 2520), 16, (60, 48, 64)),
+        ("kv260", 300, ("xck26", "xcup", 117_120, 144, 64, 1248), 16, (90, 32, 64)),
+    ],
+)
+def test_the_builtin_boards_keep_their_memory_and_part(name, clock_mhz, part, port_bytes, memory):
+    board = load_board(name.upper())
+    assert name in builtin_boards()
+    assert (board.name, board.clock_mhz) == (name, clock_mhz)
+    assert board.accelerator.port_bytes == port_bytes
+    assert dataclasses.astuple(board.part) == part
+    assert dataclasses.astuple(board.memory) == memory
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_an_ordinary_file_reads_the_same(tmp_path, monkeypatch, encoding):
+    text = "# 我的板子\n\n" + TEXT.replace(" = ", "\t=\t").replace("\n", "  # note\r\n")
+    (tmp_path / "my 板.TOML").write_bytes(text.encode(encoding))
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert load_board("~/my 板.TOML") == load_board("pynq-z2")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        (
+            "lanes",
+            "lane",
+            r"accelerator.lane is unknown \(did you mean lanes\?\).*lanes is missing",
+        ),
+        ("[memory]", "[dram]", r"dram is unknown.*the table \[memory\] is missing"),
+        ("dsp = 220", 'dsp = "220"', "part.dsp is '220', but must be a whole number"),
+        ("dsp = 220", "dsp = 220.5", "part.dsp is 220.5, but must be a whole number"),
+        ("dsp = 220", "dsp = -1", "part.dsp is -1, but must be at least 0"),
+        ("uram = 0", "uram = false", "part.uram is False"),
+        ("[part]", "[[part]]", "must be a table"),
+        ("clock_mhz = 150", "clock_mhz = nan", "clock_mhz is nan, but must be above 0"),
+        ("= 10.5", "= 0", "memory.bytes_per_cycle is 0.0"),
+        ("block_bytes = 32", "block_bytes = 48", "memory.block_bytes is 48.*power of two"),
+        ("latency_cycles = 40", "latency_cycles = 0", "memory.latency_cycles is 0"),
+        ('"xc7"', '"stratix"', "part.family is 'stratix', but must be one of xc7"),
+        ("inputs = 16", "inputs = 12", "accelerator.inputs is 12, but must be a power of two"),
+        ("clock_mhz = 150", "clock_mhz 150", "not valid TOML.*line 2"),
+    ],
+)
+def test_a_fault_is_named_with_its_file_and_key(tmp_path, old, new, message):
+    assert old in TEXT
+    (tmp_path / "mine.toml").write_text(TEXT.replace(old, new))
+    with pytest.raises(FileError, match=f"mine.toml.*{message}"):
+        load_board(tmp_path / "mine.toml")
+
+
+def test_an_unknown_name_lists_the_boards():
+    with pytest.raises(UsageError, match=r"did you mean pynq-z2\?.*kv260, pynq-z2, zcu102"):
+        load_board("pynq_z2")
+    with pytest.raises(FileError, match=r"cannot read absent\.toml"):
+        load_board("absent.toml")
