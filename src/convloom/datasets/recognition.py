@@ -50,6 +50,9 @@ def _read_folder(folder: Path) -> Dataset | None:
             if half != absolute and half.is_dir()
             for file in visible_files(half)
         ]
+    elif absolute.parent.name == "labels":  # One split's labels.
+        twin = absolute.parent.with_name("images") / absolute.name
+        files += visible_files(twin) if twin.is_dir() else []
     photos = [file for file in files if is_photo(file)]
     if annotations := [file for file in files if is_voc(file)]:
         return read_voc(folder, annotations, photos)

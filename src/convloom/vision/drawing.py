@@ -34,14 +34,14 @@ def annotate(photo: Pixels, prediction: Prediction) -> Pixels:
     image = Image.fromarray(photo).copy()
     draw = ImageDraw.Draw(image)
     size = max(11, (image.width + image.height) // 80)
-    boxes = (prediction.boxes or [])[::-1]  # The best is drawn last, on top.
-    for box in boxes:
+    boxes = prediction.boxes or []
+    for box in reversed(boxes):  # The best is drawn last, on top.
         draw.rectangle(box.xyxy, outline=_colour(box.index), width=max(2, size // 6))
+    captions = _Captions(draw, image.size, size)
     for box in boxes:
-        corner = (box.xyxy[0], box.xyxy[1] - _line_height(size))
-        _caption(draw, image.size, box, corner, size, _colour(box.index))
-    for row, label in enumerate(prediction.labels or []):
-        _caption(draw, image.size, label, (0, row * _line_height(size)), size, (255, 255, 255))
+        captions.add(box, box.xyxy[0], box.xyxy[1], _colour(box.index))
+    for label in prediction.labels or []:
+        captions.add(label, 0, 0, (255, 255, 255))
     return np.array(image)
 
 
@@ -50,28 +50,29 @@ def _colour(index: int) -> _Colour:
     return tuple(round(255 * part) for part in colorsys.hsv_to_rgb(index * 0.618 % 1, 0.6, 1))
 
 
-def _line_height(size: int) -> int:
-    return size * 7 // 5
+class _Captions:
+    """Places captions, best first, so that none hides another."""
 
+    def __init__(self, draw: ImageDraw.ImageDraw, bounds: tuple[int, int], size: int) -> None:
+        self._draw, self._bounds, self._size = draw, bounds, size
+        self._taken: list[tuple[float, float, float]] = []
 
-def _caption(
-    draw: ImageDraw.ImageDraw,
-    bounds: tuple[int, int],
-    found: Label,
-    corner: tuple[float, float],
-    size: int,
-    colour: _Colour,
-) -> None:
-    name = " ".join(found.label.split())[:_LONGEST_NAME]
-    font = _font_for(name, size)
-    if font is None:  # The class's number says more than a row of empty squares.
-        name, font = f"class {found.index}", _font_for("", size)
-    text, margin = f"{name} {found.score:.2f}", size // 4
-    width, height = draw.textlength(text, font=font) + 2 * margin, _line_height(size)
-    left = max(0, min(corner[0], bounds[0] - width))
-    top = max(0, corner[1])
-    draw.rectangle((left, top, left + width, top + height), fill=colour)
-    draw.text((left + margin, top + size // 8), text, fill=(0, 0, 0), font=font)
+    def add(self, found: Label, x: float, y: float, colour: _Colour) -> None:
+        """A caption just above a point, or else in the first free line below that."""
+        name = " ".join(found.label.split())[:_LONGEST_NAME]
+        font = _font_for(name, self._size)
+        if font is None:  # The class's number says more than a row of empty squares.
+            name, font = f"class {found.index}", _font_for("", self._size)
+        text, margin, height = f"{name} {found.score:.2f}", self._size // 4, self._size * 7 // 5
+        width = self._draw.textlength(text, font=font) + 2 * margin
+        left, top = max(0, min(x, self._bounds[0] - width)), max(0, round(y) - height)
+        for other_top, other_left, other_right in sorted(self._taken):
+            if other_left < left + width and left < other_right and abs(other_top - top) < height:
+                top = round(other_top) + height
+        if top < self._bounds[1]:
+            self._taken.append((top, left, left + width))
+            self._draw.rectangle((left, top, left + width, top + height - 1), fill=colour)
+            self._draw.text((left + margin, top + margin // 2), text, fill=(0, 0, 0), font=font)
 
 
 @lru_cache(maxsize=4096)

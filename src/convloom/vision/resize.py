@@ -10,6 +10,7 @@ from convloom.vision.photos import Pixels
 
 _ONE = 2048
 """OpenCV's interpolation weights have 11 fractional bits."""
+_LARGEST_WHOLE_PIXELS = 1 << 24
 
 
 def resize_bilinear(photo: Pixels, size: tuple[int, int], rows: range, columns: range) -> Pixels:
@@ -37,15 +38,14 @@ def resize_bilinear(photo: Pixels, size: tuple[int, int], rows: range, columns: 
 
 def resize_bicubic(photo: Pixels, size: tuple[int, int], rows: range, columns: range) -> Pixels:
     """Some rows and columns of the photo at `size`, by Pillow's filtering bicubic resize."""
-    height, width = photo.shape[:2]
-    box = (
-        columns.start * width / size[1],
-        rows.start * height / size[0],
-        columns.stop * width / size[1],
-        rows.stop * height / size[0],
-    )
+    image = Image.fromarray(photo)
     bicubic = getattr(Image, "Resampling", Image).BICUBIC  # The enum came with Pillow 9.1.
-    return np.array(Image.fromarray(photo).resize((len(columns), len(rows)), bicubic, box))
+    window = (columns.start, rows.start, columns.stop, rows.stop)
+    if size[0] * size[1] <= _LARGEST_WHOLE_PIXELS:
+        return np.array(image.resize(size[::-1], bicubic).crop(window))
+    # Nearly the same values, without blowing a sliver of a photo up to gigabytes.
+    left, top, right, bottom = np.array(window) * (image.size * 2) / (size[::-1] * 2)
+    return np.array(image.resize((len(columns), len(rows)), bicubic, (left, top, right, bottom)))
 
 
 def _taps(source: int, target: int, wanted: range) -> tuple[NDArray[np.intp], NDArray[np.float32]]:

@@ -1,0 +1,164 @@
+import json
+import shutil
+import tracemalloc
+from fractions import Fraction
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+from support.toys import save_photo, squares
+
+from convloom.vision.photos import read_photo
+from convloom.vision.video import VideoFrame, read_video, write_video
+
+
+def record(name, count):
+    """A red square that moves right by a cell each frame."""
+    with write_video(Path(name)) as writer:
+        for index in range(count):
+            writer.write(VideoFrame(squares(red=(1, index % 6)), index / 10, Fraction(10)))
+
+
+def files(folder):
+    return sorted(str(path.relative_to(folder)) for path in Path(folder).rglob("*.*"))
+
+
+@pytest.mark.parametrize(
+    "flags", ["--std 255", "--mean 0 0 0 --std 255,255,255", "--preprocess darknet"]
+)
+def test_labels_of_a_folder(cli, flags):
+    results = cli(f"run colours.onnx {flags} photos --labels colours.txt --top 2 --json").json[
+        "results"
+    ]
+    assert [(each["input"], each["labels"][0]["label"]) for each in results] == [
+        (f"photos/{colour}/1.png", colour) for colour in ("blue", "green", "red")
+    ]
+    best, second = results[0]["labels"]
+    assert set(best) == {"index", "label", "score"} and best["score"] > 0.9 > second["score"]
+
+
+def test_boxes_of_a_photo(cli):
+    (result,) = cli("run net.cfg squares.png --labels squares.txt --json").json["results"]
+    assert {box["label"]: box["xyxy"] for box in result["boxes"]} == {
+        "[red]": pytest.approx([128, 32, 160, 64]),
+        "蓝色": pytest.approx([0, 96, 32, 128]),
+    }
+    assert (
+        "[red]  (128, 32) to (160, 64)" in cli("run net.cfg squares.png --labels squares.txt").text
+    )
+    assert cli("run net.cfg squares.png --threshold 0.99").text == "squares.png: no boxes\n"
+
+
+def test_copies_never_overwrite_inputs_or_each_other(cli):
+    before = Path("squares.png").read_bytes()
+    assert cli("run net.cfg squares.png -o .").text.startswith(
+        "squares.png -> squares-annotated.png"
+    )
+    assert Path("squares.png").read_bytes() == before
+    assert read_photo("squares-annotated.png")[64, 140].any()
+    assert cli("run net.cfg photos/red/1.png photos/blue/1.png photos -o out/new").status == 0
+    assert files("out/new") == ["1-2.png", "1.png", "blue/1.png", "green/1.png", "red/1.png"]
+    for _ in range(2):
+        assert len(cli("run net.cfg photos -o photos/marked --json").json["results"]) == 3
+
+
+def test_a_video_gives_a_line_a_frame_and_an_annotated_copy(cli):
+    record("clip.mp4", 6)
+    printed = cli("run net.cfg clip.mp4 -o out --json --max-frames 4").text
+    lines = [json.loads(line) for line in printed.splitlines()]
+    assert [line["frame"] for line in lines] == [0, 1, 2, 3]
+    lefts = [line["results"][0]["boxes"][0]["xyxy"][0] for line in lines]
+    assert lefts == pytest.approx([0, 32, 64, 96])
+    frames = list(read_video(Path("out/clip.mp4")))
+    assert [frame.seconds for frame in frames] == pytest.approx([0, 0.1, 0.2, 0.3])
+    assert frames[3].pixels[20:30, 96:128].mean() > 60, "the caption above the square"
+
+
+def test_a_long_video_needs_no_more_memory(cli):
+    record("clip.mp4", 120)
+    peaks = []
+    for frames in (2, 20, 120):  # The first run pays for the imports.
+        tracemalloc.start()
+        assert cli(f"run net.cfg clip.mp4 -o out --json --max-frames {frames}").status == 0
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[2] - peaks[1] < 10 * squares().nbytes
+
+
+class Camera:
+    """Stands in for `cv2.VideoCapture`. Camera 1 shows a red square until Ctrl-C."""
+
+    released = 0
+
+    def __init__(self, number):
+        self.number, self.left = number, 3
+
+    def isOpened(self):
+        return self.number == 1
+
+    def read(self):
+        self.left -= 1
+        if self.left < 0:
+            raise KeyboardInterrupt
+        return True, squares(red=(2, 2))[:, :, ::-1]
+
+    def release(self):
+        Camera.released += 1
+
+
+def test_a_cameras_recording_survives_ctrl_c_and_the_next_run(cli, monkeypatch):
+    monkeypatch.setattr(cv2, "VideoCapture", Camera)
+    monkeypatch.setattr(Camera, "released", 0)
+    assert cli("run net.cfg 1 -o out --labels squares.txt").text.count("[red]") == 3
+    assert cli("run net.cfg 1 -o out --max-frames 2").status == 0
+    lengths = {name: len(list(read_video(Path("out", name)))) for name in files("out")}
+    assert lengths == {"camera-1.mp4": 3, "camera-1-2.mp4": 2}
+    assert "camera 0 gives no picture" in cli("run net.cfg 0 -o none").fault
+    assert Camera.released == 3 and not Path("none").exists()
+
+
+def test_show_passes_annotated_frames_to_the_window_until_it_is_dismissed(cli, monkeypatch):
+    shown = []
+
+    class Window:
+        dismissed = False
+
+        def show(self, pixels, title, *, wait):
+            shown.append((title, wait, np.array_equal(pixels, read_photo("squares.png"))))
+            self.dismissed = len(shown) == 3
+
+        def close(self):
+            shown.append("closed")
+
+    record("clip.mp4", 6)
+    monkeypatch.setattr("convloom.cli.run.Window", Window)
+    assert cli("run net.cfg squares.png clip.mp4 photos --show").status == 0
+    assert shown == [("squares.png", True, False), *[("clip.mp4", False, False)] * 2, "closed"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("colours.onnx squares.png", "--preprocess imagenet"),
+        ("gone.onnx squares.png", "gone.onnx"),
+        ("net.cfg squares.png gone.jpg", "cannot read gone.jpg"),
+        ("net.cfg squares.png cut.png", "cut.png"),
+        ("net.cfg squares.png cut.mp4", "cut.mp4 holds no video frames"),
+        ("net.cfg empty", "empty holds no photos"),
+        ("net.cfg squares.png --labels colours.txt", "3 labels, but the model has 2"),
+        ("net.cfg squares.png --threshold 50", "fraction from 0 to 1"),
+        ("net.cfg squares.png --backend rtl", "convloom compile"),
+        ("net.cfg squares.png --head raw", "cannot be drawn"),
+        ("net.cfg squares.png -o net.cfg/out", "net.cfg is a file"),
+    ],
+)
+def test_a_fault_is_one_message_and_no_output(cli, arguments, message):
+    whole = save_photo(
+        Path("whole.png"), np.random.default_rng(0).integers(0, 255, (50, 50, 3), np.uint8)
+    )
+    Path("cut.png").write_bytes(whole.read_bytes()[:2000])
+    shutil.copy("net.cfg", "cut.mp4")
+    Path("empty").mkdir()
+    assert message in cli(f"run -o out {arguments}").fault
+    assert not Path("out").exists()

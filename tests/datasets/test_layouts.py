@@ -1,0 +1,206 @@
+import json
+
+import pytest
+from support.toys import save_photo
+
+from convloom.datasets import read_dataset
+from convloom.datasets.matching import match_classes
+from convloom.errors import FileError, UsageError
+
+LABELS = ("cat", "戴口罩", "potted plant")
+# Photos are 40 wide and 30 high.
+BOXES = {"a": [(2, (4, 6, 24, 21)), (1, (0, 0, 40, 30))], "b 猫": []}
+
+
+def write(path, text, encoding="utf-8"):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(text.encode(encoding))
+    return path
+
+
+def photos(folder):
+    for stem in BOXES:
+        save_photo(folder / f"{stem}.JPG", "red")
+    for litter in (".DS_Store", "Thumbs.db", "notes.txt"):
+        write(folder / litter, "taken in May")
+
+
+def voc_object(name, box, extra=""):
+    tags = zip(("xmin", "ymin", "xmax", "ymax"), box, strict=True)
+    sides = "".join(f"<{tag}> {value} </{tag}>" for tag, value in tags)
+    return f"<object>{extra}<name>{name}</name><bndbox>{sides}</bndbox></object>"
+
+
+def voc(root, images="JPEGImages", annotations="Annotations", encoding="utf-8-sig"):
+    photos(root / images)
+    hand = voc_object("hand", (1, 1, 2, 2)).replace("object", "part")
+    for stem, boxes in BOXES.items():
+        body = "stray".join(voc_object(LABELS[i], map(float, box), hand) for i, box in boxes)
+        text = (
+            f"\r\n<?xml version='1.0'?><annotation><filename>old.png</filename>{body}</annotation>"
+        )
+        write(root / annotations / f"{stem}.XML", text, encoding)
+
+
+def yolo(root, images="images", labels="labels"):
+    photos(root / images)
+    write(root / labels / "a.txt", "\ufeff2\t.35 0.45 0.5 5e-1 \r\n\r\n1.0 0.5 0.5 1 1 # all")
+
+
+def coco(root, file="annotations/instances_val.json", images="val", prefix=""):
+    photos(root / images)
+    ids = {2: 64, 1: 3}
+    document = {
+        "images": [{"id": n, "file_name": f"{prefix}{stem}.JPG"} for n, stem in enumerate(BOXES)],
+        "categories": [{"id": 64, "name": "PottedPlant"}, {"id": "3", "name": "戴口罩"}],
+        "annotations": [
+            {"image_id": 0, "category_id": ids[index], "bbox": [x, y, right - x, bottom - y]}
+            for index, (x, y, right, bottom) in BOXES["a"]
+        ],
+    }
+    return write(root / file, json.dumps(document), "utf-8-sig")
+
+
+def contents(path, labels=LABELS, classes=3):
+    dataset = match_classes(read_dataset(path), labels, classes)
+    assert all(sample.photo.is_file() for sample in dataset.samples)
+    return {
+        sample.photo.stem: [(t.index, tuple(round(v, 6) for v in t.xyxy)) for t in sample.truths]
+        if dataset.has_boxes
+        else sample.truths[0].index
+        for sample in dataset.samples
+    }
+
+
+@pytest.mark.parametrize(
+    ("make", "options", "given"),
+    [
+        (voc, {}, "."),
+        (voc, {"encoding": "utf-16"}, "Annotations"),
+        (voc, {}, "JPEGImages"),
+        (voc, {"images": ".", "annotations": "."}, "."),
+        (yolo, {}, "."),
+        (yolo, {}, "images"),
+        (yolo, {}, "labels"),
+        (yolo, {"images": ".", "labels": "."}, "."),
+        (yolo, {"images": "images/val", "labels": "labels/val"}, "images/val"),
+        (yolo, {"images": "images/val", "labels": "labels/val"}, "labels/val"),
+        (coco, {}, "."),
+        (coco, {}, "annotations/instances_val.json"),
+        (coco, {"images": "images/val"}, "annotations/instances_val.json"),
+        (coco, {"file": "_coco.json", "images": "."}, "."),
+        (coco, {"file": "a.json", "images": "images", "prefix": "C:\\work\\"}, "a.json"),
+        (coco, {"file": "a.json", "images": "x/y", "prefix": "x\\y\\"}, "a.json"),
+    ],
+)
+def test_every_layout_gives_the_same_boxes(tmp_path, make, options, given):
+    make(tmp_path / "set", **options)
+    assert contents(tmp_path / "set" / given) == BOXES
+
+
+def test_darknets_list_of_photos(tmp_path):
+    yolo(tmp_path)
+    assert contents(write(tmp_path / "valid.txt", "images/a.JPG\nimages/b 猫.JPG\n")) == BOXES
+
+
+@pytest.mark.parametrize(
+    ("file", "text"),
+    [
+        ("labels/classes.txt", "x\npotted_plant\n戴口罩\n"),
+        ("data.yaml", "names:\n  0: x\n  1: potted plant\n  2: 戴口罩\n"),
+    ],
+)
+def test_yolo_classes_follow_the_datasets_own_names(tmp_path, file, text):
+    yolo(tmp_path)
+    write(tmp_path / file, text)
+    assert [index for index, _ in contents(tmp_path)["a"]] == [1, 2]
+
+
+def test_coco_takes_the_split_that_its_file_is_named_for(tmp_path):
+    file = coco(tmp_path)
+    coco(tmp_path, "annotations/instances_train.json", "train")
+    assert {sample.photo.parent.name for sample in read_dataset(file).samples} == {"val"}
+    with pytest.raises(FileError, match="several COCO files"):
+        read_dataset(tmp_path)
+    with pytest.raises(FileError, match=r"may be in .*train or in .*val"):
+        read_dataset(file.rename(file.with_name("boxes.json")))
+
+
+def test_boxes_of_a_class_that_the_model_lacks_are_left_out_with_a_note(tmp_path):
+    voc(tmp_path)
+    matched = match_classes(read_dataset(tmp_path), ["戴口罩"], 1)
+    assert [truth.index for truth in matched.samples[0].truths] == [0]
+    assert "no label for 'potted plant'" in matched.notes[0]
+    for labels in (["dog", "bird"], []):
+        with pytest.raises(UsageError, match=r"'potted plant'.*--labels"):
+            contents(tmp_path, labels, 2)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "x/a.JPG 2\nx/b 猫.JPG 0\n",
+        "\ufeff# set\r\nx\\a.JPG\t2\r\n\r\n./x/b 猫.JPG   0 # ok",
+        '"x/a.JPG",2\n"x/b 猫.JPG";0.0',
+    ],
+)
+def test_list_files_as_people_save_them(tmp_path, text):
+    photos(tmp_path / "x")
+    assert contents(write(tmp_path / "val.txt", text)) == {"a": 2, "b 猫": 0}
+
+
+@pytest.mark.parametrize(
+    ("folders", "labels", "expected"),
+    [
+        (["Cat", "potted_plant"], LABELS, [0, 2]),
+        (["n02", "tench"], ["n00000001 tench, Tinca", "x", "n02"], [2, 0]),
+        (["n00000002"], ["n00000001 tench", "n00000002 carp", "x"], [1]),
+        (["airplane", "tv"], ["tvmonitor", "aeroplane", "x"], [1, 0]),
+        (["2", "0"], LABELS, [2, 0]),
+        (["b", "c", "a"], (), [1, 2, 0]),
+    ],
+)
+def test_class_folders_are_matched_to_the_models_labels(tmp_path, folders, labels, expected):
+    for count, name in enumerate(folders):
+        save_photo(tmp_path / name / f"{count}.png", "red")
+    write(tmp_path / "README.txt", "photos by class")
+    assert contents(tmp_path, labels) == {str(n): index for n, index in enumerate(expected)}
+
+
+def test_a_class_folder_that_is_unknown_or_ambiguous_is_refused(tmp_path):
+    save_photo(tmp_path / "crane/a.png", "red")
+    for labels in (LABELS, ("crane", "crane", "x"), ()):
+        with pytest.raises(UsageError, match="no single label of the model: 'crane'"):
+            contents(tmp_path, labels)
+
+
+@pytest.mark.parametrize(
+    ("make", "file", "text", "message"),
+    [
+        (yolo, "labels/a.txt", "\n0 20 15 8 8", r"a\.txt, line 2.*fractions"),
+        (yolo, "labels/a.txt", "0 0,5 .5 .1 .1", "'0,5' is not a number"),
+        (yolo, "labels/a.txt", "0 .5 .5 .1", "class x y width height"),
+        (yolo, "labels/a.txt", "-1 .5 .5 .1 .1", "whole number"),
+        (yolo, "labels/a.txt", "3 .5 .5 .1 .1", r"a\.txt has class 3.*only 3"),
+        (yolo, "labels/c.txt", "0 .5 .5 .1 .1", r"c\.txt have no photo"),
+        (voc, "Annotations/c.xml", "<annotation/>", r"c\.xml has no photo"),
+        (voc, "Annotations/a.XML", "<annotation><object>", r"a\.XML is not well-formed"),
+        (voc, "Annotations/a.XML", "<annotation><object/></annotation>", "object 1 has no <bndbox"),
+        (
+            voc,
+            "Annotations/a.XML",
+            f"<annotation>{voc_object('cat', (9, 1, 2, 2))}</annotation>",
+            "ends before it starts",
+        ),
+        (coco, "annotations/instances_val.json", '{"file_name": "bbox"', "not valid JSON"),
+        (coco, "annotations/instances_val.json", '["file_name", "bbox"]', "needs a list called"),
+        (photos, "val.txt", "a.JPG 0\nc.JPG 1", r"line 2: there is no photo c\.JPG"),
+        (photos, "val.txt", "a.JPG 0\na.JPG cat", "line 2: expected a photo's path"),
+        (photos, "other", "", "holds no labelled photos"),
+    ],
+)
+def test_faults_name_the_file_and_the_place(tmp_path, make, file, text, message):
+    make(tmp_path)
+    write(tmp_path / file, text)
+    with pytest.raises((FileError, UsageError), match=message):
+        contents(tmp_path)

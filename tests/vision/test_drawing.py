@@ -1,0 +1,37 @@
+import numpy as np
+
+from convloom.vision.drawing import annotate
+from convloom.vision.results import Box, Label, Prediction
+
+BLACK = np.zeros((200, 300, 3), np.uint8)
+
+
+def drawn(*boxes):
+    return annotate(BLACK, Prediction(boxes=list(boxes)))
+
+
+def test_a_box_is_outlined_on_a_copy():
+    marked = drawn(Box(3, "dog", 0.9, (50, 60, 150, 180))).any(axis=2)
+    assert marked[60:181, [50, 150]].all() and marked[[60, 180], 50:151].all()
+    assert marked[50:60, 50:80].any(), "the caption"
+    assert not marked[65:175, 55:145].any() and not marked[:, 155:].any()
+    assert not BLACK.any()
+
+
+def test_a_second_caption_does_not_hide_the_first():
+    car, truck = Box(2, "car", 0.8, (50, 60, 250, 180)), Box(7, "truck", 0.4, (50, 60, 250, 180))
+    np.testing.assert_array_equal(drawn(car, truck)[:60], drawn(car)[:60])
+    assert drawn(car, truck)[64:72, 55:90].any()
+
+
+def test_a_name_that_no_font_has_is_drawn_as_its_number():
+    place = (0, 0, 99, 99)
+    np.testing.assert_array_equal(
+        drawn(Box(4, "\U000f0123", 0.5, place)), drawn(Box(4, "class 4", 0.5, place))
+    )
+
+
+def test_labels_go_in_the_corner_of_a_photo_of_any_size():
+    labels = Prediction(labels=[Label(0, "a\nb", 0.6), Label(1, "猫" * 99, 0.4)])
+    assert annotate(BLACK, labels)[:25, 0].all() and not annotate(BLACK, labels)[40:].any()
+    assert annotate(BLACK[:1, :1], labels).tolist() == [[[255, 255, 255]]]
