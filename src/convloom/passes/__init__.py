@@ -10,6 +10,7 @@ from convloom.passes.fold_pads import fold_pads
 from convloom.passes.fold_scales import fold_scales
 from convloom.passes.fuse_activations import fuse_activations
 from convloom.passes.fuse_residuals import fuse_residuals
+from convloom.passes.merge_reshapes import merge_reshapes
 from convloom.passes.rewrite import rewrite
 
 
@@ -19,5 +20,5 @@ def optimize(graph: Graph) -> Graph:
     A fused node has the name of its convolution, and makes the tensor of the last node it took in.
     """
     # Patterns are found first, since fusing one of their nodes into a layer would hide them.
-    graph = rewrite(graph, (fold_constants, find_scales, find_activations))
+    graph = rewrite(graph, (fold_constants, merge_reshapes, find_scales, find_activations))
     return rewrite(graph, (fold_pads, fold_scales, fuse_activations, fuse_residuals))

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 
 from convloom.errors import FileError, ModelError
 
+_LARGEST = 1 << 20
+
 
 @dataclass
 class Section:
@@ -67,8 +69,8 @@ class Section:
     def integer(self, key: str, default: int | None = None, least: int = 1) -> int:
         """One whole number of at least `least`."""
         values = self.integers(key, None if default is None else str(default))
-        if len(values) != 1 or values[0] < least:
-            raise self.fault(key, f"must be one whole number, {least} or more")
+        if len(values) != 1 or not least <= values[0] <= _LARGEST:
+            raise self.fault(key, f"must be one whole number, from {least} to {_LARGEST}")
         return values[0]
 
     def flag(self, key: str) -> bool:

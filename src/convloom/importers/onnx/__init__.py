@@ -30,7 +30,7 @@ def _needed_nodes(file: OnnxFile, outputs: Sequence[str]) -> list[FileNode]:
             if name not in file.inputs and name not in file.initializers:
                 raise ModelError(f"{file.path} uses {name!r}, which nothing makes: export it again")
         elif (at := makers[name]) not in waits:
-            inputs = [source for source in file.nodes[at].inputs if source]
+            inputs = sorted(file.nodes[at].reads)
             waits[at] = {makers[source] for source in inputs if source in makers}
             pending.extend(inputs)
             for maker in waits[at]:
@@ -92,7 +92,7 @@ def read_onnx(
     names = names or file.outputs
     nodes, inputs = _needed_nodes(file, names), {}
     for name in file.inputs:
-        readers = [node for node in nodes if name in node.inputs]
+        readers = [node for node in nodes if name in node.reads]
         if readers or name in names or not outputs:
             inputs[name] = _input_type(file, name, readers, size)
     graph = one_frame(Converter(file, inputs).convert(nodes, names))

@@ -46,7 +46,7 @@ def one_frame(graph: Graph) -> Graph:
         readers = graph.consumers[node.output]
         if isinstance(op, Constant):
             # The importer makes a constant for each reader.
-            if len(readers) != 1 or not isinstance(readers[0].op, Binary | Concat):
+            if len(readers) != 1 or not isinstance(readers[0].op, Binary | Concat | MatMul):
                 return graph
             target = graph.types[readers[0].output]
             shared = _shared_constant(op, target)

@@ -49,21 +49,14 @@ class Converter:
         self._file, self._builder = file, Builder(inputs)
         self._reserved = {name for node in file.nodes for name in node.outputs}
         self._values: dict[str, Value] = {name: name for name in inputs}
-        self._names: dict[str, str] = {}
+        self._names = {name: name for name in inputs}
         """The file's name for each tensor of the builder's that has one."""
         self._faults: dict[str, list[str]] = defaultdict(list)
         """The names of the nodes that have each fault."""
 
     def convert(self, nodes: Sequence[FileNode], outputs: Sequence[str]) -> Graph:
         """The graph of these nodes, which are in an order in which they can run."""
-        needed = {*outputs, *(name for node in nodes for name in node.inputs)} - {""}
-        for node in nodes:
-            try:
-                self._convert(node, needed)
-            except ModelError as error:
-                self._fail(node, str(error))
-            except (ValueError, TypeError, IndexError, ZeroDivisionError) as error:
-                self._fail(node, f"its inputs or attributes are malformed ({error})")
+        self._convert_all(nodes, outputs, outermost=True)
         if self._faults:
             raise ModelError(self._report())
         tensors = [self._output(name, outputs) for name in outputs]
@@ -83,30 +76,56 @@ class Converter:
             self._values[name] = self._file.array(self._file.initializers[name])
         return self._values.get(name)
 
-    def _convert(self, node: FileNode, needed: set[str]) -> None:
-        inputs = [self._value(name) if name else None for name in node.inputs]
-        lost = any(name and value is None for name, value in zip(node.inputs, inputs, strict=True))
-        constants = [value for value in inputs if not isinstance(value, str)]
-        results: Sequence[Value]
-        if lost:
-            # An earlier fault hides this node's inputs. Its kind is all that can be judged.
-            if node.kind not in IMPORTERS:
+    def _convert_all(
+        self, nodes: Sequence[FileNode], outputs: Sequence[str], *, outermost: bool
+    ) -> None:
+        needed = set(outputs).union(*(node.reads for node in nodes))
+        for node in nodes:
+            try:
+                results = self._results(node)
+                if results is None:
+                    continue
+                if further := [name for name in node.outputs[len(results) :] if name in needed]:
+                    raise ModelError(f"its further output {further[0]!r} is not supported")
+            except ModelError as error:
+                self._fail(node, str(error))
+            except (ValueError, TypeError, IndexError, ZeroDivisionError) as error:
+                self._fail(node, f"its inputs or attributes are malformed ({error})")
+            else:
+                for name, value in zip(node.outputs, results, strict=False):
+                    self._values[name] = value
+                    # Two branches may use one name, so theirs do not reach the graph.
+                    if outermost and name and isinstance(value, str):
+                        self._names.setdefault(value, name)
+
+    def _results(self, node: FileNode) -> Sequence[Value] | None:
+        """A node's outputs, or None if an earlier fault hides its inputs."""
+        if any(self._value(name) is None for name in node.reads):
+            if node.kind not in (*IMPORTERS, "If"):
                 raise ModelError(_UNSUPPORTED)
-            return
+            return None
+        inputs = [self._value(name) if name else None for name in node.inputs]
+        constants = [value for value in inputs if not isinstance(value, str)]
         if node.kind == "Constant" and "value" in (attributes := self._file.attributes(node)):
-            results = [attributes["value"]]
-        elif len(constants) == len(inputs) and self._file.can_evaluate(node):
-            results = self._file.evaluate(node, constants)
-        elif node.kind in IMPORTERS:
-            results = self._call(node, inputs)
-        else:
+            return [np.asarray(attributes["value"])]
+        if node.kind == "If" and constants:
+            return self._branch(node, bool(constants[0]))
+        if len(constants) == len(inputs) and self._file.can_evaluate(node):
+            return self._file.evaluate(node, constants)
+        if node.kind not in IMPORTERS:
             raise ModelError(_UNSUPPORTED)
-        for name in needed.intersection(node.outputs[len(results) :]):
-            raise ModelError(f"its further output {name!r} is not supported")
-        for name, value in zip(node.outputs, results, strict=False):
-            self._values[name] = value
-            if name and isinstance(value, str) and value not in self._builder.inputs:
-                self._names.setdefault(value, name)
+        return self._call(node, inputs)
+
+    def _branch(self, node: FileNode, taken: bool) -> Sequence[Value] | None:
+        constants, nodes, outputs = self._file.branch(node, taken)
+        self._values.update(constants)
+        self._convert_all(nodes, outputs, outermost=False)
+        results = [value for value in map(self._value, outputs) if value is not None]
+        if len(results) == len(outputs):
+            return results
+        if not self._faults:
+            raise ModelError("its branch uses a tensor that nothing makes")
+        return None
 
     def _call(self, node: FileNode, inputs: Sequence[Value | None]) -> Sequence[Value]:
         call = Call(self._file, node, inputs, self._builder, self._reserved)

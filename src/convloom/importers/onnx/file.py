@@ -32,6 +32,30 @@ class FileNode:
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     proto: Any
+    reads: frozenset[str]
+    """Its inputs, and the outer tensors that its subgraphs use."""
+
+
+def _nodes(graph: Any) -> list[FileNode]:
+    nodes = []
+    for node in graph.node:
+        reads = set(node.input)
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                reads |= _captured(attribute.g)
+        kind = node.op_type if node.domain in _STANDARD_DOMAINS else f"{node.domain}.{node.op_type}"
+        name = node.name or next(iter(node.output), node.op_type)
+        inputs, outputs = tuple(node.input), tuple(node.output)
+        nodes.append(FileNode(name, kind, inputs, outputs, node, frozenset(reads - {""})))
+    return nodes
+
+
+def _captured(graph: Any) -> set[str]:
+    """The tensors that a subgraph takes from the graph around it."""
+    nodes = _nodes(graph)
+    used = {value.name for value in graph.output}.union(*(node.reads for node in nodes))
+    own = {value.name for value in (*graph.input, *graph.initializer)}
+    return used - own.union(*(node.outputs for node in nodes))
 
 
 @dataclass(frozen=True)
@@ -59,18 +83,7 @@ class OnnxFile:
         graph = self._model.graph
         self.initializers = {tensor.name: tensor for tensor in graph.initializer}
         self.outputs: tuple[str, ...] = tuple(dict.fromkeys(value.name for value in graph.output))
-        self.nodes = [
-            FileNode(
-                node.name or next(iter(node.output), node.op_type),
-                node.op_type
-                if node.domain in _STANDARD_DOMAINS
-                else f"{node.domain}.{node.op_type}",
-                tuple(node.input),
-                tuple(node.output),
-                node,
-            )
-            for node in graph.node
-        ]
+        self.nodes = _nodes(graph)
         self.inputs = {
             value.name: self._describe(value)
             for value in graph.input
@@ -119,8 +132,8 @@ class OnnxFile:
         folders = {self.path.parent.resolve(), self.path.resolve().parent}
         if folders.isdisjoint(data.resolve().parents):
             raise FileError(
-                f"{self.path} keeps {tensor.name!r} in {entries.get('location')!r}, outside its own "
-                "folder, which is not read: save the model with its data beside it"
+                f"{self.path} keeps {tensor.name!r} in {entries.get('location')!r}, outside its "
+                "own folder, which is not read: save the model with its data beside it"
             )
         item_bytes = self._onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
         offset = int(entries.get("offset", 0))
@@ -130,7 +143,7 @@ class OnnxFile:
                 found = os.fstat(file.fileno()).st_size
                 if offset + length <= found:
                     file.seek(offset)
-                    return file.read(length)
+                    return file.read(int(length))
         except OSError as error:
             raise FileError(
                 f"{self.path} keeps its weights in {data}, which cannot be read "
@@ -165,6 +178,16 @@ class OnnxFile:
                 value = self.array(value)
             values[attribute.name] = value.decode() if isinstance(value, bytes) else value
         return values
+
+    def branch(
+        self, node: FileNode, taken: bool
+    ) -> tuple[dict[str, Array], list[FileNode], list[str]]:
+        """The constants, nodes and outputs of one branch of an If."""
+        graph = self.attributes(node).get("then_branch" if taken else "else_branch")
+        if not isinstance(graph, self._onnx.GraphProto):
+            raise ModelError("it lacks a branch")
+        constants = {tensor.name: self.array(tensor) for tensor in graph.initializer}
+        return constants, _nodes(graph), [value.name for value in graph.output]
 
     def can_evaluate(self, node: FileNode) -> bool:
         """Whether a node gives constants whenever its inputs are constant."""

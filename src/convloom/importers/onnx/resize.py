@@ -14,9 +14,11 @@ from convloom.graph.ops.layout import Gather, Upsample
 from convloom.graph.ops.pool import Interpolate
 from convloom.importers.onnx.call import Call, Importer, Value
 
+# A position this near to a half is a tie, as it is for ONNX Runtime.
+_TIE = 1e-6
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
-    "round_prefer_floor": lambda x: np.ceil(x - 0.5),
-    "round_prefer_ceil": lambda x: np.floor(x + 0.5),
+    "round_prefer_floor": lambda x: np.floor(x) + (x - np.floor(x) > 0.5 + _TIE),
+    "round_prefer_ceil": lambda x: np.floor(x) + (x - np.floor(x) >= 0.5 - _TIE),
     "floor": np.floor,
     "ceil": np.ceil,
 }
