@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import fcntl
 import hashlib
+import re
+import shutil
 import subprocess
 from collections.abc import Callable, Mapping, Sequence
 from importlib import metadata
@@ -107,3 +109,16 @@ def run_tool(
         tail = "\n".join(result.stdout.splitlines()[-_SHOWN_LINES:])
         raise Error(f"{name} failed with status {result.returncode}:\n{tail}")
     return result.stdout
+
+
+def tool_on_path(name: str, flag: str, oldest: tuple[int, int]) -> tuple[Path, str] | None:
+    """A program on PATH and the version that `flag` prints, if it runs and is new enough."""
+    if (found := shutil.which(name)) is None:
+        return None
+    try:
+        version = re.search(rf"(?i){name} (\d+)\.(\d+).*", run_tool(name, [found, flag]))
+    except Error:
+        return None
+    if version is None or (int(version[1]), int(version[2])) < oldest:
+        return None
+    return Path(found).absolute(), version[0]

@@ -24,7 +24,8 @@ def test_a_device_gives_the_references_tensors_and_a_report():
         tensors = each.run(X, everything=True)
         assert list(tensors) == list(program.graph.types)
         for name, values in tensors.items():
-            np.testing.assert_array_equal(values, expected[name], strict=True)
+            assert values.dtype == expected[name].dtype
+            np.testing.assert_array_equal(values, expected[name])
     assert reference.report is None
     assert executor.report.cycles == 2000
     assert executor.report.host_ops == ("Quantize", "Dequantize") * 2

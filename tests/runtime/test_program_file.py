@@ -33,7 +33,9 @@ def assert_same(left, right):
         for pair in zip(left, right, strict=True):
             assert_same(*pair)
     else:
-        np.testing.assert_array_equal(left, right, strict=True)
+        left, right = np.asarray(left), np.asarray(right)
+        assert (left.dtype, left.shape) == (right.dtype, right.shape)
+        np.testing.assert_array_equal(left, right)
 
 
 @pytest.fixture

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import platform
-import re
 import shutil
 import tempfile
 from collections.abc import Callable
@@ -12,9 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from convloom.errors import Error, MissingToolError
+from convloom.errors import MissingToolError
 from convloom.extras import require
-from convloom.toolcache import cached, digest, package_version, run_tool
+from convloom.toolcache import cached, digest, package_version, run_tool, tool_on_path
 
 OLDEST_VERILATOR = (5, 6)
 
@@ -40,23 +39,14 @@ class Verilator:
 
 def find_verilator() -> Verilator:
     """The one on PATH if it works and is new enough, else the one from PyPI."""
-    found, why = shutil.which("verilator"), "there is none on PATH"
-    if found:
-        try:
-            version = run_tool("Verilator", [found, "--version"])
-            number = re.search(r"Verilator (\d+)\.(\d+)", version)
-            if number and (int(number[1]), int(number[2])) >= OLDEST_VERILATOR:
-                root = run_tool("Verilator", [found, "--getenv", "VERILATOR_ROOT"])
-                return Verilator(Path(found), Path(root.splitlines()[-1]), number[0])
-            why = "{} is older than {}.{:03}".format(found, *OLDEST_VERILATOR)
-        except Error:
-            why = f"{found} does not run"
+    if found := tool_on_path("verilator", "--version", OLDEST_VERILATOR):
+        root = run_tool("Verilator", [found[0], "--getenv", "VERILATOR_ROOT"])
+        return Verilator(found[0], Path(root.splitlines()[-1]), found[1])
     try:
         root_folder = Path(require("verilator").__file__).parent
     except MissingToolError as error:
-        raise MissingToolError(
-            f"the rtl back end needs Verilator, and {why}: so {error}"
-        ) from error
+        wanted = "Verilator {}.{:03} or newer".format(*OLDEST_VERILATOR)
+        raise MissingToolError(f"PATH has no working {wanted}, so {error}") from error
     # The binary itself: the Perl script around it breaks on paths with spaces.
     program = root_folder / "bin" / "verilator_bin"
     return Verilator(program, root_folder, f"wheel {package_version('verilator')}")
@@ -110,7 +100,10 @@ class _Build:
                 jobs.append(pool.submit(self._compile, f"hot{index}", "-O2", share))
             jobs.append(pool.submit(self._compile, "harness", "-O2", [_HERE / "harness.cpp"]))
             jobs.append(pool.submit(self._compile, "once", "-O0", once))
-            objects = [job.result() for job in jobs]
+            try:
+                objects = [job.result() for job in jobs]
+            finally:
+                pool.shutdown(cancel_futures=True)
         link = [self.compiler, "-shared", "-pthread", "-Wl,--no-undefined", "-o", "harness.so"]
         run_tool("the linker", [*link, *objects], self.folder)
         return (self.folder / "harness.so").read_bytes()
