@@ -16,6 +16,7 @@ from convloom.passes import optimize
 from convloom.zoo.seeded import write_seeded_weights
 
 CONV = "[convolutional] filters=4 size=3 pad=1 batch_normalize=1 activation=leaky"
+POINT = "[convolutional] size=1 activation=logistic"
 
 
 @pytest.fixture
@@ -106,9 +107,9 @@ def test_seeded_resnet50_neither_dies_nor_saturates(data, tmp_path):
         f"{CONV} [maxpool] size=3 stride=2 [maxpool] size=5 stride=1",
         f"{CONV} [maxpool] size=2 stride=2 padding=0",
         f"{CONV} {CONV} [route] layers=0 groups=2 group_id=1 [route] layers=-1,1",
-        f"{CONV} [convolutional] filters=7 size=1 activation=linear [shortcut] from=-2 activation=leaky",
+        f"{CONV} {POINT} filters=7 [shortcut] from=-2 activation=leaky",
         f"{CONV} [convolutional] filters=2 size=1 activation=relu [shortcut] from=0",
-        f"{CONV} [avgpool] [convolutional] filters=4 size=1 activation=logistic [scale_channels] from=-3",
+        f"{CONV} [avgpool] {POINT} filters=4 [scale_channels] from=-3",
         f"{CONV} {CONV} [sam] from=-2",
         f"{CONV} [upsample] stride=3",
         f"{CONV} [connected] output=5 activation=leaky [softmax]",
@@ -281,3 +282,14 @@ def test_names_are_found_by_stem_if_their_count_fits(make):
     cfg.with_suffix(".names").write_text("a\nb\nc\n")
     model = read_model(cfg)
     assert model.labels is None and "3 names, and the model has 2 classes" in model.notes[0]
+
+
+def test_dilation_widens_the_padding_and_strides_may_differ(make):
+    layer = "[convolutional] size=3 pad=1 dilation=2 stride_x=2 activation=linear"
+    cfg = make(layer, (1, 2, 5), [[0], np.ones(9)])
+    assert run(cfg, np.arange(10).reshape(1, 1, 2, 5)).tolist() == [[[[2, 6, 6], [12, 21, 16]]]]
+
+
+def test_a_local_average_leaves_its_padding_out(make):
+    cfg = make("[local_avgpool] size=2 stride=2", (1, 1, 3))
+    assert run(cfg, [[[[1, 3, 8]]]]).tolist() == [[[[2, 8]]]]

@@ -279,3 +279,15 @@ def test_class_names_come_from_the_metadata(path):
     onnx.helper.set_model_props(model, {"names": "{0: 'person', 1: '猫'}"})
     onnx.save(model, path)
     assert read_model(path).labels == ("person", "猫")
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float16", "float64"])
+def test_an_input_that_is_cast_is_taken_as_float32(path, dtype):
+    nodes = [node("Cast", ["x"], ["f"], to=onnx.TensorProto.FLOAT), node("Sqrt", ["f"], ["y"])]
+    model, x = onnx.load(save_model(path, nodes, IMAGE)), np.arange(192).reshape(1, 3, 8, 8)
+    model.graph.input[0].type.tensor_type.elem_type = onnx.helper.np_dtype_to_tensor_dtype(
+        np.dtype(dtype)
+    )
+    onnx.save(model, path)
+    ours = execute(read_model(path).graph, {"x": x.astype(np.float32)})["y"]
+    assert relative_error(ours, onnx_runtime_outputs(path, {"x": x.astype(dtype)})["y"]) < 1e-6

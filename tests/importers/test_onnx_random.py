@@ -91,3 +91,31 @@ def test_random_forms_match_onnx_runtime(tmp_path, make):
         path = save_model(tmp_path / "m.onnx", [made], inputs, constants=constants, opset=opset)
         error = onnx_runtime_error(optimize(read_model(path).graph), path)
         assert error < 2e-5, (seed, inputs, str(made), constants)
+
+
+CHANNELS = np.float32([0.5, -1, 2])
+
+
+@pytest.mark.parametrize(
+    ("kind", "operands", "attributes"),
+    [
+        *((kind, [], {}) for kind in ("Abs", "Ceil", "Erf", "Exp", "Floor", "Neg", "Reciprocal")),
+        *((kind, [], {}) for kind in ("Gelu", "LogSoftmax", "Softplus")),
+        *((kind, [CHANNELS[:, None, None]], {}) for kind in ("Max", "Min", "Mean", "PRelu")),
+        *((f"Reduce{kind}", [[1, -1]], {"keepdims": 0}) for kind in ("Max", "Min", "Prod", "Sum")),
+        *((f"Reduce{kind}", [[2]], {}) for kind in ("Max", "Mean")),
+        ("Gelu", [], {"approximate": "tanh"}),
+        ("Elu", [], {"alpha": 0.7}),
+        ("InstanceNormalization", [CHANNELS, CHANNELS], {"epsilon": 0.01}),
+        ("Tile", [[1, 2, 1, 3]], {}),
+        ("Expand", [[2, 1, 1, 1, 1]], {}),
+        ("Gather", [[[2, -1], [0, 1]]], {"axis": 2}),
+        ("Gather", [-1], {"axis": 1}),
+        ("CastLike", [CHANNELS], {}),
+    ],
+)
+def test_operators_outside_onnxs_suite_match_onnx_runtime(tmp_path, kind, operands, attributes):
+    constants = {f"c{at}": operand for at, operand in enumerate(operands)}
+    nodes, inputs = [node(kind, ["x", *constants], ["y"], **attributes)], {"x": [1, 3, 4, 5]}
+    path = save_model(tmp_path / "m.onnx", nodes, inputs, constants=constants, opset=20)
+    assert onnx_runtime_error(optimize(read_model(path).graph), path) < 1e-5

@@ -11,7 +11,7 @@ from convloom.graph.ops.activation import Activation
 from convloom.graph.ops.activation import ActivationKind as Kind
 from convloom.graph.ops.conv import Conv, Linear
 from convloom.graph.ops.elementwise import Add, ChannelScale, Constant, Div, Mul, Sub
-from convloom.graph.ops.layout import Pad, PadMode, Reshape
+from convloom.graph.ops.layout import Concat, Pad, PadMode, Reshape, Transpose
 from convloom.graph.ops.pool import AveragePool, MaxPool
 from convloom.graph.window import Window
 from convloom.passes import optimize
@@ -73,6 +73,22 @@ def test_reshapes_merge_unless_something_lies_between(net):
     row = net(Reshape((1, 96)), "x")
     assert net.optimized(net(Reshape((4, 24)), row)) == "Reshape"
     assert net.optimized(net(Reshape((4, 24)), net.act(row))) == "Reshape Activation Reshape"
+
+
+@pytest.mark.parametrize(
+    ("split", "order", "expected"),
+    [
+        ((1, 2, 3, 6, 4), (0, 2, 1, 3, 4), "Concat Gather"),
+        ((1, 3, 2, 24), (0, 2, 1, 3), "Concat Gather"),
+        ((3, 2, 24), (1, 0, 2), "Concat Gather"),
+        ((1, 2, 3, 6, 4), (0, 2, 1, 4, 3), "Concat Reshape Transpose Reshape"),
+        ((1, 2, 6, 12), (0, 2, 1, 3), "Concat Reshape Transpose Reshape"),
+    ],
+)
+def test_only_a_shuffle_of_whole_channels_becomes_a_gather(net, split, order, expected):
+    x = net(Concat(1), "x", net.constant(net.values(1, 2, 6, 4)))
+    y = net(Reshape((1, 6, 6, 4)), net(Transpose(order), net(Reshape(split), x)))
+    assert net.optimized(y) == f"Constant {expected}"
 
 
 def test_dead_nodes_go(net):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from convloom.graph.core import Graph
 from convloom.passes.find_activations import find_activations
 from convloom.passes.find_scales import find_scales
+from convloom.passes.find_shuffles import find_shuffles
 from convloom.passes.fold_constants import fold_constants
 from convloom.passes.fold_pads import fold_pads
 from convloom.passes.fold_scales import fold_scales
@@ -20,5 +21,7 @@ def optimize(graph: Graph) -> Graph:
     A fused node has the name of its convolution, and makes the tensor of the last node it took in.
     """
     # Patterns are found first, since fusing one of their nodes into a layer would hide them.
-    graph = rewrite(graph, (fold_constants, merge_reshapes, find_scales, find_activations))
+    graph = rewrite(
+        graph, (fold_constants, find_shuffles, merge_reshapes, find_scales, find_activations)
+    )
     return rewrite(graph, (fold_pads, fold_scales, fuse_activations, fuse_residuals))

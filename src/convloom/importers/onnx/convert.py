@@ -89,7 +89,7 @@ class Converter:
                     raise ModelError(f"its further output {further[0]!r} is not supported")
             except ModelError as error:
                 self._fail(node, str(error))
-            except (ValueError, TypeError, IndexError, ZeroDivisionError) as error:
+            except (ValueError, TypeError, IndexError, ArithmeticError) as error:
                 self._fail(node, f"its inputs or attributes are malformed ({error})")
             else:
                 for name, value in zip(node.outputs, results, strict=False):

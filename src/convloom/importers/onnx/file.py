@@ -106,6 +106,12 @@ class OnnxFile:
         domains = {entry.domain for entry in model.opset_import}
         if not model.graph.output or domains.isdisjoint(_STANDARD_DOMAINS):
             raise fault
+        # Protobuf gives bytes for a name that is not UTF-8.
+        names = [value.name for value in (*model.graph.input, *model.graph.output)]
+        for node in model.graph.node:
+            names += [node.name, node.op_type, node.domain, *node.input, *node.output]
+        if not all(isinstance(name, str) for name in names):
+            raise fault
         return require("onnx.inliner").inline_local_functions(model) if model.functions else model
 
     def _describe(self, value: Any) -> FileInput:
@@ -143,7 +149,7 @@ class OnnxFile:
                 found = os.fstat(file.fileno()).st_size
                 if offset + length <= found:
                     file.seek(offset)
-                    return file.read(int(length))
+                    return bytes(file.read(length))
         except OSError as error:
             raise FileError(
                 f"{self.path} keeps its weights in {data}, which cannot be read "

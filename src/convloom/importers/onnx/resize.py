@@ -14,6 +14,8 @@ from convloom.graph.ops.layout import Gather, Upsample
 from convloom.graph.ops.pool import Interpolate
 from convloom.importers.onnx.call import Call, Importer, Value
 
+_LONGEST_AXIS = 1 << 20
+
 # A position this near to a half is a tie, as it is for ONNX Runtime.
 _TIE = 1e-6
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
@@ -49,8 +51,8 @@ def _axes(call: Call) -> list[_Axis]:
         if policy != "stretch":
             scales = [min(scales) if policy == "not_larger" else max(scales)] * len(axes)
             targets = [math.floor(scales[0] * size + 0.5) for size in sources]
-    if min(targets) < 1:
-        raise ModelError(f"it resizes {shape} to nothing")
+    if min(targets) < 1 or max(targets) > _LONGEST_AXIS:
+        raise ModelError(f"it resizes {shape} to {targets}, outside 1 to {_LONGEST_AXIS}")
     every = map(_Axis, axes, sources, targets, map(float, scales))
     return [axis for axis in every if axis.scale != 1]
 
