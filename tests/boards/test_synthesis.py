@@ -27,10 +27,11 @@ endmodule
 module convloom(
   input clk, write, input [9:0] to, from, input [127:0] d,
   output [35:0] whole, output [17:0] half, output [5:0] few, output [63:0] p,
-  output reg [127:0] sum, output late
+  output top, late
 );
   reg [19:0] delay;
-  assign late = delay[19];
+  reg [127:0] sum;
+  assign {top, late} = {sum[127], delay[19]};
   always @(posedge clk) begin
     sum <= sum + d;
     delay <= {delay, write};
@@ -66,6 +67,7 @@ def test_counts_and_times_seven_series():
     assert report.ff == 128 + 6
     # The path runs through all of the adder's 32 carry cells, at 114 ps each.
     assert report.critical_path.count("CARRY4") == 32
+    assert "sum[12" in report.critical_path.splitlines()[0]
     assert 32 * 0.114 < report.logic_delay_ns < 5
     assert json.loads(json.dumps(report.as_dict()))["part"]["name"] == "xc7z020"
 

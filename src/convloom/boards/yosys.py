@@ -47,7 +47,9 @@ def map_design(key: str, verilog: Callable[[], str], options: str, timed: bool) 
     command, version = find_yosys()
     script = (
         f"read_verilog -sv design.v; synth_xilinx -top {TOP} {options}; "
-        "tee -q -o cells.json stat -json; flatten; write_verilog -noattr net.v"
+        "tee -q -o cells.json stat -json; flatten; "
+        # Flip-flops take their signals' names, so that a critical path can be read.
+        "rename -wire t:FD*; write_verilog -noattr net.v"
     )
 
     def run() -> bytes:
@@ -78,10 +80,11 @@ def cells_within(modules: dict[str, dict[str, int]], name: str) -> Counter[str]:
 
 
 def critical_path(timing: str) -> tuple[float, str]:
-    """The longest logic delay in nanoseconds, and its path, from what `sta` printed."""
+    """The longest logic delay in nanoseconds, and its cells from last to first, from `sta`."""
     if untimed := re.findall(r".*(?:no timing arcs|not recognised|not a black).*", timing):
         raise Error(f"Yosys cannot time every cell, so its delay would be too low: {untimed[0]}")
-    found = re.search(r"Latest arrival time in .* is (\d+):\n((?:.+\n)+)", timing)
+    found = re.search(r"Latest arrival time in .* is (\d+):\n((?: .+\n)+)", timing)
     if found is None:
         raise Error("Yosys found no timing path in the design")
-    return int(found[1]) / 1000, found[2].rstrip()
+    cells = re.findall(r"^ *\d+ .*", found[2], re.MULTILINE)
+    return int(found[1]) / 1000, "\n".join(cells)
