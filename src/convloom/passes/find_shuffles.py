@@ -16,7 +16,7 @@ def find_shuffles(draft: Draft, node: Node) -> Node | None:
     if not isinstance(node.op, Reshape):
         return None
     transpose = draft.maker(node.inputs[0], Transpose)
-    split = transpose and draft.maker(transpose[0].inputs[0], Reshape)
+    split = draft.maker(transpose[0].inputs[0], Reshape) if transpose else None
     if transpose is None or split is None:
         return None
     (source,), shape = split[0].inputs, node.op.shape
