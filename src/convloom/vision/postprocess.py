@@ -128,7 +128,7 @@ class Postprocess:
         decoded = [grid.decode(outputs[grid.output], placement.input) for grid in self.grids]
         boxes, table = (np.concatenate(parts) for parts in zip(*decoded, strict=True))
         mapped = placement.to_photo(boxes)
-        inside = (mapped[:, 2:] > mapped[:, :2]).all(axis=1)  # Not wholly in a letterbox's bar.
+        inside = (mapped[:, 2:] - mapped[:, :2]).min(axis=1) > 0  # Not all in a letterbox's bar.
         candidates, classes = np.nonzero((table > threshold) & inside[:, None])
         scores = table[candidates, classes]
         return [
