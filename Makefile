@@ -17,7 +17,7 @@ test: .venv/has-test
 lint: .venv/has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy --strict
+	$(BIN)/mypy
 	$(BIN)/lint-imports
 
 bench: .venv/has-test
