@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Set
 from dataclasses import dataclass
 
@@ -57,10 +58,12 @@ def choose_encodings(
     lows, highs = np.zeros(sharing.count), np.zeros(sharing.count)
     for name in lowered.sources:
         node, seen = makers.get(name), calibration.tensors[name]
-        if name in calibration.table_outputs:
+        if node is not None and (table := table_of(node.op)) is not None:
+            # A bounded result is often a score, and must be able to rise above those seen.
+            generous = bits[name] == 16 or math.isfinite(bounds(table)[1])
+            low, high = tensor_range(seen, generous=generous)
             # The table's own result must fit too, even if a residual is then added to it.
-            low, high = tensor_range(seen, bits[name])
-            term_low, term_high = tensor_range(calibration.table_outputs[name], bits[name])
+            term_low, term_high = tensor_range(calibration.table_outputs[name], generous=generous)
             low, high = np.minimum(low, term_low), np.maximum(high, term_high)
         else:
             _, _, height, width = lowered.graph.types[name].shape

@@ -46,18 +46,20 @@ def fit_conv(
     real_means = (means - zero) * scale + drift.reshape(-1, 1, 1)
     offset = (_dot(weights, real_means) + conv.bias - tail.origin) / tail.fine_step
 
-    # From here on, a weight is in fine steps of the result for each unit of the sum.
+    # The input's scales fold into the weights, which stay float32 since they may be many.
+    relative = np.broadcast_to(scale / scale.max(), means.shape).astype(np.float32)
+    folded = weights * relative.reshape(groups, 1, -1)
     dropped = 1 << dropped_bits(weight_bits, source.bits)
-    scaled = weights * np.broadcast_to(scale * dropped, means.shape).reshape(groups, 1, -1)
-    scaled /= tail.fine_step.reshape(groups, -1, 1)
+    worth = scale.max() * dropped / tail.fine_step
     limit = WEIGHT_LIMIT if weight_bits == 8 else WIDE_WEIGHT_LIMIT
-    peaks = np.maximum(scaled.max(axis=2), -scaled.min(axis=2)).reshape(-1)
-    wanted = np.maximum(peaks / limit, _LEAST_MULTIPLIER)
+    peaks = np.maximum(folded.max(axis=2), -folded.min(axis=2)).reshape(-1)
+    wanted = np.maximum(peaks * worth / limit, _LEAST_MULTIPLIER)
     rounder = Rounder(conv, maps, source.fill, means) if weight_bits == 8 else None
     while True:
         # The weights' step follows from the multiplier, so that the multiplier is exact.
         multiplier = Multiplier.near(wanted, upwards=True)
-        real = scaled / np.maximum(multiplier.value, wanted).reshape(groups, -1, 1)
+        factor = worth / np.maximum(multiplier.value, wanted)
+        real = np.multiply(folded, factor.reshape(groups, -1, 1), out=np.empty_like(folded))
         rounded = round_wide_weights(real) if rounder is None else rounder.round(real)
         sums = _dot(rounded, means - input_offset(source.bits)) / dropped - _floor_loss(dropped)
         bias, rounded = multiplier.bias(offset, sums), rounded.reshape(conv.weight.shape)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,7 +17,7 @@ from convloom.graph.window import Window
 from convloom.quantize.activations import STEEPEST_SLOPE, is_clamp, is_table, slopes
 from convloom.quantize.connected import connected_as_convolutions
 from convloom.quantize.placement import MOVES, host_tensors
-from convloom.quantize.rewriting import Names, is_map
+from convloom.quantize.rewriting import Names
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ def lower(graph: Graph, pixels: PixelInput | None) -> Lowered:
     """The same function as `graph`, in the accelerator's own operators wherever it runs them."""
     graph = connected_as_convolutions(graph)
     host = host_tensors(graph)
-    photos = _photos(graph, pixels) if pixels is not None else {}
+    photos = _photos(graph, pixels, host) if pixels is not None else {}
     lowering = _Lowering(graph, photos)
     for node in graph.nodes:
         if node.output in host:
@@ -74,14 +75,16 @@ def lower(graph: Graph, pixels: PixelInput | None) -> Lowered:
     )
 
 
-def _photos(graph: Graph, pixels: PixelInput) -> dict[str, PixelInput]:
-    """The model's input, after it is turned to NCHW if it comes as NHWC."""
+def _photos(graph: Graph, pixels: PixelInput, host: Container[str]) -> dict[str, PixelInput]:
+    """The model's input, turned to NCHW if it comes as NHWC, if the accelerator reads it."""
     if len(graph.inputs) != 1:
         raise UsageError(f"a photo is one input, and the model has {len(graph.inputs)}")
     (name,) = graph.inputs
     turned = [n.output for n in graph.consumers[name] if n.op == Transpose((0, 3, 1, 2))]
     photos = {}
-    for photo in filter(lambda tensor: is_map(graph.types[tensor]), turned or [name]):
+    for photo in turned or [name]:
+        if all(node.output in host for node in graph.consumers[photo]):
+            continue
         channels = graph.types[photo].shape[1]
         if not {len(pixels.mean), len(pixels.std)} <= {1, channels} or min(pixels.std) <= 0:
             raise UsageError(

@@ -16,11 +16,14 @@ _PULLS = (0.0, 0.15, 0.3, 0.5, 0.75, 1.0)
 _MARGINS = (1.0, 1.1, 1.25, 1.5, 2.0)
 _CAUTIOUS = 0.5, 1.5
 """The pull and the margin when there is one sample, and so none to leave out."""
-_WIDE = 0.5, 2.0
+_WIDE = 0.5, 4.0
 """The pull and the margin at 16 bits, where clipping costs far more than rounding."""
-_CLIP_WEIGHT = 4.0
-"""A map's squared clipping error, as a multiple of its peak's: a peak has neighbours."""
+_CLIP_WEIGHT = 32.0
+"""What clipping a peak costs against rounding: a peak has neighbours, and marks an object."""
+_GENEROUS_MARGIN = 2.0
+"""For a table's result. It is less than other wide tensors get, since it parts the knots."""
 _QUANTILE = 0.9
+"""Where among a tensor's channels the leading ones begin: a few freaks must not set the pace."""
 
 
 def choose_range(seen: Observed, gain: Array, pixels: int, bits: int) -> Range:
@@ -48,9 +51,9 @@ def choose_range(seen: Observed, gain: Array, pixels: int, bits: int) -> Range:
     return widener.widen(whole, *min(product(_PULLS, _MARGINS), key=loss))
 
 
-def tensor_range(seen: Observed, bits: int) -> Range:
-    """One range for all channels, with a margin that shrinks as samples are added."""
-    margin = _WIDE[1] if bits == 16 else 1 + (_CAUTIOUS[1] - 1) / len(seen.lows)
+def tensor_range(seen: Observed, *, generous: bool) -> Range:
+    """One range for all channels. Unless `generous`, its margin shrinks as samples are added."""
+    margin = _GENEROUS_MARGIN if generous else 1 + (_CAUTIOUS[1] - 1) / len(seen.lows)
     ones = np.ones(seen.lows.shape[1])
     return ones * min(seen.lows.min(), 0) * margin, ones * max(seen.highs.max(), 0) * margin
 

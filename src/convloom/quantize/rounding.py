@@ -20,7 +20,8 @@ _BLOCK_TERMS = 576
 _PANEL_TERMS = 32
 _PIXELS = 16384
 """About how many windows are looked at, over all samples."""
-_DAMPING = 0.01
+_DAMPING = 0.003
+_DOUBT = 0.3
 
 
 class Rounder:
@@ -28,12 +29,16 @@ class Rounder:
 
     def __init__(self, conv: Conv, maps: Sequence[Array], fill: Array, means: Array) -> None:
         terms = means.size // conv.groups
-        self._blocks = -(-terms // _BLOCK_TERMS)
+        pixels = math.prod(conv.window.output_size(*maps[0].shape[2:]))
+        taken = min(pixels, -(-_PIXELS // len(maps)))
+        count = taken * len(maps)
+        # A covariance of more terms than half its windows would be mostly chance.
+        self._blocks = -(-terms // min(_BLOCK_TERMS, max(1, count // 2)))
         self._size = size = -(-terms // self._blocks)
-        covariance, count = self._covariance(conv, maps, fill, means)
+        covariance = self._covariance(conv, maps, fill, means, taken)
         variances = np.diagonal(covariance, axis1=2, axis2=3)
         # What few windows show is trusted less.
-        damping = (_DAMPING + size / count) * variances.mean(axis=2) + 1e-3
+        damping = (_DAMPING + _DOUBT * size / count) * variances.mean(axis=2) + 1e-3
         # The terms that matter most go first, while many others remain to make up for them.
         self._order = np.argsort(-variances, axis=2, kind="stable")
         backwards = self._order[..., ::-1]
@@ -69,12 +74,11 @@ class Rounder:
         return whole.reshape(groups, self._blocks, self._size, columns)
 
     def _covariance(
-        self, conv: Conv, maps: Sequence[Array], fill: Array, means: Array
-    ) -> tuple[Array, int]:
-        """The terms' covariance within each block, and the number of windows behind it."""
+        self, conv: Conv, maps: Sequence[Array], fill: Array, means: Array, taken: int
+    ) -> Array:
+        """The terms' covariance within each block, over `taken` windows of each map."""
         size = conv.window.output_size(*maps[0].shape[2:])
         pixels, generator = math.prod(size), np.random.default_rng(0)
-        taken = min(pixels, -(-_PIXELS // len(maps)))
         batch = max(1, 1024 // taken)
         total = np.zeros((conv.groups, self._blocks, self._size, self._size))
         for start in range(0, len(maps), batch):
@@ -86,4 +90,4 @@ class Rounder:
             centred = np.concatenate(windows, 2) - means.reshape(conv.groups, -1, 1).astype("f4")
             blocks = self._in_blocks(centred)
             total += blocks @ blocks.swapaxes(2, 3)
-        return total / (taken * len(maps)), taken * len(maps)
+        return total / (taken * len(maps))

@@ -20,7 +20,9 @@ from convloom.quantize.precision import Widths, widen
 from convloom.quantize.rewriting import spread
 from convloom.quantize.sharing import share_widths
 
-_SAMPLES = 3
+_SAMPLES = 4
+_TRIAL_MACS = 2 * 10**12
+"""A network whose trials would take more multiplies than this is measured on fewer samples."""
 _NOISE_LEFT = 0.25
 """Widening stops once this share of the noise is left, which is half of the error."""
 _MORE_WORK = 0.5
@@ -91,7 +93,8 @@ def _measure(
         if (widths := widen(lowered, (), names)).tensors:
             trials.append(widths)
     noises, signal = np.zeros((len(trials), len(graph.outputs))), np.zeros(len(graph.outputs))
-    chosen = spread(len(samples), _SAMPLES)
+    affordable = _TRIAL_MACS // (len(trials) * _work(lowered, Widths()) + 1)
+    chosen = spread(len(samples), min(_SAMPLES, max(1, affordable)))
     for count, index in enumerate(chosen):
         exact = execute(graph, samples[index], graph.types)
         signal += [energy(exact[name]) for name in graph.outputs]
