@@ -67,3 +67,10 @@ def test_a_tool_on_path_must_run_and_be_new_enough(script, version, tmp_path, mo
     assert toolcache.tool_on_path("tool", "-V", (0, 71)) == (
         version and (tmp_path / "tool", version)
     )
+
+
+def test_the_verilog_is_generated_once(monkeypatch):
+    accelerator, calls = load_board("pynq-z2").accelerator, []
+    monkeypatch.setattr("convloom.gateware.verilog.generate", lambda accelerator: "module m;")
+    texts = [toolcache.design_verilog(accelerator, lambda: calls.append(1)) for _ in "ab"]
+    assert (texts, calls) == (["module m;"] * 2, [1])

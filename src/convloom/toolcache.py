@@ -49,12 +49,18 @@ def design_key(accelerator: Accelerator) -> str:
     return digest(accelerator, versions, *sources)
 
 
-def design_verilog(accelerator: Accelerator) -> str:
-    """The Verilog that is both simulated and synthesised."""
-    require("amaranth")
-    from convloom.gateware.verilog import generate
+def design_verilog(accelerator: Accelerator, on_generate: Callable[[], None] | None = None) -> str:
+    """The Verilog that is both simulated and synthesised. What is made from it is keyed by it."""
 
-    return generate(accelerator)
+    def make() -> bytes:
+        require("amaranth")
+        from convloom.gateware.verilog import generate
+
+        if on_generate is not None:
+            on_generate()
+        return generate(accelerator).encode()
+
+    return cached("verilog", f"{design_key(accelerator)}.v", make).read_text(encoding="utf-8")
 
 
 def cached(folder: str, name: str, make: Callable[[], bytes]) -> Path:

@@ -75,7 +75,7 @@ def test_counts_and_times_seven_series():
 @pytest.mark.parametrize(("resource", "enough"), [("dsp", 2), ("bram36", 2), ("lut", 133)])
 def test_fits_is_judged_from_the_cache(resource, enough, monkeypatch):
     synthesis.synthesize(BOARD)
-    monkeypatch.setattr(synthesis, "design_verilog", pytest.fail)
+    monkeypatch.setattr(yosys, "run_tool", pytest.fail)
     assert synthesis.synthesize(with_part(**{resource: enough})).fits
     assert not synthesis.synthesize(with_part(**{resource: enough - 1})).fits
 

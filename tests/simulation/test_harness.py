@@ -107,8 +107,7 @@ def cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("CONVLOOM_CACHE", str(folder))
         patch.setattr("tempfile.tempdir", str(folder))
-        patch.setattr(rtl_device, "design_key", lambda accelerator: "copier")
-        patch.setattr(rtl_device, "design_verilog", lambda accelerator: COPIER)
+        patch.setattr(rtl_device, "design_verilog", lambda *arguments: COPIER)
         with ThreadPoolExecutor(3) as pool:
             jobs = [pool.submit(RtlDevice, BOARD, on_build=lambda: builds.append(1)) for _ in "abc"]
         for job in jobs:
@@ -143,7 +142,9 @@ def test_builds_once_and_leaves_no_temporary_files(cache):
 @pytest.mark.parametrize("latency", [40, 90])
 def test_cycles_follow_the_boards_memory_without_a_new_build(latency):
     memory = dataclasses.replace(BOARD.memory, latency_cycles=latency)
-    device = RtlDevice(dataclasses.replace(BOARD, memory=memory), on_build=pytest.fail)
+    device = RtlDevice(
+        dataclasses.replace(BOARD, memory=memory), on_build=lambda: pytest.fail("built again")
+    )
     # The address in cycle 0, beats from cycle `latency`, 16 beats out, and the answer.
     assert good_copy(device) == latency + 16 + 16 + latency
 
@@ -230,7 +231,7 @@ def test_only_a_build_needs_the_compiler(cache, monkeypatch):
     monkeypatch.setenv("CXX", "absent-g++")
     assert good_copy(RtlDevice(BOARD)) == 112
     with pytest.raises(MissingToolError, match=r"absent-g\+\+.*apt install g\+\+"):
-        build.harness_library("another design", pytest.fail)
+        build.harness_library(COPIER + "// another design")
     assert len(list(cache[0].glob("rtl/*.so"))) == 1
 
 

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from functools import cache
 from typing import Any
 
 from convloom.boards.yosys import TOP, cells_within, critical_path, map_design
 from convloom.contract.hardware import Board, Part
 from convloom.errors import Error, UsageError
-from convloom.toolcache import design_key, design_verilog
+from convloom.toolcache import design_verilog
 
 # For each cell, the resource that it takes and how much: a RAM in LUTs takes several.
 _COSTS: dict[str, tuple[str, float]] = {
@@ -85,10 +84,10 @@ def count_resources(cells: Mapping[str, int]) -> Resources:
 
 def synthesize(board: Board) -> SynthesisReport:
     """Map the very Verilog that is simulated. The result is cached."""
-    part, run = board.part, _mapper(board)
-    mapped = run(part.family, True)
+    part = board.part
+    mapped = _map(board, part.family)
     netlist = _netlist(mapped)
-    proxy = None if part.family == "xc7" else _netlist(run("xc7", True))
+    proxy = None if part.family == "xc7" else _netlist(_map(board, "xc7"))
     logic = proxy or netlist
     fits = (
         netlist.dsp <= part.dsp
@@ -107,25 +106,19 @@ def resources_by_module(board: Board) -> dict[str, Resources]:
 
     Nothing is optimised across modules here, so the top's figures exceed those of `synthesize`.
     """
-    modules = _mapper(board)("xc7", False)["modules"]
+    modules = _map(board, "xc7", flatten=False)["modules"]
     return {name: count_resources(cells_within(modules, name)) for name in sorted(modules)}
 
 
-def _mapper(board: Board) -> Callable[[str, bool], dict[str, Any]]:
+def _map(board: Board, family: str, *, flatten: bool = True) -> dict[str, Any]:
     if board.part.family not in ("xc7", "xcup"):
         raise UsageError(
             f"synthesis covers the families xc7 and xcup, and {board.name} is {board.part.family}"
         )
-    verilog = cache(lambda: design_verilog(board.accelerator))
-
-    def run(family: str, flatten: bool) -> dict[str, Any]:
-        options = f"-family {family} -abc9"
-        options += " -flatten" if flatten else ""
-        options += " -uram" if family == "xcup" and board.part.uram else ""
-        timed = flatten and family == "xc7"
-        return map_design(design_key(board.accelerator), verilog, options, timed)
-
-    return run
+    options = f"-family {family} -abc9"
+    options += " -flatten" if flatten else ""
+    options += " -uram" if family == "xcup" and board.part.uram else ""
+    return map_design(design_verilog(board.accelerator), options, flatten and family == "xc7")
 
 
 def _netlist(mapped: dict[str, Any]) -> Netlist:

@@ -6,6 +6,7 @@ import ctypes
 import weakref
 from collections.abc import Callable
 from ctypes import c_char_p, c_double, c_uint32, c_uint64, c_void_p
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from convloom.contract.layout import Bytes
 from convloom.contract.registers import REGION_ALIGNMENT_BYTES, REGISTERS, Command
 from convloom.errors import DeviceError, FileError
 from convloom.simulation.rtl.build import harness_library
-from convloom.toolcache import design_key, design_verilog
+from convloom.toolcache import design_verilog
 
 SLICE_CYCLES = 20_000
 
@@ -96,9 +97,8 @@ class RtlDevice:
         on_build: Callable[[], None] | None = None,
     ) -> None:
         accelerator, memory = board.accelerator, board.memory
-        self._library = _open_library(
-            harness_library(design_key(accelerator), lambda: design_verilog(accelerator), on_build)
-        )
+        once = on_build and cache(on_build)
+        self._library = _open_library(harness_library(design_verilog(accelerator, once), once))
         seed = (stall_seed or 0) % (1 << 64)
         settings = Settings(
             accelerator.port_bytes,
