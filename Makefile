@@ -32,6 +32,5 @@ $(BIN)/pip:
 
 # A stamp for each extra of pyproject.toml.
 .venv/has-%: pyproject.toml | $(BIN)/pip
-	@echo "Installing convloom and its extra '$*' into .venv"
 	$(BIN)/pip install --quiet --editable '.[all,$*]'
 	@touch $@

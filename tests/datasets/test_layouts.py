@@ -196,6 +196,7 @@ def test_a_class_folder_that_is_unknown_or_ambiguous_is_refused(tmp_path):
         (coco, "annotations/instances_val.json", '["file_name", "bbox"]', "needs a list called"),
         (photos, "val.txt", "a.JPG 0\nc.JPG 1", r"line 2: there is no photo c\.JPG"),
         (photos, "val.txt", "a.JPG 0\na.JPG cat", "line 2: expected a photo's path"),
+        (photos, "a.xml", "", r"a\.xml is not well-formed"),
         (photos, "other", "", "holds no labelled photos"),
     ],
 )

@@ -47,8 +47,8 @@ def choose_preprocess(
     if preset is not None and preset not in PRESETS:
         raise UsageError(f"--preprocess is {' or '.join(PRESETS)}, not {preset!r}")
     base = PRESETS[preset] if preset else known
-    if preset and known and known.interpolation == PRESETS[preset].interpolation:
-        base = replace(PRESETS[preset], resize=known.resize)  # A cfg's letterbox still holds.
+    if preset == "darknet" and known and known.resize == "letterbox":
+        base = replace(PRESETS[preset], resize=known.resize)  # The cfg asked for it.
     if base is None and mean is None and std is None:
         if bgr or resize:
             raise UsageError(PREPROCESS_UNKNOWN)

@@ -61,11 +61,11 @@ def compile(
 
 def _checked_target(output: str) -> Path:
     target = Path(output).expanduser()
-    if os.path.isdir(target) or output.endswith(os.sep):  # noqa: PTH112 (never raises)
+    if target.is_dir() or output.endswith(os.sep):
         raise FileError(f"-o {output} is a folder: name a file, such as {Path(output, 'net.loom')}")
     if not os.access(target.parent, os.W_OK | os.X_OK):
         raise FileError(f"cannot write {output}: make the folder {target.parent}, or name another")
-    if os.path.exists(target) and target.stat().st_size and not is_program(target):  # noqa: PTH110
+    if target.exists() and target.stat().st_size and not is_program(target):
         raise FileError(f"{output} exists and is not a program: give -o a name that ends in .loom")
     return target
 

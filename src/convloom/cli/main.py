@@ -197,7 +197,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     log.addHandler(handler)
     try:
         app(_join_triples(sys.argv[1:] if arguments is None else arguments), prog_name="convloom")
-    except convloom.Error as error:
+    except (convloom.Error, OSError) as error:  # The latter: a full disk, a forbidden folder.
         lines = (printable(line) for line in str(error).split("\n"))
         print("error:", "\n".join(lines), file=sys.stderr)
         sys.exit(2)

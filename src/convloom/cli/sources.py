@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -53,7 +52,7 @@ def find_sources(inputs: Sequence[str], output: Path | None) -> list[Source]:
             raise FileError("an input's name is empty: give a photo, a folder or a video")
         if name.isdecimal() and not path.exists():
             sources.append(Source(name, "camera", Path(f"camera-{int(name)}.mp4")))
-        elif os.path.isdir(path):  # noqa: PTH112 (never raises)
+        elif path.is_dir():
             photos = _without_earlier_copies(find_photos(path), path, output)
             sources += [_photo(str(photo), photo.relative_to(path)) for photo in photos]
         elif path.suffix.lower() in VIDEO_SUFFIXES:

@@ -54,7 +54,8 @@ def _read_folder(folder: Path) -> Dataset | None:
         twin = absolute.parent.with_name("images") / absolute.name
         files += visible_files(twin) if twin.is_dir() else []
     photos = [file for file in files if is_photo(file)]
-    if annotations := [file for file in files if is_voc(file)]:
+    stems = {photo.stem for photo in photos}
+    if annotations := [file for file in files if is_voc(file, stems)]:
         return read_voc(folder, annotations, photos)
     if documents := [file for file in files if is_coco(file)]:
         if len(documents) > 1:

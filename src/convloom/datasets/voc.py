@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from pathlib import Path, PureWindowsPath
 from xml.etree import ElementTree
 
@@ -15,12 +15,13 @@ from convloom.files import read_bytes, read_text
 _ROOT_TAG = re.compile(rb"<annotation[\s>/]")
 
 
-def is_voc(file: Path) -> bool:
+def is_voc(file: Path, photo_stems: Container[str]) -> bool:
     """Whether a file is an annotation, whole or broken, and not some other XML."""
     if file.suffix.lower() != ".xml":
         return False
-    in_place = file.parent.name.lower() == "annotations"
-    return in_place or bool(_ROOT_TAG.search(read_bytes(file).replace(b"\0", b"")))
+    content = read_bytes(file).replace(b"\0", b"")
+    emptied = file.stem in photo_stems and not content.strip()
+    return emptied or file.parent.name.lower() == "annotations" or bool(_ROOT_TAG.search(content))
 
 
 def read_voc(path: Path, files: Sequence[Path], photos: Sequence[Path]) -> Dataset:
