@@ -113,6 +113,7 @@ class NetworkBuilder:
             weight = arithmetic.round_wide_weights(self.integers(shape, 16).astype(float))
         else:
             weight = np.maximum(self.integers(shape, 8), -127)
+        weight *= self.random.random(shape) < self.random.choice([1, 1, 0.4, 0.1])
         stage = self.stage(outputs, int(8000 * np.sqrt(weight[0].size)))
         conv = IntConv(weight, window, groups, self.integers(x.shape[1], 8 * x.itemsize), stage)
         return self.add(conv, source, *([residual] if residual else []))

@@ -1,4 +1,4 @@
-"""From a quantized graph to instruction streams: lower, place, tile, schedule, synchronise, emit."""
+"""From a quantized graph to instruction streams."""
 
 from __future__ import annotations
 
@@ -7,8 +7,7 @@ from itertools import groupby
 from convloom.compiler.emit import emit
 from convloom.compiler.lower import lower
 from convloom.compiler.place import place
-from convloom.compiler.schedule import schedule
-from convloom.compiler.synchronise import synchronise
+from convloom.compiler.search import carry_out, search
 from convloom.contract.hardware import Board
 from convloom.contract.segment import Segment
 from convloom.graph.core import Graph, Node
@@ -30,7 +29,8 @@ def compile_graph(graph: Graph, board: Board, *, trace: bool = False) -> tuple[S
     for accelerated, nodes in groupby(graph.nodes, on_accelerator):
         if accelerated:
             network = lower(graph, tuple(nodes), board.accelerator)
-            plan = place(network, board, trace=trace)
-            work = schedule(network, plan, board.accelerator)
-            segments.append(emit(network, plan, work, synchronise(work.steps, plan.space_words)))
+            best = search(network, place(network, board), board)
+            if trace:
+                best = carry_out(network, best.plan.traced(), board)
+            segments.append(emit(network, best))
     return tuple(segments)

@@ -7,16 +7,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from convloom.compiler.layers import Layer, Network, Tensor
-from convloom.compiler.place import Plan
+from convloom.compiler.place import LayerPlan, Plan
+from convloom.compiler.search import Candidate
 from convloom.compiler.spaces import Space, View
-from convloom.compiler.tile import Tiling
-from convloom.compiler.work import Work
-from convloom.contract.isa import STREAM_ALIGNMENT_BYTES, TOKEN_BITS, Instruction, Unit, encode
+from convloom.contract.isa import STREAM_ALIGNMENT_BYTES, TOKEN_BITS, Unit, encode
 from convloom.contract.segment import LayerSummary, Port, Segment, Stream
 from convloom.errors import CompileError
 
 
-def _describe(layer: Layer, tiling: Tiling, plan: Plan) -> str:
+def _describe(layer: Layer, own: LayerPlan, plan: Plan) -> str:
+    tiling = own.tiling
     words = [f"tiles of {tiling.rows}x{tiling.columns}"]
     for role, tensor in zip(("source", "result", "residual"), layer.tensors, strict=False):
         if plan.homes[tensor.root].space is Space.CHIP:
@@ -26,19 +26,21 @@ def _describe(layer: Layer, tiling: Tiling, plan: Plan) -> str:
             words.append(f"source loaded {piece} ({tiling.source_slots} slots)")
         else:
             words.append(f"{role} in DRAM ({tiling.result_slots} slots)")
-    return ", ".join(words)
+    return ", ".join(words + ["weights packed"] * own.packed)
 
 
 def _ports(tensors: Sequence[Tensor], plan: Plan) -> tuple[Port, ...]:
-    views = (View.whole(t, plan.copies.get(t.root) or plan.homes[t.root]) for t in tensors)
+    places = plan.homes | (plan.copies or {})
+    views = (View.whole(tensor, places[tensor.root]) for tensor in tensors)
     return tuple(Port(t.name, v.start_bytes, t.layout) for t, v in zip(tensors, views, strict=True))
 
 
-def emit(network: Network, plan: Plan, work: Work, instructions: Sequence[Instruction]) -> Segment:
+def emit(network: Network, candidate: Candidate) -> Segment:
     """The constants come first in the program region, then each unit's instructions."""
+    plan, work, instructions = candidate.plan, candidate.work, candidate.instructions
     encoded: list[list[bytes]] = [[] for _ in Unit]
     summaries, start = [], 0
-    for layer, tiling, end in zip(network.layers, plan.tilings, work.layer_ends, strict=True):
+    for layer, own, end in zip(network.layers, plan.layers, work.layer_ends, strict=True):
         try:
             for step, instruction in zip(
                 work.steps[start:end], instructions[start:end], strict=True
@@ -48,7 +50,7 @@ def emit(network: Network, plan: Plan, work: Work, instructions: Sequence[Instru
                 raise CompileError(f"a unit would run more than {1 << TOKEN_BITS} instructions")
         except CompileError as error:
             raise CompileError(f"layer {layer.name!r}: {error}") from error
-        described, ends = _describe(layer, tiling, plan), tuple(map(len, encoded))
+        described, ends = _describe(layer, own, plan), tuple(map(len, encoded))
         summaries.append(LayerSummary(layer.name, layer.kind, layer.macs, described, ends))
         start = end
 
@@ -63,7 +65,7 @@ def emit(network: Network, plan: Plan, work: Work, instructions: Sequence[Instru
         image=np.frombuffer(image, np.uint8),
         streams=tuple(streams),
         inputs=_ports(network.inputs, plan),
-        outputs=_ports(network.made if plan.traces else network.outputs, plan),
+        outputs=_ports(network.outputs if plan.copies is None else network.made, plan),
         input_bytes=plan.space_words[Space.INPUT] * word_bytes,
         output_bytes=plan.space_words[Space.OUTPUT] * word_bytes,
         scratch_bytes=plan.space_words[Space.SCRATCH] * word_bytes,

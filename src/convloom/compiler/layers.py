@@ -100,6 +100,8 @@ class Sweep:
     """A row for each output plane."""
     word: int | None = None
     """The one word of a 16-bit pixel that it writes, if it moves bytes without arithmetic."""
+    stack: int = 1
+    """How many output rows it computes from each of `rows` down, on columns otherwise idle."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from convloom.compiler.layers import Group, Sweep, Term
@@ -9,6 +11,7 @@ from convloom.contract.arithmetic import Integers, OutputStage, activation_bytes
 from convloom.contract.hardware import Accelerator
 from convloom.contract.isa import Mode
 from convloom.contract.layout import MapLayout, pack_coefficients
+from convloom.contract.timing import pass_cycles
 from convloom.graph.ops.integer import IntAveragePool, IntConv
 from convloom.graph.window import Window
 
@@ -52,6 +55,31 @@ def _fold_columns(tiles: Integers, channels: int, reach: int) -> Integers:
         at = column % reach * channels
         folded[:, :, column // reach, :, at : at + channels] = tiles[:, :, column, :, :channels]
     return folded
+
+
+def _stacked(term: Term, stack: int, stride: int, word_bytes: int) -> Term:
+    """A taller kernel, whose further sets of columns give the output rows below."""
+    shift = stride // term.dilation[0]
+    copies = [
+        np.pad(term.weights, [(0, 0), (row * shift, (stack - 1 - row) * shift), *[(0, 0)] * 3])
+        for row in range(stack)
+    ]
+    # The last rows of a stack can lie below the map, and so can their taps.
+    fill = np.zeros((len(term.planes), word_bytes), np.int8) if term.fill is None else term.fill
+    return replace(term, weights=np.concatenate(copies, axis=3), fill=fill)
+
+
+def _best_stack(conv: IntConv, result: MapLayout, words: int, most: int) -> int:
+    """How many output rows to compute at once, where their windows overlap."""
+    window = conv.window
+    if window.stride[0] % window.dilation[0]:
+        return 1
+
+    def cycles(stack: int) -> float:
+        taps = window.kernel[0] + (stack - 1) * window.stride[0] // window.dilation[0]
+        return taps * pass_cycles(-(-result.height // stack) * result.width, words * stack)
+
+    return min(range(1, max(most, 1) + 1), key=cycles)
 
 
 class _ConvTerms:
@@ -118,11 +146,20 @@ def conv_groups(
     maker, records = _ConvTerms(conv, source), pack_coefficients(conv.stage, accelerator)
     mode = Mode.DIAGONAL if is_depthwise(conv) else Mode.DENSE
     step = accelerator.outputs if mode is Mode.DENSE else accelerator.inputs
-    pixels = range(result.height), range(result.width)
+    planes_used, words = (result.planes, result.planes * accelerator.inputs)
+    if mode is Mode.DIAGONAL:
+        planes_used = words = 1
+    stack = _best_stack(
+        conv, result, words, accelerator.outputs // accelerator.inputs // planes_used
+    )
+    down, across = conv.window.stride
+    pixels = range(0, result.height, stack), range(result.width), (down * stack, across)
     groups = []
     for outputs, planes in _output_groups(result.channels, step, accelerator.word_bytes):
-        own = records[planes.start : planes.stop]
-        sweep = Sweep(*pixels, conv.window.stride, mode, maker.terms(outputs), own)
+        terms = maker.terms(outputs)
+        if stack > 1:
+            terms = tuple(_stacked(term, stack, down, accelerator.word_bytes) for term in terms)
+        sweep = Sweep(*pixels, mode, terms, records[planes.start : planes.stop], stack=stack)
         groups.append(Group(planes, (sweep,)))
     return tuple(groups)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from convloom.compiler.layers import Network, Tensor
 from convloom.compiler.spaces import Place, Space
@@ -35,19 +35,37 @@ class _Storage:
         return range(self.steps[0], self.steps[-1] + 1)
 
 
+@dataclass(frozen=True)
+class LayerPlan:
+    """How one layer runs."""
+
+    tiling: Tiling
+    runners_up: tuple[Tiling, ...]
+    room: range
+    """The words on chip that its slots may use."""
+    packed: bool = False
+    """Whether its weights are compressed."""
+
+
 @dataclass(frozen=True, eq=False)
 class Plan:
     """Where tensors lie and how layers are cut."""
 
     homes: dict[Tensor, Place]
     """By root tensor."""
-    traces: bool
-    copies: dict[Tensor, Place]
-    """Where a trace wants a second copy, by root tensor."""
-    tilings: list[Tiling]
-    rooms: list[range]
-    """For each layer, the words on chip that its slots may use."""
+    layers: list[LayerPlan]
     space_words: dict[Space, int]
+    copies: dict[Tensor, Place] | None = None
+    """For a trace: where the host finds those root tensors whose home it cannot read."""
+
+    def traced(self) -> Plan:
+        """The same plan, with every result also stored in the output region."""
+        copies, sizes = {}, dict(self.space_words)
+        for root, home in self.homes.items():
+            if home.space in (Space.CHIP, Space.SCRATCH):
+                copies[root] = Place(Space.OUTPUT, sizes[Space.OUTPUT])
+                sizes[Space.OUTPUT] += root.layout.size_bytes // root.layout.word_bytes
+        return replace(self, space_words=sizes, copies=copies)
 
 
 def _storages(network: Network) -> dict[Tensor, _Storage]:
@@ -98,13 +116,20 @@ class _Chip:
     def room(self, step: int) -> range:
         return max(_gaps((self.spans[s] for s in self._live[step]), self._size), key=len)
 
-    def tiling(self, step: int) -> Tiling | None:
+    def _streamed(self, step: int) -> Streamed:
         layer = self._layers[step]
-        streamed = (
-            tensor is not None and self._storages[tensor.root] not in self.spans
-            for tensor in (layer.source, layer.residual, layer.result)
+        tensors = layer.source, layer.residual, layer.result
+        return Streamed(*(bool(t and self._storages[t.root] not in self.spans) for t in tensors))
+
+    def tiling(self, step: int) -> Tiling | None:
+        return self._tilers[step].best(self._streamed(step), len(self.room(step)))
+
+    def layer_plan(self, step: int) -> LayerPlan:
+        tiling, room = self.tiling(step), self.room(step)
+        assert tiling is not None
+        return LayerPlan(
+            tiling, self._tilers[step].runners_up(self._streamed(step), len(room)), room
         )
-        return self._tilers[step].best(Streamed(*streamed), len(self.room(step)))
 
     def cycles(self, steps: Iterable[int]) -> float:
         tilings = (self.tiling(step) for step in steps)
@@ -159,7 +184,7 @@ def _choose(network: Network, storages: dict[Tensor, _Storage], board: Board) ->
     return min(chips, key=lambda chip: chip.cycles(steps))
 
 
-def place(network: Network, board: Board, *, trace: bool) -> Plan:
+def place(network: Network, board: Board) -> Plan:
     """Tensors in DRAM share the scratch region as their lives allow."""
     storages, accelerator = _storages(network), board.accelerator
     chip, steps = _choose(network, storages, board), range(len(network.layers))
@@ -178,11 +203,5 @@ def place(network: Network, board: Board, *, trace: bool) -> Plan:
         starts, sizes[space] = pack(blocks, alignment)
         places |= {s: Place(space, start) for s, start in zip(members, starts, strict=True)}
 
-    copies = {}
-    for root, storage in storages.items() if trace else ():
-        if storage.space is Space.SCRATCH:
-            copies[root] = Place(Space.OUTPUT, sizes[Space.OUTPUT])
-            sizes[Space.OUTPUT] += storage.words
     homes = {root: places[storage] for root, storage in storages.items()}
-    tilings = [tiling for step in steps if (tiling := chip.tiling(step))]
-    return Plan(homes, trace, copies, tilings, [chip.room(step) for step in steps], sizes)
+    return Plan(homes, [chip.layer_plan(step) for step in steps], sizes)

@@ -62,15 +62,15 @@ class _LayerWriter:
     def __init__(
         self, work: Work, layer: Layer, plan: Plan, step: int, accelerator: Accelerator
     ) -> None:
-        self.work, self.layer, self.tiling = work, layer, plan.tilings[step]
+        self.work, self.layer, self.tiling = work, layer, plan.layers[step].tiling
         self.word_bytes = accelerator.word_bytes
         self.source, self.result, *rest = (View.whole(t, plan.homes[t.root]) for t in layer.tensors)
         self.residual = rest[0] if rest else None
-        copy = plan.copies.get(layer.result.root)
+        copy = (plan.copies or {}).get(layer.result.root)
         self.stored_to = [View.whole(layer.result, copy)] if copy else []
         if self.result.space is not Space.CHIP:
             self.stored_to.append(self.result)
-        self.source_slots, self.result_slots = _slots(work, plan.rooms[step], self.tiling)
+        self.source_slots, self.result_slots = _slots(work, plan.layers[step].room, self.tiling)
         self.loaded: dict[int, View] = {}
         self.cut_terms: dict[Term, list[Term]] = {}
         self.stream_words: dict[Term, int] = {}
@@ -90,7 +90,6 @@ class _LayerWriter:
                 eager = group is self.layer.groups[0] and (index == 0 or alone)
                 eager |= group is self.layer.groups[-1] and alone
                 self.write_group(group, Box(group.planes, rows, columns), eager)
-        self.work.end_layer()
 
     def write_group(self, group: Group, box: Box, eager: bool) -> None:
         result, residual = self.result, self.residual
@@ -161,7 +160,7 @@ class _LayerWriter:
         self, patch: _Patch, term: Term, planes: range, start: Start, finish: bool
     ) -> None:
         if term not in self.stream_words:
-            self.stream_words[term] = self.work.constant(term.stream)
+            self.stream_words[term] = self.work.weights(term.stream)
         plane_words = term.stream.shape[1] // self.word_bytes
         first_word = self.stream_words[term] + (planes[0] - term.planes[0]) * plane_words
         self.work.fetch(Unit.WEIGHTS, first_word, len(planes) * plane_words)
@@ -208,22 +207,25 @@ class _LayerWriter:
         self, patch: _Patch, planes: range, result: View, residual: View | None
     ) -> None:
         layer, sweep, word_bytes = self.layer, patch.sweep, self.word_bytes
-        rows = sweep.rows[patch.down.start : patch.down.stop]
+        top_rows = sweep.rows[patch.down.start : patch.down.stop]
         columns = sweep.columns[patch.across.start : patch.across.stop]
-        records = sweep.coefficients
-        self.work.fetch(Unit.COEFFICIENTS, self.work.constant(records), records.size // word_bytes)
         table = () if layer.table is None else (self.work.use_table(layer.table),)
 
-        def addressing(view: View, plane: int, prefix: str = "") -> dict[str, int]:
+        def addressing(view: View, plane: int, rows: range, prefix: str = "") -> dict[str, int]:
             return {
                 f"{prefix}chip": view.address(plane, rows[0], columns[0]) // word_bytes,
                 f"{prefix}row_step": rows.step * view.row_bytes // word_bytes * (len(rows) > 1),
                 f"{prefix}column_step": columns.step * view.layout.pixel_bytes // word_bytes,
             }
 
-        for index, plane in enumerate(planes):
+        # A stack's top row goes last: it has all of the sums' pixels, and so can release them.
+        for below, (index, plane) in product(reversed(range(sweep.stack)), enumerate(planes)):
+            stop = min(top_rows[-1] + below + 1, self.result.layout.height)
+            if not (rows := range(top_rows.start + below, stop, top_rows.step)):
+                continue
+            self.work.fetch_records(sweep.coefficients[index])
             box = Box(range(plane, plane + 1), rows, columns)
-            fields = addressing(result, plane) | {"rows": len(rows), "columns": len(columns)}
+            fields = addressing(result, plane, rows) | {"rows": len(rows), "columns": len(columns)}
             if sweep.mode is Mode.WIDE_MAX:
                 fields |= {"columns": 2 * len(columns), "column_step": 1}
             elif sweep.word is not None:
@@ -233,10 +235,11 @@ class _LayerWriter:
             reads = table
             if residual:
                 reads += (residual.cover(box),)
-                fields |= addressing(residual, plane, "residual_")
+                fields |= addressing(residual, plane, rows, "residual_")
                 fields |= {"residual": 1, "residual_wide": residual.layout.bits == 16}
                 fields["residual_first"] = layer.residual_first
-            output = Output(plane=index, release=plane == planes[-1], table=bool(table), **fields)
+            fields |= {"table": bool(table), "release": not below and plane == planes[-1]}
+            output = Output(plane=below * len(planes) + index, **fields)
             self.work.add(Step(Unit.OUTPUT, output, reads, (result.cover(box),)))
 
 
@@ -245,7 +248,8 @@ def schedule(network: Network, plan: Plan, accelerator: Accelerator) -> Work:
     work = Work(accelerator)
     for step, layer in enumerate(network.layers):
         try:
-            _LayerWriter(work, layer, plan, step, accelerator).write()
+            with work.layer(packed=plan.layers[step].packed):
+                _LayerWriter(work, layer, plan, step, accelerator).write()
         except CompileError as error:
             raise CompileError(f"layer {layer.name!r}: {error}") from error
     return work

@@ -20,6 +20,8 @@ HELD_PIECES = 8
 
 _MOST_SOURCE_SLOTS = 4
 _MOST_RESULT_SLOTS = 8
+_RUNNERS_UP = 2
+_CLOSE_CALL = 1.2
 _CONTENTION = 0.06
 """The share of its DRAM time that a layer loses although its array is the slower of the two."""
 
@@ -101,7 +103,7 @@ class Tiler:
                 len(sweep.terms),
                 sum(len(term.planes) for term in sweep.terms),
                 sweep.terms[0].weights.shape[3],
-                len(group.planes),
+                len(group.planes) * sweep.stack,
                 2 if sweep.mode is Mode.WIDE_MAX else 1,
             )
             for group, sweep in sweeps
@@ -110,6 +112,7 @@ class Tiler:
         self._term = max(terms, key=lambda term: term.extent)
         self._term_planes = max(len(term.planes) for term in terms)
         self._stride = [max(sweep.stride[axis] for _, sweep in sweeps) for axis in (0, 1)]
+        self._stack = sweeps[0][1].stack
         self._group_planes = max(len(group.planes) for group in layer.groups)
         widths = [tensor.layout.bits for tensor in layer.tensors[1:]]
         self._output_beats = max(widths) // 8 if layer.kind not in ("move", "max pool") else 1
@@ -123,6 +126,17 @@ class Tiler:
             self._found[key] = min(self.tilings(*key), key=lambda t: t.cycles, default=None)
         return self._found[key]
 
+    def runners_up(self, streamed: Streamed, room_words: int) -> tuple[Tiling, ...]:
+        """The next cheapest, each of another shape, if they come close."""
+        ranked = sorted(self.tilings(streamed, room_words), key=lambda tiling: tiling.cycles)
+        shapes: dict[tuple[int, bool, bool, bool], Tiling] = {}
+        for t in ranked:
+            shapes.setdefault(
+                (t.rows * t.columns, t.held, t.source_slots > 1, t.result_slots > 2), t
+            )
+        close = [t for t in shapes.values() if t.cycles < _CLOSE_CALL * ranked[0].cycles]
+        return tuple(close[1 : 1 + _RUNNERS_UP])
+
     def tilings(self, streamed: Streamed, room_words: int) -> Iterator[Tiling]:
         """The tilings worth a look. Narrow tiles and cut kernels are a last resort."""
         result, kernel = self._layer.result.layout, self._term.kernel
@@ -134,8 +148,10 @@ class Tiler:
             for columns in _sizes(result.width, pixels):
                 found = [
                     tiling
-                    for rows in _sizes(result.height, pixels // columns)
-                    for tiling in self._fit(rows, columns, piece, streamed, room_words)
+                    for rows in _sizes(math.ceil(result.height / self._stack), pixels // columns)
+                    for tiling in self._fit(
+                        rows * self._stack, columns, piece, streamed, room_words
+                    )
                 ]
                 yield from found
                 widths_that_fit += bool(found)
@@ -147,7 +163,7 @@ class Tiler:
     def _window_words(self, rows: int, columns: int, kernel: tuple[int, int]) -> int:
         """Room for one plane of the source under a tile."""
         source, term = self._layer.source.layout, self._term
-        down = (rows - 1) * self._stride[0] + (kernel[0] - 1) * term.dilation[0] + 1
+        down = (rows // self._stack - 1) * self._stride[0] + (kernel[0] - 1) * term.dilation[0] + 1
         across = (columns - 1) * self._stride[1] + (kernel[1] - 1) * term.dilation[1] + term.reach
         row_bytes = min(across, source.width) * source.pixel_bytes
         # A photo's rows start anywhere in a word.
@@ -226,7 +242,7 @@ class Tiler:
             window_bytes = tiling.source_slot_words // tiling.planes * source.word_bytes
             cuts = math.prod(math.ceil(self._term.kernel[at] / tiling.kernel[at]) for at in (0, 1))
             windows = tiles * source.planes if tiling.held else work.plane_windows * cuts
-            runs = windows * (tiling.rows * self._stride[0] if narrow else 1)
+            runs = windows * (tiling.rows // self._stack * self._stride[0] if narrow else 1)
             loads = (windows * window_bytes + waste(runs)) / speed
             pieces = windows / tiling.planes
             first = loads / pieces

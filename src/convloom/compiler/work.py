@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from convloom.compiler.spaces import Access, Box, Space, View, copies
 from convloom.contract.hardware import Accelerator
-from convloom.contract.isa import CHIP_BITS, Fetch, Instruction, Load, Region, Store, Unit
+from convloom.contract.isa import CHIP_BITS, Fetch, Instruction, Load, Output, Region, Store, Unit
 from convloom.contract.layout import Bytes
+from convloom.contract.packing import BLOCK_WORDS, pack_weights
 
 _LONGEST_FETCH_WORDS = (1 << CHIP_BITS) - 1
 
@@ -24,15 +28,16 @@ class Step(NamedTuple):
     writes: tuple[Access, ...] = ()
 
 
-@dataclass(eq=False)
 class _Pool:
     """Constants, each stored once, in the order of their first use."""
 
-    word_bytes: int
-    words: int = 0
-
-    def __post_init__(self) -> None:
+    def __init__(self, word_bytes: int) -> None:
+        self.word_bytes, self.words = word_bytes, 0
         self.offsets: dict[bytes, int] = {}
+
+    @property
+    def content(self) -> bytes:
+        return b"".join(self.offsets)
 
     def add(self, values: Bytes) -> int:
         content = values.tobytes()
@@ -51,18 +56,22 @@ class Work:
         self.last_used = np.zeros(accelerator.activation_words, np.int32)
         """For each word on chip, how many steps there were once it was last touched."""
         self._word_bytes = accelerator.word_bytes
-        self._pool = _Pool(accelerator.word_bytes)
+        self._pool = self._weights = _Pool(accelerator.word_bytes)
         self._open_fetches: dict[Unit, int] = {}
         self._table: int | None = None
 
     @property
     def constants(self) -> bytes:
         """The start of the program region."""
-        return b"".join(self._pool.offsets)
+        return self._pool.content
 
-    def constant(self, values: Bytes) -> int:
-        """The word of the program region at which these bytes lie."""
-        return self._pool.add(values)
+    def weights(self, values: Bytes) -> int:
+        """The word from which `fetch` gives these weights."""
+        return self._weights.add(values)
+
+    def fetch_records(self, records: Bytes) -> None:
+        """Queue one plane's coefficients."""
+        self.fetch(Unit.COEFFICIENTS, self._pool.add(records), records.size // self._word_bytes)
 
     def add(self, step: Step) -> None:
         """Append a step."""
@@ -106,19 +115,50 @@ class Work:
 
     def use_table(self, table: Bytes) -> Access:
         """Load the activation table unless it is the one in place."""
-        word, access = self.constant(table), Access(Space.TABLE, 0, table.size // self._word_bytes)
+        word, access = self._pool.add(table), Access(Space.TABLE, 0, table.size // self._word_bytes)
         if word != self._table:
             self._table = word
             load = Load(region=Region.PROGRAM, dram=word, words=access.words, table=1)
             self.add(Step(Unit.LOAD, load, writes=(access,)))
         return access
 
-    def end_layer(self) -> None:
-        """Have the layer's last output instruction log the counters."""
-        at = next(
-            at for at in reversed(range(len(self.steps))) if self.steps[at].unit is Unit.OUTPUT
-        )
-        marked = replace(self.steps[at].instruction, **{"mark": 1})
-        self.steps[at] = self.steps[at]._replace(instruction=marked)
-        self.layer_ends.append(len(self.steps))
+    @contextmanager
+    def layer(self, *, packed: bool) -> Iterator[None]:
+        """Brackets a layer's steps. Its last output instruction is made to log the counters."""
+        start = len(self.steps)
+        # Weights that will be packed reach the program only in that form.
+        self._weights = _Pool(self._word_bytes) if packed else self._pool
         self._open_fetches.clear()
+        yield
+        steps = self.steps[start:]
+        at = max(at for at, step in enumerate(steps) if step.unit is Unit.OUTPUT)
+        last = steps[at].instruction
+        assert isinstance(last, Output)
+        steps[at] = steps[at]._replace(instruction=replace(last, mark=1))
+        self.steps[start:] = self._packed(steps) if packed else steps
+        self.layer_ends.append(len(self.steps))
+
+    def _packed(self, steps: list[Step]) -> Iterator[Step]:
+        plain = np.frombuffer(self._weights.content, np.uint8).reshape(-1, self._word_bytes)
+
+        @cache
+        def fetches(fetch: Fetch) -> list[Fetch]:
+            words, blocks = plain[fetch.dram :][: fetch.words], fetch.words // BLOCK_WORDS
+            runs = [(words, 0)]
+            if (
+                blocks
+                and len(packed := pack_weights(words[: blocks * BLOCK_WORDS]))
+                < blocks * BLOCK_WORDS
+            ):
+                runs = [(packed, blocks), (words[blocks * BLOCK_WORDS :], 0)]
+            return [
+                Fetch(dram=self._pool.add(run), words=len(run), blocks=n)
+                for run, n in runs
+                if len(run)
+            ]
+
+        for step in steps:
+            if step.unit is Unit.WEIGHTS:
+                yield from (Step(step.unit, fetch) for fetch in fetches(step.instruction))
+            else:
+                yield step

@@ -162,9 +162,9 @@ def _saturate(value: Integers, bits: int) -> None:
 
 
 def _check_range(name: str, values: Integers, low: int, high: int) -> None:
-    outside = values[(values < low) | (values > high)]
-    if outside.size:
-        raise CompileError(f"a {name} of {outside[0]} is outside the hardware's {low} to {high}")
+    if values.size and not low <= values.min() <= values.max() <= high:
+        worst = values.min() if values.min() < low else values.max()
+        raise CompileError(f"a {name} of {worst} is outside the hardware's {low} to {high}")
 
 
 def weight_bytes(weights: Integers) -> list[Integers]:

@@ -41,7 +41,7 @@ Process = Generator[float | Until | Move, None, None]
 
 
 class Kernel:
-    """Moves that are under way share the bus evenly, within their own and each direction's limit."""
+    """Moves share the bus evenly, within their own and each direction's limit."""
 
     def __init__(self, bytes_per_cycle: float, one_way_bytes_per_cycle: float) -> None:
         self.now = 0.0
@@ -60,9 +60,10 @@ class Kernel:
             self._later(delay, partial(self.raise_by, tally, amount))
             return
         tally.value += amount
-        for waiter in [waiter for waiter in tally.waiting if waiter[0] <= tally.value]:
-            tally.waiting.remove(waiter)
-            self.start(waiter[1])
+        for waiter in tally.waiting[:]:
+            if waiter[0] <= tally.value:
+                tally.waiting.remove(waiter)
+                self.start(waiter[1])
 
     def run(self) -> None:
         """Go on until nothing more can happen."""
@@ -97,6 +98,10 @@ class Kernel:
             return
 
     def _share(self) -> None:
+        if len(self._moves) < 2:
+            for move in self._moves:
+                move.rate = min(move.limit, self._one_way)
+            return
         reads = [move for move in self._moves if not move.writes]
         writes = [move for move in self._moves if move.writes]
         wanted = [min(self._one_way, sum(move.limit for move in way)) for way in (reads, writes)]

@@ -30,6 +30,8 @@ class Accelerator:
     weight_bytes: int
     port_bytes: int
     address_bits: int
+    weight_decoder: int = 0
+    """1 to build the decoder of compressed weights, 0 to leave it out."""
 
     def __post_init__(self) -> None:
         def need(holds: bool, name: str, rule: str) -> None:
@@ -65,6 +67,7 @@ class Accelerator:
         power_of_two("weight_bytes", 64 * self.inputs, 1 << 22)
         power_of_two("port_bytes", max(4, self.inputs // 4), self.inputs)
         need(32 <= self.address_bits <= 64, "address_bits", "from 32 to 64")
+        need(self.weight_decoder in (0, 1), "weight_decoder", "0 or 1")
 
     @property
     def word_bytes(self) -> int:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, fields
 from enum import IntEnum
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, ClassVar, TypeVar
 
 from convloom.errors import CompileError, DeviceError
@@ -89,7 +89,7 @@ class Field:
     least: int
     meaning: str
 
-    @property
+    @cached_property
     def limits(self) -> tuple[int, int]:
         """The least and the greatest value."""
         if self.signed:
@@ -152,6 +152,7 @@ class Fetch(Instruction):
 
     dram: int = _bits(DRAM_BITS, "the first word")
     words: int = _bits(CHIP_BITS, "words", least=1)
+    blocks: int = _bits(CHIP_BITS, "if not 0, the words are this many blocks of packed weights")
 
 
 @dataclass(frozen=True)
@@ -170,7 +171,7 @@ class Compute(Instruction):
     finish: int = _bits(1, "hand the sums to the output stage")
     filled: int = _bits(1, "a fill word precedes each plane's weights")
     unsigned: int = _bits(1, "the bytes are pixels: flip their top bits")
-    weight_words: int = _bits(8, "words a tap: one a column if dense, else one in all", least=1)
+    weight_words: int = _bits(8, "words a tap: one for each column, or each diagonal", least=1)
     base: int = _bits(BYTE_BITS, "the byte at which the first plane starts")
     planes: int = _bits(COUNT_BITS, "planes", least=1)
     plane_step: int = _bits(BYTE_BITS, "bytes from one plane to the next")
@@ -219,7 +220,8 @@ class Compute(Instruction):
 class Output(Instruction):
     """Requantizes one plane of finished sums into the activation buffer.
 
-    It takes a coefficient record for each of the plane's channels from their queue.
+    It takes a coefficient record for each of the plane's channels from their queue. Unless it
+    releases the sums, it may use fewer pixels than there are.
     """
 
     OPCODE = 5

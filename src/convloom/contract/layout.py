@@ -23,6 +23,18 @@ Bytes = NDArray[np.uint8]
 RECORD_BYTES = sum(coefficient.size_bytes for coefficient in COEFFICIENTS)
 TABLE_BYTES = 4 * TABLE_ENTRIES
 
+# What each byte of a record is worth in each coefficient, and each coefficient's range.
+_BYTE_WEIGHTS = np.array(
+    [
+        [256**byte * (c is other) for other in COEFFICIENTS]
+        for c in COEFFICIENTS
+        for byte in range(c.size_bytes)
+    ],
+    np.int64,
+)
+_LEAST = np.array([[c.limits[0]] for c in COEFFICIENTS], np.int64)
+_SPANS = np.array([[1 << c.bits] for c in COEFFICIENTS], np.int64)
+
 
 @dataclass(frozen=True)
 class MapLayout:
@@ -122,13 +134,9 @@ def unpack_coefficients(packed: Bytes, accelerator: Accelerator) -> dict[str, An
     """The coefficients of one plane, by name."""
     groups = packed.reshape(accelerator.inputs // accelerator.lanes, -1)
     records = groups[:, : accelerator.lanes * RECORD_BYTES].reshape(-1, RECORD_BYTES)
-    values, at = {}, 0
-    for c in COEFFICIENTS:
-        raw = records[:, at : at + c.size_bytes] @ (256 ** np.arange(c.size_bytes, dtype=np.int64))
-        low = c.limits[0]
-        values[c.name] = (raw - low) % (1 << c.bits) + low
-        at += c.size_bytes
-    return values
+    raw = (records.astype(np.int64) @ _BYTE_WEIGHTS).T
+    values = (raw - _LEAST) % _SPANS + _LEAST
+    return {c.name: row for c, row in zip(COEFFICIENTS, values, strict=True)}
 
 
 def pack_table(knots: Integers) -> Bytes:

@@ -19,6 +19,7 @@ from convloom.contract.isa import (
     Unit,
 )
 from convloom.contract.layout import plane_coefficient_words
+from convloom.contract.packing import BLOCK_WORDS
 from convloom.contract.registers import COUNTERS
 
 _WEIGHT_PIECES = 16
@@ -39,13 +40,17 @@ class Timeline:
         self._board, self._accelerator = board, board.accelerator
         self._speed = timing.read_bytes_per_cycle(board)
         self._latency = timing.transfer_latency_cycles(board)
-        self._piece_words = max(self._accelerator.weight_words // _WEIGHT_PIECES, 32)
+        piece_words = self._accelerator.weight_words // _WEIGHT_PIECES
+        self._piece_words = max(piece_words, self._accelerator.outputs)
+        # A piece is taken at once, so the queue must hold a few, however small the real one is.
+        self._queue_words = max(self._accelerator.weight_words, 4 * self._piece_words)
         self._kernel = Kernel(board.memory.bytes_per_cycle, self._speed)
         self._tokens = [Tally() for _ in TOKEN_UNITS]
         self._weights_arrived, self._weights_taken = Tally(), Tally()
         self._records_arrived, self._outputs_begun = Tally(), Tally()
         self._sums_begun, self._sums_finished, self._released = Tally(), Tally(), Tally()
         self._sums = dict.fromkeys(COUNTERS, 0.0)
+        self._since, self._activity = 0.0, ("wait_input", 0.0)
         self.log: list[dict[str, int]] = []
         for process in (
             self._transfers(Unit.LOAD),
@@ -59,11 +64,17 @@ class Timeline:
         self._kernel.run()
         self.counters = self._snapshot()
 
+    def _array_does(self, counter: str, busy_share: float = 0.0) -> None:
+        """From now on the array is busy for that share of the cycles, and else waits like this."""
+        elapsed, (before, share) = self._kernel.now - self._since, self._activity
+        self._sums["busy"] += elapsed * share
+        self._sums[before] += elapsed * (1 - share)
+        self._since, self._activity = self._kernel.now, (counter, busy_share)
+
     def _snapshot(self) -> dict[str, int]:
-        counters = {name: round(value) for name, value in self._sums.items()}
-        counters["cycles"] = round(self._kernel.now)
-        accounted = counters["busy"] + counters["wait_weights"] + counters["wait_output"]
-        return counters | {"wait_input": max(0, counters["cycles"] - accounted)}
+        self._array_does(*self._activity)
+        self._sums["cycles"] = self._kernel.now
+        return {name: round(value) for name, value in self._sums.items()}
 
     def _wait(self, instruction: Instruction) -> Process:
         for tally, value in zip(self._tokens, instruction.tokens, strict=True):
@@ -108,13 +119,16 @@ class Timeline:
         asked, word_bytes = 0, self._accelerator.word_bytes
         for fetch in self._streams[Unit.WEIGHTS]:
             extra = self._listed(Unit.WEIGHTS)
-            for start in range(0, fetch.words, self._piece_words):
-                words = min(self._piece_words, fetch.words - start)
+            delivered = fetch.blocks * BLOCK_WORDS or fetch.words
+            for start in range(0, delivered, self._piece_words):
+                words = min(self._piece_words, delivered - start)
                 asked += words
-                yield Until(self._weights_taken, asked - self._accelerator.weight_words)
-                size = words * word_bytes + extra
-                yield Move(size, min(self._speed, size / (2 * timing.DISPATCH_CYCLES)))
-                self._sums["read_words"] += words
+                yield Until(self._weights_taken, asked - self._queue_words)
+                share = words / delivered
+                size = share * fetch.words * word_bytes + extra
+                least_cycles = max(share * fetch.blocks * timing.BLOCK_DECODE_CYCLES, words, 8)
+                yield Move(size, size / least_cycles)
+                self._sums["read_words"] += share * fetch.words
                 self._kernel.raise_by(self._weights_arrived, words, self._latency)
                 extra = 0
 
@@ -130,18 +144,14 @@ class Timeline:
             self._sums["read_words"] += share
             self._kernel.raise_by(self._records_arrived, 1, self._latency)
 
-    def _stall(self, counter: str, until: Until) -> Process:
-        since = self._kernel.now
-        yield until
-        self._sums[counter] += self._kernel.now - since
-
     def _passes(self, compute: Compute, passes: int, taken: int) -> Process:
         """Some passes, once the weight queue has delivered `taken` words in all."""
-        yield from self._stall("wait_weights", Until(self._weights_arrived, taken))
+        if self._weights_arrived.value < taken:
+            self._array_does("wait_weights")
+            yield Until(self._weights_arrived, taken)
         self._kernel.raise_by(self._weights_taken, taken - self._weights_taken.value)
         cycles = timing.pass_cycles(compute.slots, compute.queue_words / compute.passes)
-        self._sums["wait_weights"] += passes * (cycles - compute.slots)
-        self._sums["busy"] += passes * compute.slots
+        self._array_does("wait_weights", compute.slots / cycles)
         yield passes * cycles
 
     def _compute(self) -> Process:
@@ -151,7 +161,7 @@ class Timeline:
             since = kernel.now
             yield from self._wait(compute)
             if kernel.now > since:
-                self._sums["wait_weights"] += compute.weight_words
+                self._array_does("wait_weights")
                 yield compute.weight_words
             body = compute.passes - compute.finish
             at_once = max(1, self._piece_words // compute.weight_words)
@@ -161,15 +171,17 @@ class Timeline:
                 yield from self._passes(compute, stop - start, taken + words)
             taken += compute.queue_words
             if compute.finish:
-                depth = self._accelerator.accumulator_depth
                 # The output unit follows the finishing pass, which follows the last release.
+                self._array_does("wait_weights")
                 yield Until(self._weights_arrived, taken)
                 kernel.raise_by(self._sums_begun, 1, timing.SUM_LATENCY_CYCLES)
                 yield from self._passes(compute, 1, taken)
                 finished_slots += compute.slots
-                yield from self._stall("wait_output", Until(self._released, finished_slots - depth))
+                self._array_does("wait_output")
+                yield Until(self._released, finished_slots - self._accelerator.accumulator_depth)
                 kernel.raise_by(self._sums_finished, 1, timing.SUM_LATENCY_CYCLES)
             kernel.raise_by(self._tokens[Unit.COMPUTE], 1, timing.DISPATCH_CYCLES)
+            self._array_does("wait_input")
             loading = compute.weight_words + timing.WEIGHT_SWAP_CYCLES
             if (gap := loading + dispatch - max(compute.slots, loading)) > 0:
                 yield gap

@@ -11,6 +11,8 @@ WEIGHT_SWAP_CYCLES = 3
 """Between one pass's last weight word and the next one's first."""
 COEFFICIENT_HOLD_CYCLES = 17
 """How long the lanes take to copy a lane group's records, before the next can be fetched."""
+BLOCK_DECODE_CYCLES = 10
+"""For a block of packed weights."""
 DISPATCH_CYCLES = 4
 """From one instruction of a unit to the next, besides a cycle for each of its words."""
 SUM_LATENCY_CYCLES = 22

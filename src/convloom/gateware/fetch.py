@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from amaranth import Module, Signal
+from amaranth import Cat, Module, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -12,18 +12,23 @@ from convloom.contract.hardware import Accelerator
 from convloom.contract.isa import Fetch
 from convloom.gateware.bus.bursts import Prefetcher
 from convloom.gateware.bus.reader import client_signature
+from convloom.gateware.decoder import WeightDecoder, word_layout
 from convloom.gateware.dispatch import unit_members
-from convloom.gateware.pipeline import Queue, delay_flag, taken
+from convloom.gateware.pipeline import Queue, delay_flag, has_room, taken
 from convloom.gateware.ram import RAM_LATENCY, Ram
 
 _COEFFICIENT_QUEUE_WORDS = 64
+_STAGING_WORDS = 512
+_DECODER_QUEUE_WORDS = 8
+
+
+def _ring_signature(width: int) -> wiring.Signature:
+    return wiring.Signature({"available": In(1), "take": Out(1), "data": In(width)})
 
 
 def weight_signature(accelerator: Accelerator) -> wiring.Signature:
     """The reader of the weight queue. A word's data comes a fixed time after it is taken."""
-    return wiring.Signature(
-        {"available": In(1), "take": Out(1), "data": In(8 * accelerator.word_bytes)}
-    )
+    return _ring_signature(8 * accelerator.word_bytes)
 
 
 def _prefetch(m: Module, unit: Any, accelerator: Accelerator, depth_words: int) -> Prefetcher:
@@ -40,8 +45,44 @@ def _prefetch(m: Module, unit: Any, accelerator: Accelerator, depth_words: int) 
     return prefetcher
 
 
+class _Ring(wiring.Component):
+    """A FIFO in block RAM. The writer keeps count of the room, and `freed` gives a word back."""
+
+    def __init__(self, width: int, depth: int, latency: int) -> None:
+        self._depth, self._latency = depth, latency
+        super().__init__(
+            {
+                "tail": In(stream.Signature(width, always_ready=True)),
+                "head": In(_ring_signature(width)),
+                "freed": Out(1),
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        m.submodules.ram = ram = Ram(len(self.head.data), self._depth)
+        arrived, take = self.tail.valid, self.head.take
+        m.d.comb += [
+            ram.write.eq(arrived),
+            ram.write_data.eq(self.tail.payload),
+            ram.read.eq(delay_flag(m, take, self._latency - RAM_LATENCY)),
+            self.freed.eq(ram.read),
+            self.head.data.eq(ram.read_data),
+        ]
+        level = Signal(range(self._depth + 1))
+        m.d.sync += [
+            ram.write_address.eq(ram.write_address + ram.write),
+            ram.read_address.eq(ram.read_address + ram.read),
+        ]
+        with m.If(arrived & ~take):
+            m.d.sync += [level.eq(level + 1), self.head.available.eq(1)]
+        with m.Elif(take & ~arrived):
+            m.d.sync += [level.eq(level - 1), self.head.available.eq(level != 1)]
+        return m
+
+
 class WeightUnit(wiring.Component):
-    """A ring in block RAM that fills whenever it has room, whichever layer is running."""
+    """A ring that fills whenever it has room, whichever layer is running."""
 
     def __init__(self, accelerator: Accelerator, latency: int) -> None:
         self._accelerator, self._latency = accelerator, latency
@@ -56,26 +97,39 @@ class WeightUnit(wiring.Component):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         depth = self._accelerator.weight_words
-        prefetcher = _prefetch(m, self, self._accelerator, depth)
-        m.submodules.ring = ring = Ram(8 * self._accelerator.word_bytes, depth)
-        arrived, take = self.dram.words.valid, self.weights.take
-        m.d.comb += [
-            ring.write.eq(arrived),
-            ring.write_data.eq(self.dram.words.payload.data),
-            ring.read.eq(delay_flag(m, take, self._latency - RAM_LATENCY)),
-            prefetcher.freed.eq(ring.read),
-            self.weights.data.eq(ring.read_data),
-        ]
-        level = Signal(range(depth + 1))
-        m.d.sync += [
-            ring.write_address.eq(ring.write_address + ring.write),
-            ring.read_address.eq(ring.read_address + ring.read),
-        ]
-        with m.If(arrived & ~take):
-            m.d.sync += [level.eq(level + 1), self.weights.available.eq(1)]
-        with m.Elif(take & ~arrived):
-            m.d.sync += [level.eq(level - 1), self.weights.available.eq(level != 1)]
+        m.submodules.ring = ring = _Ring(len(self.weights.data), depth, self._latency)
+        wiring.connect(m, wiring.flipped(self.weights), ring.head)
+        if self._accelerator.weight_decoder:
+            self._decode(m, ring)
+        else:
+            m.d.comb += [
+                _prefetch(m, self, self._accelerator, depth).freed.eq(ring.freed),
+                ring.tail.payload.eq(self.dram.words.payload.data),
+                ring.tail.valid.eq(self.dram.words.valid),
+            ]
         return m
+
+    def _decode(self, m: Module, ring: _Ring) -> None:
+        """Words wait in a ring of their own, so that the decoder never holds up other reads."""
+        layout = word_layout(self._accelerator.word_bytes)
+        m.submodules.staging = staging = _Ring(layout.size, _STAGING_WORDS, RAM_LATENCY + 1)
+        m.submodules.queue = queue = Queue(layout, _DECODER_QUEUE_WORDS)
+        m.submodules.decoder = decoder = WeightDecoder(self._accelerator.word_bytes)
+        wiring.connect(m, queue.head, decoder.words)
+        wiring.connect(m, decoder.weights, ring.tail)
+        prefetcher = _prefetch(m, self, self._accelerator, _STAGING_WORDS)
+        word, take = self.dram.words.payload, staging.head.take
+        popped = delay_flag(m, taken(queue.head))
+        m.d.comb += [
+            prefetcher.runs.payload.flag.eq(self.instructions.payload.blocks.any()),
+            prefetcher.freed.eq(staging.freed),
+            staging.tail.payload.eq(Cat(word.data, word.flag)),
+            staging.tail.valid.eq(self.dram.words.valid),
+            take.eq(staging.head.available & has_room(m, _DECODER_QUEUE_WORDS, take, popped)),
+            queue.tail.payload.eq(staging.head.data),
+            queue.tail.valid.eq(delay_flag(m, take, RAM_LATENCY + 1)),
+            decoder.room.eq(has_room(m, self._accelerator.weight_words, decoder.claim, ring.freed)),
+        ]
 
 
 class CoefficientUnit(wiring.Component):

@@ -36,21 +36,22 @@ class LoadUnit(wiring.Component):
         m = Module()
         m.submodules.splitter = splitter = BurstSplitter(self._accelerator, strided=True)
         m.d.comb += feed(splitter, self.instructions)
+        m.d.comb += splitter.transfers.payload.flag.eq(self.instructions.payload.table)
         wiring.connect(m, splitter.bursts, wiring.flipped(self.dram.bursts))
 
         words, word = self.dram.words, self.dram.words.payload
         entry_bits = len(self.table.payload.entry)
         entry = Signal(range(len(word.data) // entry_bits))
-        for_table = words.valid & word.table
+        for_table = words.valid & word.flag
         m.d.sync += entry.eq(entry + for_table)
         m.d.comb += [
             self.buffer.payload.address.eq(word.chip),
             self.buffer.payload.data.eq(word.data),
-            self.buffer.valid.eq(words.valid & ~word.table),
+            self.buffer.valid.eq(words.valid & ~word.flag),
             self.table.payload.index.eq(delay(m, Cat(entry, word.chip))),
             self.table.payload.entry.eq(delay(m, word.data.word_select(entry, entry_bits))),
             self.table.valid.eq(delay_flag(m, for_table)),
-            words.ready.eq(word.table & entry.all() | ~word.table & self.buffer.ready),
+            words.ready.eq(word.flag & entry.all() | ~word.flag & self.buffer.ready),
             self.finished.eq(delay_flag(m, taken(words) & word.last)),
         ]
         return m

@@ -38,6 +38,17 @@ def taken(port: Any) -> Value:
     return port.valid & port.ready
 
 
+def has_room(m: Module, places: int, claim: Value, free: Value) -> Value:
+    """Counts the places of a queue that are unclaimed, and says whether there is one."""
+    # One less than their number, so that the answer is a flip-flop.
+    spare = Signal(range(-1, places), init=places - 1, src_loc_at=1)
+    with m.If(claim & ~free):
+        m.d.sync += spare.eq(spare - 1)
+    with m.Elif(free & ~claim):
+        m.d.sync += spare.eq(spare + 1)
+    return ~spare[-1]
+
+
 def saturate(value: Value, bits: int) -> Value:
     """A signed value, limited to `bits` bits."""
     top = value[bits - 1 :]

@@ -15,7 +15,7 @@ from convloom.gateware.bus import axi
 from convloom.gateware.bus.bursts import Addresser, BurstSplitter, feed, regions_layout
 from convloom.gateware.bus.write_port import BURSTS_IN_FLIGHT, QUEUE_WORDS, WritePort
 from convloom.gateware.dispatch import unit_members
-from convloom.gateware.pipeline import Queue, datum, delay, delay_flag, taken
+from convloom.gateware.pipeline import Queue, datum, delay, delay_flag, has_room, taken
 
 
 class StoreUnit(wiring.Component):
@@ -55,12 +55,14 @@ class StoreUnit(wiring.Component):
         placed, read = addresser.placed, self.buffer.addresses
         reading, turn = Signal(), Signal(range(PORTS), init=PORTS - 1)
         chip, span = datum(len(read.payload)), datum(len(placed.payload.burst.span))
-        # The sign bit of each count of room says that there is none.
-        rooms = [Signal(range(-1, QUEUE_WORDS), init=QUEUE_WORDS - 1) for _ in ports]
+        rooms = [
+            has_room(m, QUEUE_WORDS, taken(read) & (turn == index), port.freed)
+            for index, port in enumerate(ports)
+        ]
         ends = span == 0
         m.d.comb += [
             read.payload.eq(chip),
-            read.valid.eq(reading & ~Array(room[-1] for room in rooms)[turn]),
+            read.valid.eq(reading & Array(rooms)[turn]),
             # A port's own queue of requests cannot fill before this one does.
             placed.ready.eq((~reading | taken(read) & ends) & unanswered.tail.ready),
             unanswered.tail.payload.eq(placed.payload.burst.last),
@@ -77,7 +79,7 @@ class StoreUnit(wiring.Component):
         requested = delay_flag(m, taken(placed))
         arriving_turn, arriving_end = delay(m, turn, READ_LATENCY), delay(m, ends, READ_LATENCY)
         answering = Signal(range(PORTS))
-        for index, (port, room) in enumerate(zip(ports, rooms, strict=True)):
+        for index, port in enumerate(ports):
             m.submodules[f"port{index}"] = port
             wiring.connect(m, port.axi, wiring.flipped(self.axi[index]))
             m.d.comb += [
@@ -90,10 +92,6 @@ class StoreUnit(wiring.Component):
                 port.words.valid.eq(self.buffer.words.valid & (arriving_turn == index)),
                 port.answers.ready.eq(answering == index),
             ]
-            with m.If(taken(read) & (turn == index)):
-                m.d.sync += room.eq(room + port.freed - 1)
-            with m.Else():
-                m.d.sync += room.eq(room + port.freed)
 
         answered = Cat(taken(port.answers) for port in ports).any()
         failed = Cat(taken(port.answers) & port.answers.payload.error for port in ports).any()

@@ -21,18 +21,18 @@ _LONGEST_LIST_BITS = 23  # 2**20 instructions of eight words
 def transfer_layout() -> data.StructLayout:
     """The fields of a load or a store that say what to move."""
     widths = {f.name: f.bits for f in fields_of(Transfer) if not f.name.startswith("after_")}
-    return data.StructLayout(widths | {"words": _LONGEST_LIST_BITS, "table": 1})
+    return data.StructLayout(widths | {"words": _LONGEST_LIST_BITS, "flag": 1})
 
 
 def burst_layout(accelerator: Accelerator) -> data.StructLayout:
-    """`span` + 1 words. `last` marks the end of an instruction's transfer."""
+    """`span` + 1 words. `flag` comes back with each, and `last` ends an instruction's transfer."""
     return data.StructLayout(
         {
             "region": range(len(Region)),
             "dram": DRAM_BITS,
             "chip": range(accelerator.activation_words),
             "span": range(accelerator.burst_words),
-            "table": 1,
+            "flag": 1,
             "last": 1,
         }
     )
@@ -69,8 +69,9 @@ class BurstSplitter(wiring.Component):
         ends_run, last_run = datum(1), datum(1)
 
         m.d.comb += [burst.region.eq(transfer.region), burst.dram.eq(dram), burst.span.eq(span)]
+        m.d.comb += burst.flag.eq(transfer.flag)
         if self._strided:
-            m.d.comb += [burst.chip.eq(chip), burst.table.eq(transfer.table)]
+            m.d.comb += burst.chip.eq(chip)
             m.d.sync += last_run.eq(runs_left == 0)
         m.d.comb += burst.last.eq(ends_run & last_run if self._strided else ends_run)
 
@@ -119,7 +120,7 @@ class Prefetcher(wiring.Component):
 
     def __init__(self, accelerator: Accelerator, depth_words: int) -> None:
         self._accelerator, self._depth_words = accelerator, depth_words
-        run = data.StructLayout({"dram": DRAM_BITS, "words": _LONGEST_LIST_BITS})
+        run = data.StructLayout({"dram": DRAM_BITS, "words": _LONGEST_LIST_BITS, "flag": 1})
         super().__init__(
             {
                 "runs": In(stream.Signature(run)),
@@ -140,6 +141,7 @@ class Prefetcher(wiring.Component):
         m.d.comb += [
             splitter.transfers.payload.dram.eq(self.runs.payload.dram),
             splitter.transfers.payload.words.eq(self.runs.payload.words),
+            splitter.transfers.payload.flag.eq(self.runs.payload.flag),
             splitter.transfers.valid.eq(self.runs.valid),
             self.runs.ready.eq(splitter.transfers.ready),
             self.bursts.payload.eq(splitter.bursts.payload),

@@ -24,7 +24,7 @@ def client_signature(accelerator: Accelerator) -> wiring.Signature:
     word = {
         "data": 8 * accelerator.word_bytes,
         "chip": range(accelerator.activation_words),
-        "table": 1,
+        "flag": 1,
         "last": 1,
     }
     return wiring.Signature(
@@ -142,7 +142,7 @@ class Reader(wiring.Component):
         self._arbitrate(m, addresser.relative)
 
         placed = addresser.placed.payload
-        kept = ("chip", "span", "table", "last")
+        kept = ("chip", "span", "flag", "last")
         tag_layout = {name: getattr(placed.burst, name).shape() for name in kept}
         m.submodules.tags = tags = Queue(
             data.StructLayout(tag_layout | {"client": range(count)}), _BURSTS_IN_FLIGHT
@@ -187,7 +187,7 @@ class Reader(wiring.Component):
                 receiver.eq(Mux(step & ~arriving.error & ~self.bus_error, 1 << tag.client, 0)),
                 word.data.eq(arriving.data),
                 word.chip.eq(tag.chip),
-                word.table.eq(tag.table),
+                word.flag.eq(tag.flag),
                 word.last.eq(tag.last & ends),
             ]
         with m.If(step):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from amaranth import Array, Cat, Const, Module, Value, signed
+from amaranth import Array, Cat, Const, Module, Mux, Value, signed
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
@@ -78,7 +78,8 @@ class MultiplierArray(wiring.Component):
 
     `swap` brings the written set into use, from the activations of that same cycle on. Writes
     for it must come at least two cycles before the swap, and those for the next set at least two
-    cycles after. A `diagonal` write gives column i the word's byte i on row i, and zero on others.
+    cycles after. A `diagonal` write goes to a square of columns, which `column` then numbers: the
+    square's column i takes the word's byte i on row i, and zero on its other rows.
     """
 
     def __init__(self, accelerator: Accelerator) -> None:
@@ -97,17 +98,16 @@ class MultiplierArray(wiring.Component):
         )
 
     def _column_weights(
-        self, m: Module, column: int, bus: Sequence[Value], clear: Value, swaps: Sequence[Value]
+        self, m: Module, column: int, bus: Sequence[Value], clears: Value, swaps: Sequence[Value]
     ) -> list[Value]:
-        selected = (self.column == column) | self.diagonal
-        write = delay(m, self.write & selected)
+        square, own_row = divmod(column, len(bus))
+        write = delay(m, self.write & (self.column == Mux(self.diagonal, square, column)))
         waiting = [datum(signed(8), f"waiting{column}_{row}") for row in range(len(bus))]
         in_use = [datum(signed(8), f"weight{column}_{row}") for row in range(len(bus))]
         with m.If(write):
             m.d.sync += [weight.eq(byte) for weight, byte in zip(waiting, bus, strict=True)]
-        if column < len(bus):
-            with m.If(clear):
-                m.d.sync += [weight.eq(0) for row, weight in enumerate(waiting) if row != column]
+        with m.If(clears[square]):
+            m.d.sync += [weight.eq(0) for row, weight in enumerate(waiting) if row != own_row]
         for row, swap in enumerate(swaps):
             with m.If(swap):
                 m.d.sync += in_use[row].eq(waiting[row])
@@ -118,7 +118,8 @@ class MultiplierArray(wiring.Component):
         accelerator, rows = self._accelerator, range(self._accelerator.inputs)
         x = [self.activations.word_select(row, 8).as_signed() for row in rows]
         bus = [delay(m, self.weights.word_select(row, 8)) for row in rows]
-        clear = delay(m, self.write & self.diagonal)
+        squares = range(accelerator.outputs // accelerator.inputs)
+        clears = delay(m, Cat(self.write & self.diagonal & (self.column == s) for s in squares))
 
         # Each row of a chain runs a cycle behind the one whose sum it adds to.
         skewed = [delay(m, x[row], 2 + row % _CASCADE) for row in rows]
@@ -128,13 +129,13 @@ class MultiplierArray(wiring.Component):
         swaps *= len(rows) // _CASCADE
         in_dsps = accelerator.outputs - accelerator.lut_columns
         for column in range(0, in_dsps, 2):
-            pair = [self._column_weights(m, column + at, bus, clear, swaps) for at in (0, 1)]
+            pair = [self._column_weights(m, column + at, bus, clears, swaps) for at in (0, 1)]
             for at, total in enumerate(_dsp_pair(m, skewed, *pair)):
                 m.d.comb += self.sums[column + at].eq(total)
 
         if accelerator.lut_columns:
             multiples = [_multiples(m, delay(m, value)) for value in x]
             for column in range(in_dsps, accelerator.outputs):
-                weights = self._column_weights(m, column, bus, clear, [swaps[1]] * len(rows))
+                weights = self._column_weights(m, column, bus, clears, [swaps[1]] * len(rows))
                 m.d.comb += self.sums[column].eq(_lut_column(m, multiples, weights))
         return m

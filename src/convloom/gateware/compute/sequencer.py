@@ -16,7 +16,7 @@ from convloom.contract.hardware import Accelerator
 from convloom.contract.isa import BYTE_BITS, COUNT_BITS, Compute, Mode, Start
 from convloom.contract.timing import SHORTEST_PASS_CYCLES
 from convloom.gateware.dispatch import instruction_layout
-from convloom.gateware.pipeline import datum, taken
+from convloom.gateware.pipeline import datum, has_room, taken
 
 _COPIED = (
     *("mode", "finish", "unsigned", "y_limit", "x_limit"),
@@ -155,13 +155,13 @@ class PixelLoop(wiring.Component):
         first_x, columns = datum(signed(BYTE_BITS)), datum(COUNT_BITS)
         last_column, last_row, one_column = datum(1), datum(1), datum(1)
         slot, low_half, paired = datum(range(depth)), datum(1), datum(1)
-        room = Signal(range(-1, depth), init=depth - 1)
+        room = has_room(m, depth, self.issue & now.finish, self.released)
         rest = Signal(SHORTEST_PASS_CYCLES - 1)
 
         ends_pixel = low_half | ~paired
         ends_pass = self.issue & ends_pixel & last_column & last_row
         m.d.comb += [
-            self.issue.eq(self.active & ~(now.finish & room[-1])),
+            self.issue.eq(self.active & (room | ~now.finish)),
             self.passes.ready.eq((~self.active | ends_pass) & ~rest[0]),
             self.ends_instruction.eq(ends_pass & now.last),
             self.sums.slot.eq(slot),
@@ -171,10 +171,6 @@ class PixelLoop(wiring.Component):
             self.sums.low_half.eq(low_half),
         ]
         m.d.sync += [self.swap.eq(taken(self.passes)), rest.eq(rest >> 1)]
-        with m.If(self.issue & now.finish):
-            m.d.sync += room.eq(room + self.released - 1)
-        with m.Else():
-            m.d.sync += room.eq(room + self.released)
 
         with m.If(self.issue):
             m.d.sync += [slot.eq(slot + 1), low_half.eq(~ends_pixel), self.active.eq(~ends_pass)]

@@ -32,6 +32,7 @@ from convloom.contract.layout import (
     unpack_coefficients,
     unpack_table,
 )
+from convloom.contract.packing import unpack_weights
 from convloom.errors import DeviceError
 from convloom.simulation.sim.memory import Agent, CheckedMemory, Words
 
@@ -91,10 +92,14 @@ class Datapath:
         self._sums: Integers | None = None
         # A tile's groups read the same pixels one after the other, so the last reads are kept.
         self._gathered: dict[Any, Any] = {}
+        self._stages: dict[Any, OutputStage] = {}
 
     def fetch(self, fetch: Fetch, queue: WordQueue) -> None:
         """Queue constants."""
-        queue.put(self.dram[Region.PROGRAM].words[fetch.dram : fetch.dram + fetch.words])
+        words = self.dram[Region.PROGRAM].words[fetch.dram : fetch.dram + fetch.words]
+        if fetch.blocks and not (queue is self.weights and self._accelerator.weight_decoder):
+            raise DeviceError("its words are packed, and this queue has no decoder")
+        queue.put(unpack_weights(words, fetch.blocks) if fetch.blocks else words)
 
     def transfer(self, agent: Agent, move: Load | Store) -> None:
         """Load or store."""
@@ -152,7 +157,8 @@ class Datapath:
 
     def _check(self, c: Compute) -> None:
         accelerator = self._accelerator
-        most_words = accelerator.outputs if c.mode == Mode.DENSE else 1
+        diagonals = accelerator.outputs // accelerator.inputs if c.mode == Mode.DIAGONAL else 1
+        most_words = accelerator.outputs if c.mode == Mode.DENSE else diagonals
         if c.slots > accelerator.accumulator_depth or c.weight_words > most_words:
             raise DeviceError(f"{c.slots} pixels by {c.weight_words} columns do not fit the array")
         if max(c.last_y, c.last_x) >= 1 << BYTE_BITS - 1 or c.start not in tuple(Start):
@@ -177,7 +183,10 @@ class Datapath:
                 raise DeviceError("a maximum needs weights of 1, and no shift")
             new = _maximum(x.astype(np.int64), c.mode)
         else:
-            new = np.einsum("spb,pb->sb", x, weights[:, 0].astype(np.float64)).astype(np.int64)
+            diagonals = [
+                np.einsum("spb,pb->sb", x, w) for w in weights.swapaxes(0, 1).astype(float)
+            ]
+            new = np.concatenate(diagonals, axis=1).astype(np.int64)
 
         old, self._sums = self._sums, None
         if c.start != Start.ZERO:
@@ -196,6 +205,7 @@ class Datapath:
         """Requantize one plane of the oldest finished sums."""
         accelerator = self._accelerator
         sums = self.finished_sums.popleft() if o.release else self.finished_sums[0]
+        sums = sums if o.release else sums[: o.rows * o.columns]
         sums = sums[:, o.plane * accelerator.inputs :][:, : accelerator.inputs]
         if sums.shape != (o.rows * o.columns, accelerator.inputs):
             raise DeviceError("its pixels and plane are not those of the finished sums")
@@ -203,12 +213,15 @@ class Datapath:
         table = None
         if o.table:
             table = unpack_table(self._table.read(agent, np.arange(len(self._table.words))).ravel())
-        stage = OutputStage(
-            **unpack_coefficients(records, accelerator),
-            bits=16 if o.wide else 8,
-            residual_first=bool(o.residual_first),
-            table=table,
-        )
+        # Each tile of a layer uses the same records again.
+        key = records.tobytes(), o.wide, o.residual_first, table is None or table.tobytes()
+        if (stage := self._stages.get(key)) is None:
+            stage = self._stages[key] = OutputStage(
+                **unpack_coefficients(records, accelerator),
+                bits=16 if o.wide else 8,
+                residual_first=bool(o.residual_first),
+                table=table,
+            )
         residual = None
         if o.residual:
             loops = (o.rows, o.residual_row_step), (o.columns, o.residual_column_step)

@@ -87,7 +87,7 @@ class SimDevice:
 
     def write(self, offset_bytes: int, value: int) -> None:
         name = _NAMES[offset_bytes]
-        if not REGISTERS[name].writable or self._frame and name not in ("command", "log_index"):
+        if not REGISTERS[name].writable or (self._frame and name not in ("command", "log_index")):
             raise DeviceError(f"the register {name} cannot be written now")
         if name != "command":
             self._values[name] = value
