@@ -4,6 +4,7 @@ import pytest
 from support.toys import COLOURS, save_photo, squares
 
 import convloom
+from convloom.boards.synthesis import Netlist, SynthesisReport
 from convloom.cli.main import app
 
 COMPILE = "compile colours.onnx --std 255 --board pynq-z2 --calibration photos -o net.loom"
@@ -125,3 +126,25 @@ def test_the_demo_compiles_once_and_again_when_its_cache_is_stale(cli, monkeypat
     monkeypatch.setattr("convloom.cli.demo.BOARD", "kv260")
     assert compiled() and not cached.exists()
     assert "cycles on kv260" in cli("demo photos/blue/1.png --backend sim").text
+
+
+@pytest.mark.parametrize("board", ["pynq-z2", "kv260"])
+def test_synth_prints_the_report_and_what_it_is_worth(cli, monkeypatch, board):
+    def synthesize(target):
+        logic = Netlist(110, 70.5, 0, 26600, 9, {}, 3.25, "")
+        proxy = None if target.part.family == "xc7" else logic
+        return SynthesisReport(
+            **vars(logic),
+            board=target.name,
+            part=target.part,
+            tool="Yosys",
+            fits=False,
+            proxy=proxy,
+        )
+
+    monkeypatch.setattr("convloom.cli.synth.synthesize", synthesize)
+    facts = cli(f"synth --board {board} --json").json
+    assert facts.keys() >= {"dsp", "bram36", "uram", "lut", "ff", "fits", "logic_delay_ns"}
+    text = " ".join(cli(f"synth --board {board}").text.split())
+    assert "3.25 ns" in text and f"does not fit {board}" in text
+    assert ("LUT 26,600 53,200 50%" if board == "pynq-z2" else "counts are too high") in text

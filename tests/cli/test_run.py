@@ -1,5 +1,6 @@
 import json
 import shutil
+import sys
 import tracemalloc
 from fractions import Fraction
 from pathlib import Path
@@ -162,3 +163,9 @@ def test_a_fault_is_one_message_and_no_output(cli, arguments, message):
     Path("empty").mkdir()
     assert message in cli(f"run -o out {arguments}").fault
     assert not Path("out").exists()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only X11 names its screen in DISPLAY")
+def test_show_without_a_screen_says_what_to_do(cli, monkeypatch):
+    monkeypatch.delenv("DISPLAY", raising=False)
+    assert "write the pictures with -o" in cli("run net.cfg squares.png --show").fault
