@@ -14,10 +14,15 @@ from convloom.errors import FileError
 PathLike = str | os.PathLike[str]
 
 
+def user_path(path: PathLike) -> Path:
+    """`path` with a leading `~` expanded. A name such as `~draft.jpg` stays as it is."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 def read_bytes(path: PathLike) -> bytes:
     """A file's content."""
     try:
-        return Path(path).expanduser().read_bytes()
+        return user_path(path).read_bytes()
     except OSError as error:
         raise FileError(f"cannot read {path}: {error.strerror}") from error
 
@@ -38,7 +43,7 @@ def read_text(path: PathLike) -> str:
 @contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
     """A temporary path, of the same suffix, that becomes `path` if the block succeeds."""
-    target = Path(path).expanduser()
+    target = user_path(path)
     temporary = target.parent / f".{uuid.uuid4().hex}.part{target.suffix}"
     try:
         yield temporary
@@ -55,7 +60,7 @@ def replacing(path: PathLike) -> Iterator[Path]:
 def cache_folder(name: str) -> Path:
     """A folder under `CONVLOOM_CACHE`, or else under the user's cache folder."""
     users = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "convloom"
-    folder = Path(os.environ.get("CONVLOOM_CACHE") or users).expanduser() / name
+    folder = user_path(os.environ.get("CONVLOOM_CACHE") or users) / name
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:

@@ -206,13 +206,14 @@ def run_segment(device, board, segment, x):
         loaded.free()
 
 
-def check_exact(device, board, graph, x):
-    """Runs the program as shipped and as traced, and gives the former's counters."""
+def check_exact(devices, board, graph, x):
+    """Runs the program as traced and as shipped, and gives the latter's counters on each device."""
     expected = execute(graph, {"x": x}, keep=[node.output for node in graph.nodes])
     for trace in (True, False):
         (segment,) = compile_graph(graph, board, trace=trace)
-        found, measured = run_segment(device, board, segment, x)
-        assert set(found) == ({n.output for n in graph.nodes} if trace else set(graph.outputs))
-        for name, values in found.items():
-            np.testing.assert_array_equal(values, expected[name], err_msg=name, strict=True)
-    return measured
+        runs = [run_segment(device, board, segment, x) for device in devices]
+        for found, _ in runs:
+            assert set(found) == ({n.output for n in graph.nodes} if trace else set(graph.outputs))
+            for name, values in found.items():
+                np.testing.assert_array_equal(values, expected[name], err_msg=name, strict=True)
+    return [measured for _, measured in runs]

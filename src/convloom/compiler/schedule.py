@@ -232,7 +232,7 @@ class _LayerWriter:
                 fields["chip"] += sweep.word
             else:
                 fields["wide"] = result.layout.bits == 16
-            reads = table
+            reads: tuple[Access, ...] = table
             if residual:
                 reads += (residual.cover(box),)
                 fields |= addressing(residual, plane, rows, "residual_")

@@ -81,7 +81,8 @@ class _Work(NamedTuple):
 
 def _sizes(length: int, most: int) -> list[int]:
     """Tile sizes that cut `length` into nearly equal parts, largest first, about 15% apart."""
-    sizes, parts = [], math.ceil(length / most)
+    sizes: list[int] = []
+    parts = math.ceil(length / most)
     while not sizes or sizes[-1] > 1:
         sizes.append(math.ceil(length / parts))
         parts = max(math.ceil(length / max(sizes[-1] - 1, 1)), int(parts * 1.15))

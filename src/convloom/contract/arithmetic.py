@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from convloom.errors import CompileError
 
-Integers = NDArray[np.signedinteger[Any]]
+Integers = NDArray["np.signedinteger[Any]"]
 
 WEIGHT_LIMIT = 127
 """Two weights share a DSP multiplier, which is exact only without the byte -128."""
@@ -101,7 +101,8 @@ class OutputStage:
             if self.table.shape != (TABLE_ENTRIES + 1,):
                 raise CompileError(f"an activation table has {TABLE_ENTRIES + 1} knots")
             _check_range("table knot", self.table, -32768, 32767)
-            _check_range("table step", np.diff(self.table.astype(np.int64)), -32768, 32767)
+            knots = self.table.astype(np.int64)
+            _check_range("table step", knots[1:] - knots[:-1], -32768, 32767)
 
     @classmethod
     def identity(cls, channels: int) -> OutputStage:

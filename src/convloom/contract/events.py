@@ -104,8 +104,10 @@ class Kernel:
             return
         reads = [move for move in self._moves if not move.writes]
         writes = [move for move in self._moves if move.writes]
-        wanted = [min(self._one_way, sum(move.limit for move in way)) for way in (reads, writes)]
-        for way, own, other in ((reads, *wanted), (writes, *wanted[::-1])):
+        reading, writing = (
+            min(self._one_way, sum(m.limit for m in way)) for way in (reads, writes)
+        )
+        for way, own, other in ((reads, reading, writing), (writes, writing, reading)):
             left = min(own, max(self._total / 2, self._total - other))
             for index, move in enumerate(sorted(way, key=lambda move: move.limit)):
                 move.rate = min(move.limit, left / (len(way) - index))

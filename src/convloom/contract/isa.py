@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, fields
 from enum import IntEnum
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any, ClassVar, TypeVar
 
 from convloom.errors import CompileError, DeviceError
@@ -256,15 +256,21 @@ INSTRUCTIONS: dict[Unit, type[Instruction]] = {
 AnyInstruction = TypeVar("AnyInstruction", bound=Instruction)
 
 
-@cache
-def fields_of(kind: type[Instruction]) -> tuple[Field, ...]:
-    """The fields of an instruction, from its least significant bit up, after the opcode."""
+def _place_fields(kind: type[Instruction]) -> tuple[Field, ...]:
     placed, offset = [], OPCODE_BITS
     for declared in fields(kind):
         placed.append(Field(declared.name, offset, *declared.metadata["spec"]))
         offset += placed[-1].bits
     assert offset <= 8 * kind.SIZE_BYTES
     return tuple(placed)
+
+
+_FIELDS = {kind: _place_fields(kind) for kind in (Transfer, *INSTRUCTIONS.values())}
+
+
+def fields_of(kind: type[Instruction]) -> tuple[Field, ...]:
+    """The fields of an instruction, from its least significant bit up, after the opcode."""
+    return _FIELDS[kind]
 
 
 def encode(instruction: Instruction) -> bytes:

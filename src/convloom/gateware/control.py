@@ -123,7 +123,7 @@ class Control(wiring.Component):
         return shown | {count.name: count for count in finished}
 
     def _count(self, m: Module, start: Value, log_index: Value) -> dict[str, Value]:
-        shown = {}
+        shown: dict[str, Value] = {}
         entries = Signal(range(LOG_ENTRIES + 1))
         logging = self.frame.mark & ~self.idle & (entries != LOG_ENTRIES)
         m.d.sync += entries.eq(entries + logging)

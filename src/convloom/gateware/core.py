@@ -63,7 +63,7 @@ class Core(wiring.Component):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         accelerator, frame = self._accelerator, self.frame
-        units = {
+        units: dict[Unit, Any] = {
             Unit.LOAD: (load := LoadUnit(accelerator)),
             Unit.COMPUTE: (compute := ComputeUnit(accelerator)),
             Unit.OUTPUT: (output := OutputUnit(accelerator)),

@@ -13,6 +13,7 @@ from amaranth.lib import wiring
 from convloom.contract.hardware import PORTS, Accelerator
 from convloom.gateware.control import Control
 from convloom.gateware.core import Core
+from convloom.gateware.pipeline import delay
 
 TOP = "convloom"
 
@@ -42,7 +43,9 @@ class Top(Elaboratable):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         m.domains.sync = self._domain
-        m.d.comb += [self._domain.clk.eq(self._clock), self._domain.rst.eq(~self._reset_low)]
+        m.d.comb += self._domain.clk.eq(self._clock)
+        # Registered, so that no logic hangs on the pin. Hold `aresetn` low for 16 cycles, as usual.
+        m.d.comb += self._domain.rst.eq(delay(m, ~self._reset_low))
         m.submodules.control = self._control
         m.submodules.core = ResetInserter(self._control.idle)(self._core)
         wiring.connect(m, self._control.frame, self._core.frame)

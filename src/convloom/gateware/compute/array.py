@@ -20,7 +20,7 @@ _PACKING_BITS = 17
 
 def latency(accelerator: Accelerator) -> int:
     """Cycles from a word of activations to its sums."""
-    return 5 + exact_log2(accelerator.inputs)
+    return 5 + int(exact_log2(accelerator.inputs))
 
 
 def sum_shape(accelerator: Accelerator) -> Any:

@@ -84,7 +84,7 @@ def _sums(weight: Array, maps: Array, window: Window, groups: int, fill: Array) 
     narrow = weight_bits == input_bits == 8
     # BLAS is the fast way to exact sums: 16-bit products stay far below float64's 2**53.
     real = np.float32 if narrow else np.float64
-    offset = real(input_offset(input_bits))
+    offset = input_offset(input_bits)
     patches = window.patches(maps.astype(real) - offset, fill.astype(real) - offset)
     rows, columns = patches.shape[-2:]
     terms = patches.reshape(groups, -1, rows * columns)
