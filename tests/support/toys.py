@@ -18,7 +18,9 @@ def save_onnx(path, nodes, inputs, outputs, constants=()):
 
     weights = [numpy_helper.from_array(np.float32(v), name) for name, v in dict(constants).items()]
     graph = helper.make_graph(nodes, "toy", typed(inputs), typed(outputs), weights)
-    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=9), path)
+    onnx.save(
+        helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=9), path
+    )
     return Path(path)
 
 
@@ -54,7 +56,9 @@ def square_detector(path, *, net=""):
     head[4:] = [[12, -24, 12], [12, 0, 0], [0, 0, 12]]
     arrays = [*box_filter, *box_filter, [0, 0, 0, 0, -9, -6, -6], head]
     header = np.int32([0, 2, 0, 0, 0]).tobytes()
-    path.with_suffix(".weights").write_bytes(header + b"".join(np.float32(a).tobytes() for a in arrays))
+    path.with_suffix(".weights").write_bytes(
+        header + b"".join(np.float32(a).tobytes() for a in arrays)
+    )
     return path
 
 
