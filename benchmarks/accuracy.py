@@ -58,7 +58,7 @@ def _compare(model: Any, calibration: Path, dataset: Path, precisions: Sequence[
 
 def _score(network: Any, dataset: Path) -> tuple[dict[str, float], list[int]]:
     """The network's figures, and if it is a classifier, its answer for each photo."""
-    answers = []
+    answers: list[int] = []
     with convloom.Session(network, backend="reference") as session:
 
         def predict(photo: Any, **limits: Any) -> Any:

@@ -62,6 +62,17 @@ def test_weight_errors_cancel_on_correlated_inputs(groups, channels):
     assert ours < nearest * 0.7
 
 
+@pytest.mark.parametrize("precision", ["int8", "int16"])
+def test_pruned_weights_stay_zero(precision):
+    net = Net()
+    weight = net.normal(32, 4, 3, 3)
+    weight[np.abs(weight) < 0.7] = 0
+    graph = net.graph([net.conv("x", 32, weight=weight)])
+    smooth = [{"x": sample["x"] + 10 * net.normal(1)} for sample in net.samples()]
+    conv = checked(graph, smooth, precision=precision).graph.producers["conv:int"].op
+    np.testing.assert_array_equal(conv.weight == 0, weight == 0)
+
+
 @pytest.mark.parametrize("count", [1, 2, 3])
 def test_a_handful_of_samples_leaves_room_for_others(count):
     net, graph = small()

@@ -9,6 +9,7 @@ from convloom.graph.ops.elementwise import Add, ChannelScale
 from convloom.graph.ops.integer import IntConv
 from convloom.graph.ops.layout import (
     Concat,
+    Gather,
     Pad,
     Reorg,
     Reshape,
@@ -128,6 +129,7 @@ def test_a_gentle_slope_on_a_channel_that_is_always_negative(precision):
         AveragePool(Window((3, 3), (2, 2), pads=(1, 1, 2, 2))),
         AveragePool(Window((5, 3), pads=(2, 1, 2, 1)), counted_pads=(2, 1, 1, 0)),
         Slice(1, 2, 7),
+        Gather(1, np.array([4, 0, 5, 1, 1, 7])),
         Upsample((2, 3)),
         SpaceToDepth(2),
         Reorg(2),

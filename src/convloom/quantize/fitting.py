@@ -116,5 +116,6 @@ class _Fitter:
         integers = np.mean([one[0].mean(axis=(1, 2)) for one in self._integer(name)], axis=0)
         quantize, count = self._encodings[name].quantize, len(self._chosen)
         real = self._calibration.tensors[name].means[self._chosen].mean(axis=0, dtype=float)
-        drift: Array = real - (integers - quantize.zero) * quantize.scale
-        return drift * count / (count + _DRIFT_DOUBT)
+        trust = count / (count + _DRIFT_DOUBT)
+        drift: Array = (real - (integers - quantize.zero) * quantize.scale) * trust
+        return drift

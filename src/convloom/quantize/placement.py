@@ -8,6 +8,7 @@ from convloom.graph.ops.conv import Conv, Linear
 from convloom.graph.ops.elementwise import Add, ChannelScale, Softmax
 from convloom.graph.ops.layout import (
     Concat,
+    Gather,
     Pad,
     PadMode,
     Reorg,
@@ -21,7 +22,7 @@ from convloom.graph.ops.pool import AveragePool, MaxPool
 from convloom.quantize.connected import connected_as_convolutions
 from convloom.quantize.rewriting import is_map, upstream
 
-MOVES = (MaxPool, Concat, Slice, Upsample, SpaceToDepth, Reorg)
+MOVES = (MaxPool, Concat, Slice, Gather, Upsample, SpaceToDepth, Reorg)
 """Operators whose result is made of their inputs' values, and so has their scales."""
 _COMPUTES = (Conv, AveragePool, Activation, ChannelScale, Add, Pad)
 
@@ -68,6 +69,8 @@ def _lack(graph: Graph, node: Node) -> str | None:
         return "the accelerator joins maps only by their channels"
     if isinstance(op, Slice) and (op.axis, op.step) != (1, 1):
         return "the accelerator slices only runs of adjacent channels"
+    if isinstance(op, Gather) and op.axis != 1:
+        return "the accelerator reorders only channels"
     if isinstance(op, Add) and types[0] != types[1]:
         return "the accelerator adds only maps of the same shape"
     if isinstance(op, Pad) and (op.mode is not PadMode.CONSTANT or op.value != 0):

@@ -60,7 +60,8 @@ def tensor_range(seen: Observed, *, generous: bool) -> Range:
 
 def _greatest_of_others(values: Array) -> Array:
     second, first = np.partition(values, -2, axis=0)[-2:]
-    return np.where(values == first, second, first)
+    greatest: Array = np.where(values == first, second, first)
+    return greatest
 
 
 class _Widener:

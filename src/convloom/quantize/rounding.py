@@ -49,7 +49,7 @@ class Rounder:
         self._feedback = np.ascontiguousarray(factor[..., ::-1, ::-1].swapaxes(2, 3), np.float32)
 
     def round(self, weights: Array) -> Array:
-        """int8 weights near to real ones."""
+        """int8 weights near to real ones. Zeros stay zeros, so a pruned layer stays sparse."""
         order = self._order[..., None]
         wanted = np.take_along_axis(self._in_blocks(weights.swapaxes(1, 2)), order, 2)
         errors, chosen = np.zeros_like(wanted), np.zeros(wanted.shape, np.int8)
@@ -59,6 +59,7 @@ class Rounder:
             for term in range(start, min(panel.stop, self._size)):
                 owed = self._feedback[:, :, term : term + 1, start:term] @ errors[:, :, start:term]
                 nearest = np.rint(aims[:, :, term - start] + owed[:, :, 0])
+                nearest *= wanted[:, :, term] != 0
                 chosen[:, :, term] = np.clip(nearest, -WEIGHT_LIMIT, WEIGHT_LIMIT)
                 errors[:, :, term] = wanted[:, :, term] - chosen[:, :, term]
         result = np.empty_like(chosen)

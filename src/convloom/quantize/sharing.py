@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -56,7 +57,7 @@ def share_scales(lowered: Lowered) -> Sharing:
             numbers[node.output] = carried[np.unique(outputs, return_index=True)[1]]
             ties += zip(carried.tolist(), numbers[node.output][outputs].tolist(), strict=True)
         elif table_of(node.op) is not None:
-            ties += ((numbers[node.output][0], other) for other in numbers[node.output])
+            ties += pairwise(numbers[node.output].tolist())
     roots = _roots(count, ties)
     return Sharing({name: roots[own] for name, own in numbers.items()}, count)
 
