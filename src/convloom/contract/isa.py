@@ -265,7 +265,7 @@ def _place_fields(kind: type[Instruction]) -> tuple[Field, ...]:
     return tuple(placed)
 
 
-_FIELDS = {kind: _place_fields(kind) for kind in (Transfer, *INSTRUCTIONS.values())}
+_FIELDS = {kind: _place_fields(kind) for kind in (Instruction, Transfer, *INSTRUCTIONS.values())}
 
 
 def fields_of(kind: type[Instruction]) -> tuple[Field, ...]:

@@ -1,0 +1,50 @@
+"""The networks that the benchmarks measure."""
+
+from __future__ import annotations
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+import convloom
+from convloom.graph.ops.conv import Conv
+from convloom.zoo.seeded import write_seeded_weights
+
+PRUNED_SHARE = 0.7
+
+
+def load(data: Path, name: str) -> tuple[convloom.Model, list[Path]]:
+    """A float model and its calibration photos.
+
+    Cycles do not depend on the scales, so a few photos are enough for seeded weights.
+    """
+    imagenet, coco = (sorted((data / s / "calibration").iterdir()) for s in ("imagenet", "coco"))
+    if name == "resnet50-pruned":
+        return _pruned(convloom.load("zoo:resnet50", resize="stretch")), imagenet[:8]
+    if name in ("resnet50", "mobilenetv2"):
+        return convloom.load(f"zoo:{name}", resize="stretch"), imagenet[:8]
+    if name == "yolov2":
+        return convloom.load("zoo:yolov2"), coco[:2]
+    if name.startswith("yolo-fastest"):
+        return convloom.load(data / f"models/yolo-fastest/{name}.cfg"), coco[:8]
+    cfg = data / f"networks/darknet/{name}.cfg"
+    with tempfile.TemporaryDirectory() as folder:
+        weights = Path(folder) / "seeded.weights"
+        write_seeded_weights(cfg, weights)
+        return convloom.load(cfg, weights=weights), coco[:2]
+
+
+def _pruned(model: convloom.Model) -> convloom.Model:
+    """The smallest weights of each filter set to zero, with no retraining: for speed only."""
+    for node in model.graph.nodes:
+        if isinstance(node.op, Conv):
+            sizes = np.abs(node.op.weight)
+            limit = np.quantile(sizes, PRUNED_SHARE, axis=(1, 2, 3), keepdims=True)
+            node.op.weight[sizes <= limit] = 0
+    return model
+
+
+def photo_input(data: Path, model: convloom.Model) -> np.ndarray:
+    """A real photo as the model's input tensor."""
+    return model.preprocess.tensor(model.preprocess.pixels(data / "photos/dog.jpg")[0])

@@ -1,0 +1,74 @@
+"""Measures the figures of docs/benchmarks.md, and writes its tables.
+
+    python benchmarks/run.py [--data DIR] [--only PATTERN]... [--jobs N] [--list]
+
+Each job's figures are kept in build/bench. A table is rewritten once all of its jobs have run.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from fnmatch import fnmatch
+from functools import partial
+from multiprocessing import get_context
+from pathlib import Path
+from typing import Any
+
+import accuracy
+import cycles
+import host
+import resources
+import tables
+
+ROOT = Path(__file__).resolve().parent.parent
+RESULTS = ROOT / "build/bench"
+
+
+def _jobs(data: Path) -> dict[str, Callable[[], Any]]:
+    jobs = {f"cycles.{case.name}": partial(cycles.measure, data, case) for case in cycles.CASES}
+    jobs |= {f"resources.{name}": partial(resources.measure, name) for name in resources.DESIGNS}
+    jobs["accuracy.resnet50"] = partial(accuracy.classifier, data, "resnet50")
+    jobs |= {f"accuracy.{n}": partial(accuracy.detector, data, n) for n in accuracy.DETECTORS}
+    jobs["timed.tools"] = partial(host.tools, data)
+    return jobs | {f"timed.{n}": partial(host.one_core, data, n) for n in host.CPU_NETWORKS}
+
+
+def _run(name: str, job: Callable[[], Any]) -> None:
+    figures = json.dumps(job())
+    (RESULTS / f"{name}.json").write_text(figures)
+    print(name, figures, flush=True)
+
+
+def main() -> None:
+    """Run the chosen jobs: side by side, but each timed one alone."""
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    default_data = os.environ.get("CONVLOOM_DATA", ROOT.parent / "shared/data")
+    parser.add_argument("--data", type=Path, default=default_data)
+    parser.add_argument("--only", action="append", help="jobs to run, such as 'cycles.yolov2.*'")
+    parser.add_argument("--jobs", type=int, default=os.cpu_count())
+    parser.add_argument("--list", action="store_true")
+    arguments = parser.parse_args()
+    jobs = _jobs(arguments.data)
+    chosen = [n for pattern in arguments.only or ["*"] for n in jobs if fnmatch(n, pattern)]
+    if arguments.list:
+        parser.exit(0, "".join(f"{name}\n" for name in chosen))
+    if not arguments.data.is_dir():
+        parser.error(f"there are no photos and models in {arguments.data}: set CONVLOOM_DATA")
+
+    RESULTS.mkdir(parents=True, exist_ok=True)
+    timed = [name for name in chosen if name.startswith("timed.")]
+    with ProcessPoolExecutor(arguments.jobs, get_context("spawn")) as pool:
+        for future in [pool.submit(_run, n, jobs[n]) for n in chosen if n not in timed]:
+            future.result()
+    for name in timed:
+        _run(name, jobs[name])
+    results = {path.stem: json.loads(path.read_text()) for path in RESULTS.glob("*.json")}
+    tables.rewrite(ROOT / "docs/benchmarks.md", results)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,95 @@
+"""The tables of docs/benchmarks.md, from the jobs' figures."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import accuracy
+import cycles
+import resources
+
+Results = dict[str, Any]
+Rows = Iterator[str]
+
+_TITLES = {
+    "resnet50": "ResNet-50",
+    "mobilenetv2": "MobileNetV2",
+    "yolov2": "YOLOv2-416",
+    "yolov3-tiny": "YOLOv3-tiny",
+    "yolov4-tiny": "YOLOv4-tiny",
+    "yolo-fastest-1.1": "Yolo-Fastest-1.1",
+    "yolo-fastest-1.1-xl": "Yolo-Fastest-1.1-xl",
+}
+
+
+def _speed(results: Results) -> Rows:
+    yield "board | network | precision | cycles | ms | GOP/s | utilisation | over the bound | timing model | over one core"  # noqa: E501
+    for case in sorted(cycles.CASES, key=lambda case: case.board):
+        if case.network in _TITLES:
+            r, cpu = results[f"cycles.{case.name}"], results.get(f"timed.{case.network}")
+            speed_up = f"{cpu['milliseconds'] / r['milliseconds']:.2f}x" if cpu else ""
+            yield (
+                f"`{case.board}` | {_TITLES[case.network]} | {case.precision} | {r['cycles']:,} | "
+                f"{r['milliseconds']:.1f} | {r['gops']:.0f} | {r['utilisation']:.1%} | "
+                f"{r['over_bound']:.2f}x | {r['model_error']:+.1%} | {speed_up}"
+            )
+
+
+def _resources(results: Results) -> Rows:
+    yield "design | DSP | BRAM36 | URAM | LUT | of the part | flip-flops | logic delay | fits"
+    for name in resources.DESIGNS:
+        r = results[f"resources.{name}"]
+        title = f"`{name}`".replace(".no-decoder`", "` without the weight decoder")
+        yield (
+            f"{title} | {r['dsp']:,} | {r['bram36']:g} | {r['uram']} | {r['lut']:,} | "
+            f"{r['lut_share']:.0%} | {r['ff']:,} | {r['logic_delay_ns']:.2f} ns | "
+            f"{'yes' if r['fits'] else 'no'}"
+        )
+
+
+def _compression(results: Results) -> Rows:
+    yield "weights | layers packed | cycles | DRAM traffic"
+    for title, suffix in (("plain", ".unpacked"), ("packed where it pays", "")):
+        r = results[f"cycles.resnet50-pruned.pynq-z2.int8{suffix}"]
+        yield f"{title} | {r['packed_layers']} | {r['cycles']:,} | {r['dram_bytes'] / 1e6:.1f} MB"
+
+
+def _accuracy(results: Results) -> Rows:
+    yield f"network and measure | float | {' | '.join(accuracy.PRECISIONS)}"
+    rows = [("resnet50", "top-1", "top1"), ("resnet50", "same answer as float", "agreement")]
+    for name, title, key in rows + [(name, "mAP@0.5", "map50") for name in accuracy.DETECTORS]:
+        r = results[f"accuracy.{name}"]
+        values = (r.get(precision, {}).get(key) for precision in ("float", *accuracy.PRECISIONS))
+        cells = " | ".join("" if value is None else f"{100 * value:.1f}" for value in values)
+        yield f"{_TITLES[name]}, {title} | {cells}"
+
+
+def _host(results: Results) -> Rows:
+    r = results["timed.tools"]
+    yield "what | measured"
+    peak = f"{r['compile_bytes'] / 1e9:.1f} GB at the peak"
+    yield f"`convloom compile` with 100 photos | {r['compile_seconds']:.0f} s, {peak}"
+    for backend in ("reference", "sim", "rtl"):
+        yield f"the first frame on `{backend}` | {r[f'{backend}_seconds']:.3g} s"
+    yield f"activation memory that reuse saves, in the fused float graph | {r['memory_saved']:.1%}"
+    core = results["timed.resnet50"]
+    yield f"a float frame in ONNX Runtime, one thread | {core['milliseconds']:.1f} ms"
+    yield f"float `reference` against it: largest error over largest value | {core['error']:.1e}"
+
+
+def rewrite(page: Path, results: Results) -> None:
+    """Replace the table under each `<!-- name -->` line, if all of its figures are there."""
+    text = page.read_text()
+    for table in (_speed, _resources, _compression, _accuracy, _host):
+        try:
+            head, *rows = table(results)
+        except KeyError as missing:
+            print(f"The {table.__name__[1:]} table is left as it is: {missing} has not run")
+            continue
+        rule = "|" + "---|" * (head.count("|") + 1)
+        lines = "".join(f"{line}\n" for line in (f"| {head} |", rule, *(f"| {r} |" for r in rows)))
+        text = re.sub(rf"(<!-- {table.__name__[1:]} -->\n\n)(\|.*\n)*", rf"\g<1>{lines}", text)
+    page.write_text(text)
