@@ -169,3 +169,10 @@ def test_a_fault_is_one_message_and_no_output(cli, arguments, message):
 def test_show_without_a_screen_says_what_to_do(cli, monkeypatch):
     monkeypatch.delenv("DISPLAY", raising=False)
     assert "write the pictures with -o" in cli("run net.cfg squares.png --show").fault
+
+
+def test_a_tilde_is_the_home_folder_only_before_a_slash(cli, monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    shutil.copy("squares.png", "~draft.png")
+    assert cli("run ~/net.cfg ~draft.png ~/squares.png -o ~/out").status == 0
+    assert files("out") == ["squares.png", "~draft.png"]

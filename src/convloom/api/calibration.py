@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import Any, overload
 
 import numpy as np
@@ -14,7 +13,7 @@ from convloom.api.frames import Frame, Inputs, split
 from convloom.api.inputs import PREPROCESS_UNKNOWN
 from convloom.api.model import Model
 from convloom.errors import FileError, UsageError
-from convloom.files import PathLike
+from convloom.files import PathLike, user_path
 from convloom.vision.photos import Photo, Pixels, find_photos
 from convloom.vision.preprocess import Preprocess
 
@@ -52,9 +51,9 @@ def list_calibration(calibration: Calibration | None) -> list[Any]:
     for item in calibration if isinstance(calibration, Iterable) and not single else [calibration]:
         if not isinstance(item, str | os.PathLike):
             items.append(item)
-        elif Path(item).expanduser().is_dir():
+        elif user_path(item).is_dir():
             items += find_photos(item)
-        elif Path(item).expanduser().exists():
+        elif user_path(item).exists():
             items.append(item)
         else:
             raise FileError(f"there is no calibration folder or photo {item}: check the path")

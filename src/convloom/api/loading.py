@@ -6,14 +6,13 @@ import logging
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from convloom.api.heads import choose_postprocess
 from convloom.api.inputs import PerChannel, Size, choose_preprocess, parse_size
 from convloom.api.model import Model
 from convloom.errors import UsageError
-from convloom.files import PathLike
+from convloom.files import PathLike, user_path
 from convloom.runtime.container import MAGIC
 from convloom.runtime.program import Program, read_program
 from convloom.vision.postprocess import Grid, Postprocess
@@ -76,7 +75,7 @@ def load(
 
 def is_program(source: PathLike) -> bool:
     """Whether a file is named like a program, or starts like one."""
-    path = Path(source).expanduser()
+    path = user_path(source)
     try:
         with path.open("rb") as file:
             start = file.read(len(MAGIC))

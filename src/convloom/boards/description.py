@@ -13,7 +13,7 @@ from typing import Any, get_type_hints
 
 from convloom.contract.hardware import Board
 from convloom.errors import FileError, UsageError
-from convloom.files import PathLike, read_text
+from convloom.files import PathLike, read_text, user_path
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -37,7 +37,7 @@ def load_board(board: PathLike | Board) -> Board:
         return board
     if not isinstance(board, str | os.PathLike):
         raise UsageError(f"a board is a name or the path of a TOML file, not {board!r}")
-    path = Path(board).expanduser()
+    path = user_path(board)
     if isinstance(board, str) and board.lower() in builtin_boards():
         path = _BUILTIN / f"{board.lower()}.toml"
     elif path.suffix.lower() != ".toml" and not os.path.isfile(path):  # noqa: PTH113

@@ -15,6 +15,7 @@ from convloom.cli.options import LoadFlags
 from convloom.cli.summaries import say_host_work
 from convloom.cli.text import counted, size
 from convloom.errors import FileError
+from convloom.files import user_path
 from convloom.graph.ops.integer import IntConv
 from convloom.runtime.program import Program
 
@@ -60,7 +61,7 @@ def compile(
 
 
 def _checked_target(output: str) -> Path:
-    target = Path(output).expanduser()
+    target = user_path(output)
     if target.is_dir() or output.endswith(os.sep):
         raise FileError(f"-o {output} is a folder: name a file, such as {Path(output, 'net.loom')}")
     if not os.access(target.parent, os.W_OK | os.X_OK):

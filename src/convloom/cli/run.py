@@ -18,7 +18,7 @@ from convloom.cli.options import LoadFlags
 from convloom.cli.sources import Source, find_sources, name_copies
 from convloom.cli.summaries import say_prediction, say_speed
 from convloom.errors import FileError, UsageError
-from convloom.files import replacing
+from convloom.files import replacing, user_path
 from convloom.vision.drawing import annotate
 from convloom.vision.photos import Pixels, read_photo
 from convloom.vision.postprocess import check_limits
@@ -70,7 +70,7 @@ def run(
 
 
 def _checked_folder(name: str) -> Path:
-    folder = Path(name).expanduser()
+    folder = user_path(name)
     nearest = next(each for each in (folder, *folder.absolute().parents) if os.path.lexists(each))
     if not nearest.is_dir():
         raise FileError(f"-o names a folder, but {nearest} is a file: name another")

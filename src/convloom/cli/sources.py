@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from convloom.errors import FileError
+from convloom.files import user_path
 from convloom.vision.photos import find_photos, read_photo
 from convloom.vision.video import VIDEO_SUFFIXES, Frames, read_camera, read_video
 
@@ -28,7 +29,7 @@ class Source:
     @property
     def path(self) -> Path:
         """The file of a photo or a video."""
-        return Path(self.name).expanduser()
+        return user_path(self.name)
 
     def frames(self) -> Frames:
         """The frames of a video or a camera."""
@@ -47,7 +48,7 @@ def find_sources(inputs: Sequence[str], output: Path | None) -> list[Source]:
     """The inputs in order, with each folder replaced by the photos in it and below it."""
     sources = []
     for name in inputs:
-        path = Path(name).expanduser()
+        path = user_path(name)
         if not name:
             raise FileError("an input's name is empty: give a photo, a folder or a video")
         if name.isdecimal() and not path.exists():

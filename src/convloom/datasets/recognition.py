@@ -10,7 +10,7 @@ from convloom.datasets.samples import Dataset, content_lines, listed_photo
 from convloom.datasets.voc import is_voc, read_voc
 from convloom.datasets.yolo import read_yolo
 from convloom.errors import FileError
-from convloom.files import PathLike, read_text
+from convloom.files import PathLike, read_text, user_path
 from convloom.vision.photos import is_photo, visible_entries, visible_files
 
 _LAYOUTS = "a folder per class, a list file of 'path index', VOC XML, YOLO text or COCO JSON"
@@ -20,7 +20,7 @@ _PARTS = ("annotations", "labels", "images", "jpegimages")
 
 def read_dataset(path: PathLike) -> Dataset:
     """The dataset in a file or folder. It has at least one photo."""
-    location = Path(path).expanduser()
+    location = user_path(path)
     dataset = _read_folder(location) if location.is_dir() else _read_file(location)
     if dataset is None or not dataset.samples:
         raise FileError(f"{path} holds no labelled photos. A dataset is {_LAYOUTS}")

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from convloom.errors import FileError
+from convloom.files import user_path
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ def content_lines(text: str) -> list[tuple[int, str]]:
 def listed_photo(name: str, listing: Path, place: str) -> Path:
     """The photo that a line of a list names, relative to the list or the working folder."""
     for spelling in (name, name.replace("\\", "/")):
-        path = Path(spelling).expanduser() if spelling.startswith("~/") else Path(spelling)
+        path = user_path(spelling)
         for candidate in (listing.parent / path, path):
             if candidate.is_file():
                 return candidate

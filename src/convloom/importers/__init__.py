@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from convloom.errors import FileError, UsageError
-from convloom.files import PathLike
+from convloom.files import PathLike, user_path
 from convloom.importers.darknet import read_darknet
 from convloom.importers.model import ImportedModel, checked_size
 from convloom.importers.onnx import read_onnx
@@ -29,14 +29,14 @@ def read_model(
     outputs: Sequence[str] | None = None,
 ) -> ImportedModel:
     """The model in a file, for one frame of `size` (height, width), cut at `outputs`."""
-    file, size = Path(path).expanduser(), checked_size(size)
+    file, size = user_path(path), checked_size(size)
     if not file.is_file():
         raise FileError(
             f"cannot read {path}: {'it is a folder' if file.is_dir() else 'no such file'}"
         )
     suffix = file.suffix.lower()
     if suffix in (".cfg", ".weights"):
-        partner = None if weights is None else Path(weights).expanduser()
+        partner = None if weights is None else user_path(weights)
         return read_darknet(file, partner, size).cut(outputs)
     if suffix == ".onnx":
         if weights is not None:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from convloom.errors import FileError, UsageError
-from convloom.files import PathLike
+from convloom.files import PathLike, user_path
 
 Pixels = NDArray[np.uint8]
 """Height x width x channels."""
@@ -62,7 +62,7 @@ def is_photo(path: Path) -> bool:
 
 def find_photos(folder: PathLike) -> list[Path]:
     """The photos in a folder and below it, in order. There is at least one."""
-    photos = [path for path in visible_files(Path(folder).expanduser()) if is_photo(path)]
+    photos = [path for path in visible_files(user_path(folder)) if is_photo(path)]
     if not photos:
         raise FileError(
             f"the folder {folder} holds no photos: name one with .jpg, .png or other image files"
@@ -81,7 +81,7 @@ def read_photo(photo: Photo) -> Pixels:
     try:
         if isinstance(photo, Image.Image):
             return _from_pillow(photo)
-        with Image.open(Path(photo).expanduser()) as image:
+        with Image.open(user_path(photo)) as image:
             return _from_pillow(image)
     except _DAMAGE as error:
         raise _unreadable(getattr(photo, "filename", photo), error) from error

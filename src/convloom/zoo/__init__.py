@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from convloom.errors import UsageError
-from convloom.files import PathLike
+from convloom.files import PathLike, user_path
 from convloom.graph.core import Graph
 from convloom.importers.model import ImportedModel, checked_size
 from convloom.zoo import classifiers, detectors, hub
@@ -60,7 +60,7 @@ def load(
     """A network of `NAMES`. With the user's `weights`, the class count follows that file."""
     if name not in NAMES:
         raise UsageError(f"the zoo has no network {name!r}: choose one of {', '.join(NAMES)}")
-    path, size = None if weights is None else Path(weights).expanduser(), checked_size(size)
+    path, size = None if weights is None else user_path(weights), checked_size(size)
     if name in _CLASSIFIERS:
         model = _classifier(name, path, size or (224, 224))
     elif path is None:
