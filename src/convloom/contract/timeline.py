@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from convloom.contract import timing
 from convloom.contract.events import Kernel, Move, Process, Tally, Until
@@ -29,13 +29,25 @@ _CYCLES_A_BURST = 2.5
 _COEFFICIENTS_AHEAD = 3
 
 
+class Span(NamedTuple):
+    """A stretch of cycles, for `share` of which a unit works."""
+
+    start: float
+    end: float
+    share: float = 1.0
+
+
 class Timeline:
     """Plays the six units against each other and the memory.
 
-    `counters` and `log` estimate the registers of the same names.
+    `counters` and `log` estimate the registers of the same names. With `record`, `spans` lists
+    when each unit works, in order. No register counts that.
     """
 
-    def __init__(self, streams: Sequence[Sequence[Instruction]], board: Board) -> None:
+    def __init__(
+        self, streams: Sequence[Sequence[Instruction]], board: Board, *, record: bool = False
+    ) -> None:
+        self.spans: dict[Unit, list[Span]] = {unit: [] for unit in Unit} if record else {}
         self._streams: Sequence[Sequence[Any]] = streams
         self._board, self._accelerator = board, board.accelerator
         self._speed = timing.read_bytes_per_cycle(board)
@@ -64,11 +76,17 @@ class Timeline:
         self._kernel.run()
         self.counters = self._snapshot()
 
+    def _worked(self, unit: Unit, since: float, share: float = 1.0) -> None:
+        if self.spans and share and since < self._kernel.now:
+            self.spans[unit].append(Span(since, self._kernel.now, share))
+
     def _array_does(self, counter: str, busy_share: float = 0.0) -> None:
         """From now on the array is busy for that share of the cycles, and else waits like this."""
         elapsed, (before, share) = self._kernel.now - self._since, self._activity
         self._sums["busy"] += elapsed * share
         self._sums[before] += elapsed * (1 - share)
+        if self.spans:
+            self._worked(Unit.COMPUTE, self._since, share)
         self._since, self._activity = self._kernel.now, (counter, busy_share)
 
     def _snapshot(self) -> dict[str, int]:
@@ -111,7 +129,9 @@ class Timeline:
             size += self._listed(unit)
             words = transfer.words * transfer.runs
             least_cycles = max(words, bursts * burst_cycles, 2 * timing.DISPATCH_CYCLES)
+            since = self._kernel.now
             yield Move(size, size / least_cycles, writes)
+            self._worked(unit, since)
             self._sums["write_words" if writes else "read_words"] += words
             self._kernel.raise_by(self._tokens[unit], 1, self._latency)
 
@@ -127,7 +147,9 @@ class Timeline:
                 share = words / delivered
                 size = share * fetch.words * word_bytes + extra
                 least_cycles = max(share * fetch.blocks * timing.BLOCK_DECODE_CYCLES, words, 8)
+                since = self._kernel.now
                 yield Move(size, size / least_cycles)
+                self._worked(Unit.WEIGHTS, since)
                 self._sums["read_words"] += share * fetch.words
                 self._kernel.raise_by(self._weights_arrived, words, self._latency)
                 extra = 0
@@ -140,7 +162,9 @@ class Timeline:
         share = words + listed / self._accelerator.word_bytes / max(outputs, 1)
         for index in range(outputs):
             yield Until(self._outputs_begun, index + 1 - _COEFFICIENTS_AHEAD)
+            since = self._kernel.now
             yield Move(share * self._accelerator.word_bytes, self._speed)
+            self._worked(Unit.COEFFICIENTS, since)
             self._sums["read_words"] += share
             self._kernel.raise_by(self._records_arrived, 1, self._latency)
 
@@ -202,7 +226,9 @@ class Timeline:
                 for share in range(4):
                     delay = cycles - cycles / parts * (3 - share) / 4
                     kernel.raise_by(self._released, (slots + share) // 4, delay)
+            since = kernel.now
             yield cycles
+            self._worked(Unit.OUTPUT, since)
             yield Until(self._sums_finished, sets)
             sets += output.release
             kernel.raise_by(self._tokens[Unit.OUTPUT], 1, timing.OUTPUT_LATENCY_CYCLES)
