@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from convloom.errors import FileError, UsageError
 from convloom.files import PathLike, user_path
