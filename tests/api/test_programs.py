@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -104,8 +105,18 @@ def test_bad_calibration_is_refused(folder, model, saved, tmp_path):
             convloom.compile(model, "pynq-z2", calibration)
     with pytest.raises(UsageError, match="--preprocess"):
         convloom.compile(colour_classifier(tmp_path / "m.onnx"), "pynq-z2", folder / "photos")
-    with pytest.raises(UsageError, match="this is a Program"):
-        convloom.compile(saved, "pynq-z2", folder / "photos")
+
+
+def test_a_program_moves_to_another_board_or_release_without_calibration(
+    folder, model, saved, tmp_path
+):
+    outdated = replace(convloom.load(saved), isa_version=0)
+    convloom.compile(outdated, "kv260").save(tmp_path / "moved")
+    convloom.compile(model, "kv260", folder / "photos").save(tmp_path / "direct")
+    assert (tmp_path / "moved").read_bytes() == (tmp_path / "direct").read_bytes()
+    for options in ({"calibration": folder / "photos"}, {"precision": "int16"}):
+        with pytest.raises(UsageError, match="quantized already, in int8"):
+            convloom.compile(saved, "kv260", **options)
 
 
 def test_running_a_program_needs_only_the_base_install(folder, saved, tmp_path):

@@ -43,6 +43,8 @@ def test_compile_reports_errors_and_host_work_and_its_program_needs_no_flags(cli
     assert "Program: int8, 1 segment" in cli("inspect net.loom --board pynq-z2").text
     assert "; segment 0" in cli("inspect net.loom --disassemble").text
     assert "inputs 16, not 32" in cli("inspect net.loom --board zcu102").fault
+    assert "for zcu102" in cli("compile net.loom --board zcu102 -o net.loom").text
+    assert cli("eval net.loom photos --backend sim --json").json["top1"] == 1
 
 
 @pytest.mark.parametrize("backend", ["sim", "rtl"])

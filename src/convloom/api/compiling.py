@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 
 from convloom.api.calibration import Calibration, read_calibration, within_pixel_range
 from convloom.api.loading import load
 from convloom.api.model import Model
 from convloom.boards import load_board
 from convloom.compiler import compile_graph
+from convloom.contract.hardware import Board
+from convloom.contract.isa import ISA_VERSION
 from convloom.errors import UsageError
 from convloom.files import PathLike
 from convloom.quantize import PixelInput, quantize
@@ -21,22 +24,23 @@ def compile(
     board: PathLike,
     calibration: Calibration | None = None,
     *,
-    precision: str = "int8",
+    precision: str | None = None,
     progress: Callable[[str, int, int], None] | None = None,
 ) -> Program:
     """The model quantized and compiled for a board, given by its name or its TOML file.
 
     `calibration` is a folder of photos, a list of paths, or a list of input arrays.
+    The precision is `int8` unless given. A `Program` keeps its quantization, and needs neither.
     `progress` is told each step's name, how much of it is done, and its total.
     """
     target = load_board(board)
     if isinstance(model, str | os.PathLike):
         model = load(model)
+    if isinstance(model, Program):
+        return _retarget(model, target, calibration, precision)
     if not isinstance(model, Model):
-        raise UsageError(
-            f"only a float model can be compiled, and this is a {type(model).__name__}: "
-            "give the model file that it came from"
-        )
+        raise UsageError(f"compile takes what convloom.load returns, not a {type(model).__name__}")
+    precision = "int8" if precision is None else precision
     samples = read_calibration(model, calibration)
     before = model.preprocess
     pixels = None
@@ -58,3 +62,16 @@ def compile(
         errors=quantized.errors,
         widened=quantized.widened,
     )
+
+
+def _retarget(
+    program: Program, board: Board, calibration: Calibration | None, precision: str | None
+) -> Program:
+    """The same integers, as instructions for this board and this release's instruction set."""
+    if calibration is not None or precision not in (None, program.precision):
+        raise UsageError(
+            f"the program is quantized already, in {program.precision}: leave out --calibration "
+            "and --precision, or compile the model that it came from"
+        )
+    segments = compile_graph(program.graph, board)
+    return replace(program, board=board, segments=segments, isa_version=ISA_VERSION)

@@ -26,7 +26,7 @@ def compile(
     board: str,
     calibration: str | None,
     output: str,
-    precision: str,
+    precision: str | None,
     as_json: bool,
 ) -> None:
     """Writes a program, and reports each layer's error and what stays on the host."""

@@ -53,7 +53,7 @@ def _check_board(source: str, program: Program, board: Board | None) -> None:
     differences = (f"{k} {needed[k]}, not {offered[k]}" for k in needed if needed[k] != offered[k])
     raise UsageError(
         f"{source} was compiled for {program.board.name}, and needs {'; '.join(differences)}. "
-        f"For {board.name}, run convloom compile again with that --board"
+        f"For {board.name}, run: convloom compile {source} --board BOARD -o NET.loom"
     )
 
 

@@ -42,7 +42,8 @@ class Executor:
         if program.isa_version != ISA_VERSION:
             raise DeviceError(
                 f"the program has version {program.isa_version} of the instruction set, and this "
-                f"convloom has version {ISA_VERSION}. Run convloom compile again"
+                f"convloom has version {ISA_VERSION}. Run convloom compile again, on the program "
+                "itself: convloom compile NET.loom --board BOARD -o NET.loom"
             )
         self._driver = Driver(device, program.board)
         try:
