@@ -1,7 +1,14 @@
 """Labelled photos in the usual layouts, and a network's accuracy on them."""
 
-from convloom.datasets.evaluation import ClassifierScore, DetectorScore, evaluate
+from convloom.datasets.evaluation import ClassifierScore, DetectorScore, evaluate, evaluate_all
 from convloom.datasets.recognition import read_dataset
 from convloom.datasets.samples import Dataset
 
-__all__ = ["ClassifierScore", "Dataset", "DetectorScore", "evaluate", "read_dataset"]
+__all__ = [
+    "ClassifierScore",
+    "Dataset",
+    "DetectorScore",
+    "evaluate",
+    "evaluate_all",
+    "read_dataset",
+]

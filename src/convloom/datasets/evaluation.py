@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Protocol
+from pathlib import Path
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -28,6 +29,14 @@ class Predictor(Protocol):
     def __call__(
         self, photo: Photo, /, *, threshold: float | None, nms: float | None, top: int | None
     ) -> Prediction: ...
+
+
+class StreamPredictor(Protocol):
+    """The same for many photos, with the results in their order."""
+
+    def __call__(
+        self, photos: Iterable[Path], /, *, threshold: float | None, nms: float | None, top: int
+    ) -> Iterator[Prediction]: ...
 
 
 @dataclass(frozen=True)
@@ -64,6 +73,25 @@ def evaluate(
     progress: Callable[[str, int, int], None] | None = None,
 ) -> ClassifierScore | DetectorScore:
     """Scores `predict` on every photo. `threshold` and `nms` are for a detector."""
+
+    def predict_all(photos: Iterable[Path], /, **limits: Any) -> Iterator[Prediction]:
+        return (predict(photo, **limits) for photo in photos)
+
+    return evaluate_all(
+        dataset, postprocess, predict_all, threshold=threshold, nms=nms, progress=progress
+    )
+
+
+def evaluate_all(
+    dataset: Dataset,
+    postprocess: Postprocess,
+    predict: StreamPredictor,
+    *,
+    threshold: float | None = None,
+    nms: float | None = None,
+    progress: Callable[[str, int, int], None] | None = None,
+) -> ClassifierScore | DetectorScore:
+    """The same for a predictor that takes all the photos, and so can share them out."""
     if postprocess.head == "raw":
         raise UsageError("raw outputs cannot be scored: say what they mean with --head")
     if dataset.has_boxes != (postprocess.head != "classify"):
@@ -79,6 +107,7 @@ def evaluate(
         )
     dataset = match_classes(dataset, postprocess.labels, postprocess.classes)
     report = progress or (lambda *_: None)
+    report("evaluating", 0, len(dataset.samples))
     if dataset.has_boxes:
         threshold = THRESHOLD if threshold is None else threshold
         return _score_detector(dataset, postprocess, predict, threshold, nms, report)
@@ -86,13 +115,13 @@ def evaluate(
 
 
 def _score_classifier(
-    dataset: Dataset, predict: Predictor, progress: Callable[[str, int, int], None]
+    dataset: Dataset, predict: StreamPredictor, progress: Callable[[str, int, int], None]
 ) -> ClassifierScore:
     first = among_five = 0
     count = len(dataset.samples)
-    for done, sample in enumerate(dataset.samples, start=1):
-        labels = predict(sample.photo, threshold=None, nms=None, top=5).labels or []
-        hits = [label.index == sample.truths[0].index for label in labels]
+    results = predict((each.photo for each in dataset.samples), threshold=None, nms=None, top=5)
+    for done, (sample, found) in enumerate(zip(dataset.samples, results, strict=True), start=1):
+        hits = [label.index == sample.truths[0].index for label in found.labels or []]
         first += any(hits[:1])
         among_five += any(hits)
         progress("evaluating", done, count)
@@ -102,7 +131,7 @@ def _score_classifier(
 def _score_detector(
     dataset: Dataset,
     postprocess: Postprocess,
-    predict: Predictor,
+    predict: StreamPredictor,
     threshold: float,
     nms: float | None,
     progress: Callable[[str, int, int], None],
@@ -111,8 +140,9 @@ def _score_detector(
     if all(truth.crowd or truth.difficult for truth in truths):
         raise UsageError(f"{dataset.path} has no boxes to find: label at least one object")
     tally = PrecisionTally()
-    for done, sample in enumerate(dataset.samples, start=1):
-        found = predict(sample.photo, threshold=threshold, nms=nms, top=_BOXES_PER_PHOTO)
+    photos = (sample.photo for sample in dataset.samples)
+    results = predict(photos, threshold=threshold, nms=nms, top=_BOXES_PER_PHOTO)
+    for done, (sample, found) in enumerate(zip(dataset.samples, results, strict=True), start=1):
         tally.add(sample.truths, found.boxes or [])
         progress("evaluating", done, len(dataset.samples))
     precisions = tally.average_precisions()

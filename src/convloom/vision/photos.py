@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 from pathlib import Path
 from typing import Any
@@ -85,6 +86,15 @@ def read_photo(photo: Photo) -> Pixels:
             return _from_pillow(image)
     except _DAMAGE as error:
         raise _unreadable(getattr(photo, "filename", photo), error) from error
+
+
+def decode_photo(content: bytes, name: str) -> Pixels:
+    """The same for the content of the file of that name."""
+    try:
+        with Image.open(io.BytesIO(content)) as image:
+            return _from_pillow(image)
+    except _DAMAGE as error:
+        raise _unreadable(name, error) from error
 
 
 def photo_size(path: Path) -> tuple[int, int]:

@@ -1,0 +1,52 @@
+"""Predictions for many photos, shared out among workers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from convloom.api.model import Model
+from convloom.api.session import Session
+from convloom.files import read_bytes
+from convloom.parallel import Workers
+from convloom.runtime.program import Program
+from convloom.vision.photos import decode_photo
+from convloom.vision.results import Prediction
+
+_Request = tuple[str, bytes, dict[str, Any]]
+
+
+@contextmanager
+def _predictor(
+    network: Model | Program, backend: str | None, bitstream: str | None
+) -> Iterator[Callable[[_Request], tuple[str, Prediction]]]:
+    # One thread each: the workers fill the cores, and float sums then have one order everywhere.
+    with Session(network, backend, threads=1, bitstream=bitstream) as session:
+
+        def predict(request: _Request) -> tuple[str, Prediction]:
+            name, content, limits = request
+            return session.backend, session.predict(decode_photo(content, name), **limits)
+
+        yield predict
+
+
+class SharedPredictor:
+    """Each worker has a session of its own, and is sent the photos' files rather than paths."""
+
+    def __init__(
+        self, network: Model | Program, backend: str | None, bitstream: str | None, workers: Workers
+    ) -> None:
+        self.backend = backend
+        """Once there is a result, the one that gave it."""
+        self._workers = workers
+        workers.start(partial(_predictor, network, backend, bitstream))
+
+    def __call__(self, photos: Iterable[Path], **limits: Any) -> Iterator[Prediction]:
+        """Each photo's prediction, in order. `limits` are the keywords of `Session.predict`."""
+        requests = ((str(photo), read_bytes(photo), limits) for photo in photos)
+        for backend, prediction in self._workers.map(requests):
+            self.backend = backend
+            yield prediction

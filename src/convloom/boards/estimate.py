@@ -1,0 +1,161 @@
+"""What an accelerator will take of a Xilinx part, worked out from its structure.
+
+DSPs and RAM blocks are counted the way that Yosys maps them. LUTs are fitted to its results.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
+
+from convloom.contract.arithmetic import ACCUMULATOR_BITS, TABLE_ENTRIES
+from convloom.contract.hardware import Accelerator, Part
+from convloom.contract.registers import COUNTERS, LOG_ENTRIES
+from convloom.errors import UsageError
+
+LUT_SHARE = 0.8
+"""A design that fills more of a part's LUTs is unlikely to route at speed."""
+
+_DSPS_A_LANE = 3
+_STAGING_WORDS = 512
+
+# From the widths of the adders and multiplexers.
+_LUTS_A_TREE_ADDER = 18
+_LUTS_A_MULTIPLIER = 84
+_LUTS_AN_ACCUMULATOR = 95
+# Fitted.
+_LUTS_A_LANE = 450
+_LUTS_A_WORD_BIT = 20
+_LUTS_A_DECODER_BIT = 10
+_LUTS_FIXED = 4000
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """`lut` is the count on 7-series, by which `synth` judges the fit of every family."""
+
+    dsp: int
+    bram36: float
+    uram: int
+    lut: int
+
+    def shares(self, part: Part) -> list[float]:
+        """How much it takes of each resource that it needs. Above 1, it does not fit."""
+        held = (part.dsp, part.bram36, part.uram, LUT_SHARE * part.lut)
+        used = (self.dsp, self.bram36, self.uram, self.lut)
+        return [u / h if h else math.inf if u else 0.0 for u, h in zip(used, held, strict=True)]
+
+    def fits(self, part: Part) -> bool:
+        """Whether it is within the part, and leaves LUTs to spare."""
+        return max(self.shares(part)) <= 1
+
+
+class _Primitive(NamedTuple):
+    """One shape of a RAM block, with the cost by which Yosys chooses among them."""
+
+    width: int
+    depth: int
+    cost: int
+    bram36: float = 0
+    uram: int = 0
+
+
+class MappedRam(NamedTuple):
+    """What one RAM takes, with the multiplexer behind its blocks."""
+
+    bram36: float
+    uram: int
+    lut: float
+
+
+_WIDTHS = (1, 2, 4, 9, 18, 36, 72)
+_BLOCK_RAMS = (
+    *(_Primitive(width, 16384 >> at, 129, bram36=0.5) for at, width in enumerate(_WIDTHS[:-1])),
+    *(_Primitive(width, 32768 >> at, 257, bram36=1) for at, width in enumerate(_WIDTHS)),
+)
+_CASCADED = _Primitive(1, 65536, 513, bram36=2)
+_ULTRA_RAM = _Primitive(72, 4096, 1024, uram=1)
+_LUT_RAMS = ((32, 6), (64, 3))
+"""The words and bits of a cell of four LUTs. It costs 1, and up to 7 more by the bits in use."""
+
+
+def _multiplexer_luts(ways: int) -> int:
+    """For one bit. A LUT chooses among four."""
+    return math.ceil((ways - 1) / 3)
+
+
+@cache
+def map_ram(width: int, depth: int, family: str, has_uram: bool) -> MappedRam:
+    """The cheapest way to build a RAM with one write port and one read port."""
+    options = []
+    larger = (_CASCADED,) if family == "xc7" else (_ULTRA_RAM,) if has_uram else ()
+    for block in (*_BLOCK_RAMS, *larger):
+        rows = math.ceil(depth / block.depth)
+        # Rows can share a block, since each of its bytes has a write enable.
+        bytes_ = (8, 9) if block.uram else (min(9, block.width),)
+        count = min(math.ceil(rows * math.ceil(width / b) / (block.width // b)) for b in bytes_)
+        mapped = MappedRam(
+            count * block.bram36, count * block.uram, width * _multiplexer_luts(rows)
+        )
+        options.append((count * block.cost + _steering_cost(width, rows), mapped))
+    for words, bits in _LUT_RAMS:
+        rows = math.ceil(depth / words)
+        cells = rows * math.ceil(width / bits)
+        mapped = MappedRam(0, 0, 4 * cells + width * _multiplexer_luts(rows))
+        options.append((cells + 7 * rows * width / bits + _steering_cost(width, rows), mapped))
+    return min(options)[1]
+
+
+def _steering_cost(width: int, rows: int) -> float:
+    return ((rows - 1) * width + rows) / 2 if rows > 1 else 0
+
+
+def _rams(accelerator: Accelerator) -> list[tuple[int, int, int]]:
+    """How many there are of each width and depth."""
+    a, word_bits = accelerator, 8 * accelerator.word_bytes
+    banks = a.activation_banks
+    return [
+        (banks * a.inputs // a.lanes, 8 * a.lanes, a.activation_words // banks),
+        (1, word_bits, a.weight_words),
+        (a.weight_decoder, word_bits + 1, _STAGING_WORDS),
+        (2 * a.outputs, ACCUMULATOR_BITS, a.accumulator_depth),
+        (a.lanes, 32, TABLE_ENTRIES),
+        (len(COUNTERS), 32, LOG_ENTRIES),
+    ]
+
+
+def _logic_luts(accelerator: Accelerator) -> float:
+    a, word_bits = accelerator, 8 * accelerator.word_bytes
+    in_dsps = a.outputs - a.lut_columns
+    array = in_dsps * (a.inputs // 4 - 1) * _LUTS_A_TREE_ADDER
+    array += a.lut_columns * a.inputs * _LUTS_A_MULTIPLIER
+    # Each bank chooses its writer, and each of three readers chooses its bank.
+    crossbar = word_bits * (a.activation_banks + 3 * _multiplexer_luts(a.activation_banks))
+    return (
+        array
+        + crossbar
+        + a.outputs * _LUTS_AN_ACCUMULATOR
+        + a.lanes * _LUTS_A_LANE
+        + word_bits * (_LUTS_A_WORD_BIT + a.weight_decoder * _LUTS_A_DECODER_BIT)
+        + _LUTS_FIXED
+    )
+
+
+def estimate(accelerator: Accelerator, part: Part) -> Estimate:
+    """What `synthesize` is expected to find."""
+    if part.family not in ("xc7", "xcup"):
+        raise UsageError(
+            f"resources are estimated for the families xc7 and xcup, and {part.name} is "
+            f"{part.family}: name a board with one of those"
+        )
+    a, rams = accelerator, _rams(accelerator)
+    own = [(count, map_ram(*shape, part.family, part.uram > 0)) for count, *shape in rams]
+    ram_luts = sum(count * map_ram(*shape, "xc7", False).lut for count, *shape in rams)
+    return Estimate(
+        dsp=a.inputs * (a.outputs - a.lut_columns) // 2 + _DSPS_A_LANE * a.lanes,
+        bram36=sum(count * ram.bram36 for count, ram in own),
+        uram=sum(count * ram.uram for count, ram in own),
+        lut=round(_logic_luts(a) + ram_luts),
+    )

@@ -1,0 +1,1 @@
+"""Searches the accelerator's parameters for one network and one part."""

@@ -1,0 +1,62 @@
+"""The quantized graph on which designs are compared."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from convloom.api.calibration import PhotoSamples, read_calibration
+from convloom.api.frames import Frame
+from convloom.api.model import Model
+from convloom.errors import UsageError
+from convloom.graph.core import Graph
+from convloom.quantize import PixelInput, quantize
+from convloom.runtime.program import Program
+
+_log = logging.getLogger("convloom")
+
+
+def quantized_graph(
+    network: Model | Program,
+    precision: str | None,
+    calibration: str | None,
+    progress: Callable[[str, int, int], None] | None = None,
+) -> Graph:
+    """A program's own, or a model's as `compile` would make it, if need be from noise."""
+    if isinstance(network, Program):
+        if precision is not None or calibration is not None:
+            raise UsageError(
+                "a program is quantized already: leave out --precision and --calibration, "
+                "or give the model that it came from"
+            )
+        return network.graph
+    if calibration is not None:
+        samples = read_calibration(network, calibration)
+    elif precision == "auto":
+        raise UsageError(
+            "--precision auto chooses the 16-bit layers by their error on real photos: "
+            "give --calibration"
+        )
+    else:
+        samples = _noise(network)
+        _log.warning(
+            "cycles do not depend on the scales, so the model is calibrated on one frame of "
+            "noise. To run it, compile it with real photos"
+        )
+    before = network.preprocess
+    pixels = PixelInput(before.mean, before.std) if before else None
+    return quantize(
+        network.graph, samples, precision=precision or "int8", pixels=pixels, progress=progress
+    ).graph
+
+
+def _noise(model: Model) -> Sequence[Frame]:
+    random, inputs = np.random.default_rng(0), model.graph.inputs
+    if model.preprocess is None:
+        return [
+            {name: random.random(each.shape).astype(each.dtype) for name, each in inputs.items()}
+        ]
+    photo = random.integers(0, 256, (*model.preprocess.size, 3), dtype=np.uint8)
+    return PhotoSamples(next(iter(inputs)), model.preprocess, [model.preprocess.pixels(photo)[0]])

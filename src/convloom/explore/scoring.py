@@ -1,0 +1,72 @@
+"""A network's cycles on one design: a quick guess, or the timing model's figure."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import groupby
+from typing import NamedTuple
+
+from convloom.compiler import compile_graph
+from convloom.compiler.lower import lower
+from convloom.compiler.place import place
+from convloom.contract.hardware import Accelerator, Board
+from convloom.contract.isa import Unit
+from convloom.contract.timeline import Timeline
+from convloom.errors import CompileError
+from convloom.graph.core import Graph, Node
+from convloom.graph.ops.integer import INTEGER_TYPES, IntConv
+
+
+class Question(NamedTuple):
+    """One design to score."""
+
+    design: Accelerator
+    rough: bool
+
+
+def accelerated_runs(graph: Graph) -> list[tuple[Node, ...]]:
+    """The nodes of each segment."""
+
+    def integer(node: Node) -> bool:
+        return all(graph.types[name].dtype in INTEGER_TYPES for name in (*node.inputs, node.output))
+
+    return [tuple(nodes) for accelerated, nodes in groupby(graph.nodes, integer) if accelerated]
+
+
+def convolution_macs(graph: Graph) -> int:
+    """No design takes fewer cycles than these over its array's size."""
+    return sum(
+        node.op.weight.size * graph.types[node.output].shape[2] * graph.types[node.output].shape[3]
+        for node in graph.nodes
+        if isinstance(node.op, IntConv)
+    )
+
+
+def rough_cycles(graph: Graph, board: Board) -> int:
+    """The sum of the tiler's own estimates. It does not see the weight queue's size."""
+    plans = (place(lower(graph, run, board.accelerator), board) for run in accelerated_runs(graph))
+    return round(sum(layer.tiling.cycles for plan in plans for layer in plan.layers))
+
+
+def timed_cycles(graph: Graph, board: Board) -> int:
+    """What `sim` reports for the compiled program."""
+    return sum(
+        Timeline([segment.instructions(unit) for unit in Unit], board).counters["cycles"]
+        for segment in compile_graph(graph, board)
+    )
+
+
+@contextmanager
+def scorer(graph: Graph, board: Board) -> Iterator[Callable[[Question], int | str]]:
+    """The workers' job. An answer is the cycles, or why the compiler refuses the design."""
+
+    def answer(question: Question) -> int | str:
+        cycles = rough_cycles if question.rough else timed_cycles
+        try:
+            return cycles(graph, replace(board, accelerator=question.design))
+        except CompileError as error:
+            return str(error)
+
+    yield answer

@@ -1,0 +1,100 @@
+"""The designs that fit a board's part."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import product
+
+from convloom.boards.estimate import Estimate, estimate
+from convloom.contract.hardware import Accelerator, Board
+from convloom.errors import UsageError
+
+_INPUTS = (8, 16, 32)
+_MOST_OUTPUTS = 128
+_LANES = (2, 4, 8, 16, 32)
+_DEPTHS = (512, 64)
+"""Accumulators fill a block RAM at the first, and need none at the second."""
+_ACTIVATION_BYTES = sorted(
+    {size for power in range(10, 23) for size in (4 << power, 5 << power, 6 << power)}, reverse=True
+)
+_SMALLER_BUFFERS = (2, 4, 8, 16, 64)
+
+
+class Space:
+    """The ports, the banks and the decoder stay as the board has them."""
+
+    def __init__(self, board: Board) -> None:
+        self._base, self._part = board.accelerator, board.part
+
+    def resources(self, design: Accelerator) -> Estimate:
+        """What a design takes."""
+        return estimate(design, self._part)
+
+    def size(self, design: Accelerator) -> float:
+        """One figure for that: the sum of its shares of the part's resources."""
+        return sum(self.resources(design).shares(self._part))
+
+    def fits(self, design: Accelerator) -> bool:
+        """By the estimate."""
+        return self.resources(design).fits(self._part)
+
+    def shapes(self) -> list[Accelerator]:
+        """Each array and output stage that fits, with the largest buffers that fit beside it."""
+        found = []
+        for inputs, lanes in product(_INPUTS, _LANES):
+            for outputs in range(inputs, _MOST_OUTPUTS + 1, inputs):
+                shape = {"inputs": inputs, "outputs": outputs, "lanes": lanes}
+                options = (
+                    self._changed(self._base, **shape, accumulator_depth=depth, **_buffers(size))
+                    for depth in _DEPTHS
+                    for size in _ACTIVATION_BYTES
+                )
+                if roomiest := next(filter(None, options), None):
+                    found.append(roomiest)
+        return found
+
+    def shrunk(self, design: Accelerator) -> list[Accelerator]:
+        """The same array with smaller buffers."""
+        whole = 1 << (design.activation_bytes - 1).bit_length()
+        options = (self._changed(design, **_buffers(whole // by)) for by in _SMALLER_BUFFERS)
+        return list(filter(None, options))
+
+    def neighbours(self, design: Accelerator) -> Iterator[Accelerator]:
+        """One parameter halved or doubled, as it is and with the spare RAM for activations.
+
+        Those that are likeliest to be faster come first.
+        """
+        steps = [
+            {name: int(getattr(design, name) * factor)}
+            for factor in (2, 0.5)
+            for name in ("weight_bytes", "accumulator_depth", "lanes")
+        ]
+        for step in ({}, *steps):
+            options = (self._changed(design, **step, activation_bytes=s) for s in _ACTIVATION_BYTES)
+            if roomiest := next(filter(None, options), None):
+                yield roomiest
+        for step in ({"activation_bytes": design.activation_bytes // 2}, *steps[3:]):
+            if smaller := self._changed(design, **step):
+                yield smaller
+
+    def _changed(self, design: Accelerator, **changes: int) -> Accelerator | None:
+        """None if that cannot be built or does not fit.
+
+        A column is as fast in LUTs as in DSPs, so only those that lack DSPs go into LUTs.
+        """
+        try:
+            design = replace(design, **changes, lut_columns=0)
+            lacking = max(0, self.resources(design).dsp - self._part.dsp)
+            design = replace(design, lut_columns=2 * -(-lacking // design.inputs))
+        except UsageError:
+            return None
+        return design if self.fits(design) else None
+
+
+def _buffers(activation_bytes: int) -> dict[str, int]:
+    """With a weight queue of about a quarter of that, as a first guess."""
+    return {
+        "activation_bytes": activation_bytes,
+        "weight_bytes": (1 << activation_bytes.bit_length()) // 8,
+    }

@@ -1,0 +1,51 @@
+"""The work that is shared out, and how it travels."""
+
+from __future__ import annotations
+
+import pickle
+import threading
+import weakref
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
+from typing import Any
+
+import convloom
+from convloom.errors import MissingToolError
+
+Job = Callable[[], AbstractContextManager[Callable[[Any], Any]]]
+"""Opens what the items share, such as a session, and gives the function to call on each.
+
+It is pickled, sent to each worker once, and opened once in each thread that takes items.
+"""
+
+
+class Parcel:
+    """A pickled job. Only those bytes travel: what a worker has opened stays with that worker."""
+
+    def __init__(self, pickled: bytes, version: str | None = None) -> None:
+        self._pickled, self._version = pickled, version or convloom.__version__
+        self._job: Job | None = None
+        self._functions: dict[int, Callable[[Any], Any]] = {}
+        self._opened, self._lock = ExitStack(), threading.Lock()
+        # A cluster says that it is done with a parcel only by dropping it.
+        weakref.finalize(self, self._opened.close)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Parcel, (self._pickled, self._version)
+
+    def __sizeof__(self) -> int:
+        return len(self._pickled)
+
+    def run(self, item: bytes) -> Any:
+        """The job's result for a pickled item."""
+        if self._version != convloom.__version__:
+            raise MissingToolError(
+                f"a worker has convloom {convloom.__version__}, and this is {self._version}: "
+                "install the same one everywhere"
+            )
+        thread = threading.get_ident()
+        with self._lock:
+            if thread not in self._functions:
+                self._job = self._job or pickle.loads(self._pickled)
+                self._functions[thread] = self._opened.enter_context(self._job())
+        return self._functions[thread](pickle.loads(item))
