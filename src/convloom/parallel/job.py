@@ -7,9 +7,10 @@ import threading
 import weakref
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
+from functools import cache
+from importlib import metadata
 from typing import Any
 
-import convloom
 from convloom.errors import MissingToolError
 
 Job = Callable[[], AbstractContextManager[Callable[[Any], Any]]]
@@ -19,11 +20,19 @@ It is pickled, sent to each worker once, and opened once in each thread that tak
 """
 
 
+@cache
+def _installed_version() -> str:
+    try:
+        return metadata.version("convloom")
+    except metadata.PackageNotFoundError:
+        return "from a source folder"
+
+
 class Parcel:
     """A pickled job. Only those bytes travel: what a worker has opened stays with that worker."""
 
     def __init__(self, pickled: bytes, version: str | None = None) -> None:
-        self._pickled, self._version = pickled, version or convloom.__version__
+        self._pickled, self._version = pickled, version or _installed_version()
         self._job: Job | None = None
         self._functions: dict[int, Callable[[Any], Any]] = {}
         self._opened, self._lock = ExitStack(), threading.Lock()
@@ -38,9 +47,9 @@ class Parcel:
 
     def run(self, item: bytes) -> Any:
         """The job's result for a pickled item."""
-        if self._version != convloom.__version__:
+        if self._version != _installed_version():
             raise MissingToolError(
-                f"a worker has convloom {convloom.__version__}, and this is {self._version}: "
+                f"a worker has convloom {_installed_version()}, and this is {self._version}: "
                 "install the same one everywhere"
             )
         thread = threading.get_ident()

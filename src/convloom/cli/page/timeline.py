@@ -65,12 +65,13 @@ def busy_shares(spans: Sequence[Span], cycles: float, columns: int) -> NDArray[n
 
 
 def timeline(report: Report, program: Program, source: str) -> list[Markup]:
-    """The chart, with its zoom and legend. `source` says where the report's figures come from."""
+    """The chart, with its zoom. `source` says where the report's figures come from."""
     spans, modelled = modelled_spans(program)
     cycles = max(report.cycles, modelled, 1)
     rows = [
         _heading(f"By layer, from {source}: {report.cycles:,} cycles"),
         _row("array", _layers(report, cycles), "tall"),
+        _row("", tag("div", legend(STATES))),
         _heading(f"By unit, from the timing model: {modelled:,} cycles"),
         *(
             _row(name, _lane(busy_shares(spans[unit], cycles, _COLUMNS), kind))
@@ -86,7 +87,7 @@ def timeline(report: Report, program: Program, source: str) -> list[Markup]:
             tag("label", f"zoom {zoom}x", for_=f"zoom-{zoom}"),
         ]
     chart = tag("div", tag("div", rows, class_="lanes"), class_="scroll", id="timeline")
-    return [*zooms, chart, legend(STATES)]
+    return [*zooms, chart]
 
 
 def _heading(text: str) -> Markup:
