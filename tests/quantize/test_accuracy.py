@@ -127,3 +127,14 @@ def test_a_trained_detector_on_a_photo_that_it_was_not_calibrated_on(data, preci
     result = checked(model.graph, samples, precision=precision, pixels=pixels)
     assert not result.host_reasons
     assert relative_error(model.graph, result.graph, [dog]) < limit
+
+
+def test_sparse_features_do_not_fade_in_a_trained_classifier(data):
+    pytest.importorskip("huggingface_hub")
+    model = convloom.load("zoo:resnet50", resize="stretch")
+    before, (name,) = model.preprocess, model.graph.inputs
+    paths = sorted((data / "imagenet/calibration").iterdir())[:10]
+    samples = [{name: before.tensor(before.pixels(path)[0])} for path in paths]
+    result = checked(model.graph, samples[:8], pixels=PixelInput(before.mean, before.std))
+    # Features that fade by a third move every score by a fifth of its size.
+    assert relative_error(model.graph, result.graph, samples[8:]) < 0.05

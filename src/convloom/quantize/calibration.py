@@ -28,7 +28,6 @@ class Observed:
 
     lows: Array
     highs: Array
-    means: Array
     positive: Array
     """The share of values above zero."""
 
@@ -74,7 +73,7 @@ def calibrate(lowered: Lowered, samples: Samples, progress: Progress) -> Calibra
 def _summary(value: Array) -> Array:
     rows = value.reshape(value.shape[1], -1)
     positive = (rows > 0).sum(axis=1, dtype=np.int32) / rows.shape[1]
-    return np.array([rows.min(axis=1), rows.max(axis=1), rows.mean(axis=1), positive], np.float32)
+    return np.array([rows.min(axis=1), rows.max(axis=1), positive], np.float32)
 
 
 def _with_tables_exposed(lowered: Lowered) -> tuple[Graph, dict[str, tuple[str, str]]]:

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Set
 
-import numpy as np
-
 from convloom.errors import CompileError
 from convloom.graph.core import Array, Node, Operator
 from convloom.graph.ops.conv import Conv
@@ -21,8 +19,6 @@ from convloom.quantize.stages import sloped_tail, table_tail
 
 _SAMPLES = 32
 """Means and covariances settle long before ranges do, so only this many samples are held."""
-_DRIFT_DOUBT = 2.0
-"""With this many samples, half of a mean's error is put down to chance."""
 
 
 def fit_operators(
@@ -67,8 +63,8 @@ class _Fitter:
     ) -> None:
         self._types, self._calibration = lowered.graph.types, calibration
         self._encodings = encodings
-        self._chosen = spread(len(samples), _SAMPLES)
-        held = [samples[index] for index in self._chosen]
+        held = [samples[index] for index in spread(len(samples), _SAMPLES)]
+        self._count = len(held)
         self._reals = {name: [sample[name] for sample in held] for name in lowered.graph.inputs}
         self._integers: dict[str, list[Array]] = {}
 
@@ -86,7 +82,7 @@ class _Fitter:
         else:
             seen = self._calibration.table_inputs[node.output]
             tail = table_tail(op, table, seen, residual, output)
-        return fit_conv(op, source, self._integer(name), self._drift(name), tail, weight_bits)
+        return fit_conv(op, source, self._integer(name), tail, weight_bits)
 
     def run(self, node: Node, integer: Operator | None) -> None:
         """Run a node's integer operator, or on the host its own."""
@@ -94,7 +90,7 @@ class _Fitter:
         inputs = [fetch(name) for name in node.inputs]
         results[node.output] = [
             (integer or node.op).run(*(values[index] for values in inputs))
-            for index in range(len(self._chosen))
+            for index in range(self._count)
         ]
 
     def forget(self, name: str) -> None:
@@ -110,12 +106,3 @@ class _Fitter:
         if name in self._reals:
             return self._reals[name]
         return list(map(self._encodings[name].dequantize.run, self._integers[name]))
-
-    def _drift(self, name: str) -> Array:
-        """How far each channel's mean has fallen from its float value, as far as is sure."""
-        integers = np.mean([one[0].mean(axis=(1, 2)) for one in self._integer(name)], axis=0)
-        quantize, count = self._encodings[name].quantize, len(self._chosen)
-        real = self._calibration.tensors[name].means[self._chosen].mean(axis=0, dtype=float)
-        trust = count / (count + _DRIFT_DOUBT)
-        drift: Array = (real - (integers - quantize.zero) * quantize.scale) * trust
-        return drift

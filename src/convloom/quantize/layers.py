@@ -32,19 +32,19 @@ _LEAST_MULTIPLIER = 2.0**-12
 
 
 def fit_conv(
-    conv: Conv, source: Encoding, maps: Sequence[Array], drift: Array, tail: Tail, weight_bits: int
+    conv: Conv, source: Encoding, maps: Sequence[Array], tail: Tail, weight_bits: int
 ) -> IntConv:
-    """Round the weights, and set the bias so that the sums' mean on `maps` is right.
+    """Round the weights, and set the bias so that rounding leaves the sums' mean on `maps` alone.
 
-    `drift` is how far the mean of each float input channel lies above that of the integer one.
+    The bias does not make up for what earlier layers did to the mean of `maps`. A trained layer
+    damps such a shift by itself, and cancelling it makes sparse activations fade layer by layer.
     """
     groups, outputs = conv.groups, len(conv.weight)
     scale, zero = (v.reshape(-1, 1, 1) for v in (source.quantize.scale, source.quantize.zero))
     total = sum((one.astype(np.int32) for one in maps[1:]), maps[0].astype(np.int32))
     means = conv.window.patches(total / len(maps), source.fill)[0].mean(axis=(3, 4))
     weights = conv.weight.reshape(groups, outputs // groups, -1)
-    real_means = (means - zero) * scale + drift.reshape(-1, 1, 1)
-    offset = (_dot(weights, real_means) + conv.bias - tail.origin) / tail.fine_step
+    offset = (_dot(weights, (means - zero) * scale) + conv.bias - tail.origin) / tail.fine_step
 
     # The input's scales fold into the weights, which stay float32 since they may be many.
     relative = np.broadcast_to(scale / scale.max(), means.shape).astype(np.float32)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from itertools import product
 
 import numpy as np
@@ -13,8 +14,12 @@ Range = tuple[Array, Array]
 """The least and the greatest value of each channel. Zero lies between them."""
 
 _PULLS = (0.0, 0.15, 0.3, 0.5, 0.75, 1.0)
-_MARGINS = (1.0, 1.1, 1.25, 1.5, 2.0)
-_CAUTIOUS = 0.5, 1.5
+_MARGINS = (1.0, 1.1, 1.25, 1.5, 2.0, 3.0, 4.5)
+_CAUTION = 28.0
+"""Few samples of a small map hide much. This, over the samples and the map's side, is added to
+the pull and the margin."""
+_LEAST_SIDE = 7
+_ALONE = 1.0, 3.0
 """The pull and the margin when there is one sample, and so none to leave out."""
 _WIDE = 0.5, 4.0
 """The pull and the margin at 16 bits, where clipping costs far more than rounding."""
@@ -37,7 +42,7 @@ def choose_range(seen: Observed, gain: Array, pixels: int, bits: int) -> Range:
     whole = lows.min(axis=0), highs.max(axis=0)
     widener = _Widener(whole, gain)
     if bits == 16 or len(lows) == 1:
-        return widener.widen(whole, *(_WIDE if bits == 16 else _CAUTIOUS))
+        return widener.widen(whole, *(_WIDE if bits == 16 else _ALONE))
     others = -_greatest_of_others(-lows), _greatest_of_others(highs)
     # Zeros, which are all that a ReLU gives below its knee, are not rounded.
     rounded = pixels * np.where(whole[0] < 0, 1, seen.positive.mean(axis=0))
@@ -48,12 +53,14 @@ def choose_range(seen: Observed, gain: Array, pixels: int, bits: int) -> Range:
         rounding = rounded * ((high - low) / 255) ** 2 / 12
         return float(((_CLIP_WEIGHT * clipping + rounding) * gain).sum())
 
-    return widener.widen(whole, *min(product(_PULLS, _MARGINS), key=loss))
+    pull, margin = min(product(_PULLS, _MARGINS), key=loss)
+    caution = min(_CAUTION / len(lows) / max(math.sqrt(pixels), _LEAST_SIDE), 1)
+    return widener.widen(whole, min(pull + caution, 1), margin * (1 + caution))
 
 
 def tensor_range(seen: Observed, *, generous: bool) -> Range:
     """One range for all channels. Unless `generous`, its margin shrinks as samples are added."""
-    margin = _GENEROUS_MARGIN if generous else 1 + (_CAUTIOUS[1] - 1) / len(seen.lows)
+    margin = _GENEROUS_MARGIN if generous else 1 + 1 / len(seen.lows)
     ones = np.ones(seen.lows.shape[1])
     return ones * min(seen.lows.min(), 0) * margin, ones * max(seen.highs.max(), 0) * margin
 

@@ -25,6 +25,7 @@ _FARTHEST_OFFSET = 2.0**40
 """In fine steps: far into saturation, and still a bias that fits at the greatest multiplier."""
 _TABLE_MARGIN = 0.25
 _SEARCH_POINTS = 4096
+_KNOT_LIMITS = -32768, 32767
 
 
 def limited(name: str, values: Array) -> Array:
@@ -104,29 +105,39 @@ def table_tail(
     """The tail of a convolution whose activation is a table. `seen` is the table's input."""
     first = conv.activation is None
 
-    def knots(values: Array) -> Array:
-        # They hold the zero point, since the values alone would not fit 16 bits.
-        steps = table.run(values) / output.step[0] + output.zero[0]
-        return limited("low", steps * FINE_STEPS)
+    def curve(values: Array) -> Array:
+        # The knots hold the zero point, since the values alone would not fit 16 bits.
+        result: Array = (table.run(values) / output.step[0] + output.zero[0]) * FINE_STEPS
+        return result
 
     low, high = float(seen.lows.min()), float(seen.highs.max())
     margin = max(-low, high, 1e-6) * _TABLE_MARGIN * (output.bits // 8) ** 2
     points = np.linspace(low - margin, high + margin, _SEARCH_POINTS)
     # No knots are spent where the result has stopped changing.
-    values = knots(points)
+    values = np.clip(curve(points), *_KNOT_LIMITS)
     start = max(np.argmax(np.abs(values - values[0]) > 1).item() - 1, 0)
     stop = max(np.argmax(np.abs(values[::-1] - values[-1]) > 1).item() - 1, 0)
     low, high = points[start], points[-1 - stop]
     origin, step = (low + high) / 2, (high - low) / TABLE_ENTRIES
     if first and residual is not None:
         step = max(step, residual.step.max() / LARGEST_RATIO)
-    joints = knots(origin + step * (np.arange(TABLE_ENTRIES + 1) - TABLE_ENTRIES // 2))
-    for at in range(TABLE_ENTRIES):
-        joints[at + 1] = joints[at] + min(max(joints[at + 1] - joints[at], -32768), 32767)
+    knots = _knots(curve(origin + step / 2 * np.arange(-TABLE_ENTRIES, TABLE_ENTRIES + 1)))
     steps = np.full(len(output.step), step)
-    stage = replace(OutputStage.identity(len(steps)), bits=output.bits, table=joints)
+    stage = replace(OutputStage.identity(len(steps)), bits=output.bits, table=knots)
     stage = _with_residual(stage, residual, steps if first else output.step, first=first)
     return Tail(stage, steps / FINE_STEPS, origin)
+
+
+def _knots(halves: Array) -> Array:
+    """The table for a curve that is given at each knot and halfway between."""
+    knots = halves[::2].copy()
+    # A chord misses a curve by two thirds of its bulge on average, always on the same side.
+    bulges = halves[1::2] - (knots[:-1] + knots[1:]) / 2
+    knots[1:-1] += (bulges[:-1] + bulges[1:]) / 3
+    whole: Array = np.clip(np.rint(knots), *_KNOT_LIMITS).astype(np.int32)
+    for at in range(TABLE_ENTRIES):
+        whole[at + 1] = whole[at] + np.clip(whole[at + 1] - whole[at], *_KNOT_LIMITS)
+    return whole
 
 
 def _with_residual(
