@@ -130,7 +130,6 @@ def test_a_trained_detector_on_a_photo_that_it_was_not_calibrated_on(data, preci
 
 
 def test_sparse_features_do_not_fade_in_a_trained_classifier(data):
-    pytest.importorskip("huggingface_hub")
     model = convloom.load("zoo:resnet50", resize="stretch")
     before, (name,) = model.preprocess, model.graph.inputs
     paths = sorted((data / "imagenet/calibration").iterdir())[:10]

@@ -27,8 +27,8 @@ from convloom.quantize.rounding import Rounder
 from convloom.quantize.stages import Multiplier, Tail, plain_tail
 
 _LARGEST_SUM = (1 << ACCUMULATOR_BITS - 1) - 1
-_LEAST_MULTIPLIER = 2.0**-12
-"""Weights finer than this change no result, and would leave no room for the bias."""
+_LEAST_MULTIPLIER = 2.0**-20
+"""A gain of a half at the greatest shift."""
 
 
 def fit_conv(
@@ -53,7 +53,9 @@ def fit_conv(
     worth = scale.max() * dropped / tail.fine_step
     limit = WEIGHT_LIMIT if weight_bits == 8 else WIDE_WEIGHT_LIMIT
     peaks = np.maximum(folded.max(axis=2), -folded.min(axis=2)).reshape(-1)
-    wanted = np.maximum(peaks * worth / limit, _LEAST_MULTIPLIER)
+    # A dead channel's weights are next to nothing, so it is the bias that sets their step.
+    least = np.clip(2 * np.abs(offset) / _LARGEST_SUM, _LEAST_MULTIPLIER, 1)
+    wanted = np.maximum(peaks * worth / limit, least)
     rounder = Rounder(conv, maps, source.fill, means) if weight_bits == 8 else None
     while True:
         # The weights' step follows from the multiplier, so that the multiplier is exact.
