@@ -83,6 +83,7 @@ class Harness {
     top.aresetn = 0;
     for (int cycle = 0; cycle < RESET_CYCLES; ++cycle) edge();
     top.aresetn = 1;
+    edge();  // AXI lets a master raise VALID only after this edge.
   }
 
   // Fills every RAM that the Verilog marks as public with noise.
