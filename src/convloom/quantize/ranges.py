@@ -67,8 +67,7 @@ def tensor_range(seen: Observed, *, generous: bool) -> Range:
 
 def _greatest_of_others(values: Array) -> Array:
     second, first = np.partition(values, -2, axis=0)[-2:]
-    greatest: Array = np.where(values == first, second, first)
-    return greatest
+    return np.asarray(np.where(values == first, second, first))
 
 
 class _Widener:

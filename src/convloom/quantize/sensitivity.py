@@ -27,7 +27,7 @@ _NOISE_LEFT = 0.25
 """Widening stops once this share of the noise is left, which is half of the error."""
 _MORE_WORK = 0.5
 """It may add this share of the 8-bit graph's multiplies."""
-_MOST_WIDENED = 0.25
+_MOST_WIDENED = 0.1
 """It may take this share of the candidates."""
 _NEGLIGIBLE = 0.01
 """A candidate with less than this share of the noise is never worth it."""
