@@ -9,6 +9,7 @@ from typing import Protocol
 from convloom.api.frames import Frame
 from convloom.api.model import Model
 from convloom.errors import UsageError
+from convloom.files import PathLike
 from convloom.graph.execute import execute
 from convloom.runtime.device import Device
 from convloom.runtime.executor import Executor, Progress
@@ -111,6 +112,37 @@ class ProgramEngine:
                 self._device.close()
 
 
+class BoardEngine(ProgramEngine):
+    """A program on the board's one accelerator, where sessions take turns frame by frame."""
+
+    def __init__(
+        self, program: Program, bitstream: PathLike | None, progress: Progress | None
+    ) -> None:
+        from convloom.runtime.board import BoardDevice
+
+        self._turn = BoardDevice.turn
+        with self._turn:
+            device = BoardDevice(program.board, bitstream)
+            clocked = replace(program.board, clock_mhz=device.clock_mhz)
+            super().__init__(replace(program, board=clocked), device, progress)
+
+    def run(self, frame: Frame) -> Frame:
+        with self._turn:
+            return super().run(frame)
+
+    def run_pixels(self, pixels: Pixels) -> Frame:
+        with self._turn:
+            return super().run_pixels(pixels)
+
+    def trace(self, frame: Frame) -> Frame:
+        with self._turn:
+            return super().trace(frame)
+
+    def close(self) -> None:
+        with self._turn:
+            super().close()
+
+
 def _open_sim(program: Program, stall_seed: int | None, progress: Progress | None) -> Device:
     from convloom.simulation.sim import SimDevice
 
@@ -133,7 +165,7 @@ _DEVICES = {"sim": _open_sim, "rtl": _open_rtl}
 
 def check_backend(backend: str, *, compiled: bool) -> None:
     """Refuses a back end that cannot run a program, or with `compiled` false a model."""
-    for_programs = ["reference", *_DEVICES]
+    for_programs = ["reference", *_DEVICES, "board"]
     if backend not in (*_HOSTS, *for_programs):
         raise UsageError(
             f"the back end {backend!r} is not available. A model runs on {', '.join(_HOSTS)}, "
@@ -147,13 +179,21 @@ def check_backend(backend: str, *, compiled: bool) -> None:
 
 
 def open_engine(
-    network: Model | Program, backend: str, stall_seed: int | None, progress: Progress | None
+    network: Model | Program,
+    backend: str,
+    stall_seed: int | None,
+    progress: Progress | None,
+    bitstream: PathLike | None = None,
 ) -> Engine:
     """The network on the back end of that name, and never on another."""
     check_backend(backend, compiled=isinstance(network, Program))
     if stall_seed is not None and backend != "rtl":
         raise UsageError(f"stall_seed stalls the buses of the rtl back end, but this is {backend}")
+    if bitstream is not None and backend != "board":
+        raise UsageError(f"--bitstream is for --backend board, but the back end is {backend}")
     if isinstance(network, Model):
         return _HOSTS[backend](network)
+    if backend == "board":
+        return BoardEngine(network, bitstream, progress)
     device = _DEVICES[backend](network, stall_seed, progress) if backend in _DEVICES else None
     return ProgramEngine(network, device, progress)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import replace
 
 from threadpoolctl import threadpool_limits
@@ -15,13 +15,15 @@ from convloom.api.frames import Frame, Inputs, join, split
 from convloom.api.heads import head_unknown
 from convloom.api.inputs import PREPROCESS_UNKNOWN
 from convloom.api.model import Model
+from convloom.api.pipeline import one_ahead
 from convloom.errors import UsageError
+from convloom.files import PathLike
 from convloom.runtime.executor import Progress
 from convloom.runtime.program import Program
 from convloom.runtime.report import Report
-from convloom.vision.photos import Photo
+from convloom.vision.photos import Photo, Pixels
 from convloom.vision.postprocess import Postprocess, check_limits
-from convloom.vision.preprocess import Preprocess
+from convloom.vision.preprocess import Placement, Preprocess
 from convloom.vision.results import Prediction
 
 
@@ -40,7 +42,7 @@ class Session:
 
     `threads` caps the threads of the host's arithmetic. `stall_seed` makes the `rtl` back end's
     memory stall at random. `progress` is told a step's name, how much is done and the total,
-    as a frame goes through `sim` or `rtl`.
+    as a frame goes through the accelerator. `bitstream` is the design that `board` loads first.
     """
 
     def __init__(
@@ -49,6 +51,7 @@ class Session:
         backend: str | None = None,
         *,
         threads: int | None = None,
+        bitstream: PathLike | None = None,
         stall_seed: int | None = None,
         progress: Progress | None = None,
     ) -> None:
@@ -58,16 +61,18 @@ class Session:
             )
         if threads is not None and not (isinstance(threads, int) and threads > 0):
             raise UsageError(f"threads must be a whole number from 1 up, not {threads!r}")
+        if not isinstance(bitstream, str | os.PathLike | None):
+            raise UsageError(f"bitstream is the path of a .bit file, not {bitstream!r}")
         self.network = network
         self.backend = DEFAULT_BACKEND if backend is None else backend
         self._threads = threads
-        self._engine = open_engine(network, self.backend, stall_seed, progress)
+        self._engine = open_engine(network, self.backend, stall_seed, progress, bitstream)
         self._lock = threading.RLock()
         self._closed = False
 
     @property
     def report(self) -> Report | None:
-        """The cycles and counters of the last frame on `sim` or `rtl`; otherwise None."""
+        """The cycles and counters of the last frame on `sim`, `rtl` or `board`; otherwise None."""
         return self._engine.report
 
     def run(self, inputs: Inputs) -> Frame:
@@ -91,14 +96,30 @@ class Session:
         top: int | None = None,
     ) -> Prediction:
         """The labels or boxes of a path, a Pillow image or an RGB array of height x width x 3."""
-        preprocess, postprocess = photo_steps(self.network)
+        preprocess, _ = photo_steps(self.network)
         check_limits(threshold, nms, top)
-        pixels, placement = preprocess.pixels(photo)
-        with self._turn() as engine:
-            outputs = join([engine.run_pixels(pixels)])
-        found = postprocess.decode(outputs, placement, threshold=threshold, nms=nms, top=top)
-        path = os.fspath(photo) if isinstance(photo, str | os.PathLike) else None
-        return replace(found, input=path)
+        return self._predict(photo, *preprocess.pixels(photo), threshold, nms, top)
+
+    def predict_each(
+        self,
+        photos: Iterable[Photo],
+        *,
+        threshold: float | None = None,
+        nms: float | None = None,
+        top: int | None = None,
+    ) -> Generator[Prediction, None, None]:
+        """`predict` for each photo. Another thread takes and prepares the next one meanwhile."""
+        preprocess, _ = photo_steps(self.network)
+        check_limits(threshold, nms, top)
+        if isinstance(photos, str) or not isinstance(photos, Iterable):
+            raise UsageError("predict_each takes a list or stream of photos: for one, use predict")
+
+        def predictions() -> Generator[Prediction, None, None]:
+            with closing(one_ahead((each, *preprocess.pixels(each)) for each in photos)) as ready:
+                for photo, pixels, placement in ready:
+                    yield self._predict(photo, pixels, placement, threshold, nms, top)
+
+        return predictions()
 
     def close(self) -> None:
         """Release the back end. The last `report` stays."""
@@ -112,6 +133,22 @@ class Session:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _predict(
+        self,
+        photo: Photo,
+        pixels: Pixels,
+        placement: Placement,
+        threshold: float | None,
+        nms: float | None,
+        top: int | None,
+    ) -> Prediction:
+        with self._turn() as engine:
+            outputs = join([engine.run_pixels(pixels)])
+        _, postprocess = photo_steps(self.network)
+        found = postprocess.decode(outputs, placement, threshold=threshold, nms=nms, top=top)
+        path = os.fspath(photo) if isinstance(photo, str | os.PathLike) else None
+        return replace(found, input=path)
 
     def _frames(self, inputs: Inputs) -> list[Frame]:
         return split(self.network.graph, inputs, finite=isinstance(self.network, Program))

@@ -5,11 +5,14 @@ from __future__ import annotations
 from dataclasses import asdict
 
 from convloom.api.loading import load
-from convloom.api.session import Session, photo_steps
+from convloom.api.predicting import SharedPredictor
+from convloom.api.session import photo_steps
 from convloom.cli.console import Bars, note, say, say_json, say_table
 from convloom.cli.options import LoadFlags
 from convloom.cli.text import counted
-from convloom.datasets import ClassifierScore, evaluate, read_dataset
+from convloom.datasets import ClassifierScore, evaluate_all, read_dataset
+from convloom.errors import UsageError
+from convloom.parallel import open_workers
 from convloom.vision.postprocess import check_limits
 
 
@@ -18,25 +21,34 @@ def score(
     flags: LoadFlags,
     path: str,
     backend: str | None,
+    bitstream: str | None,
     threads: int | None,
+    scheduler: str | None,
     threshold: float | None,
     nms: float | None,
     as_json: bool,
 ) -> None:
     """Prints a network's accuracy on a dataset."""
     check_limits(threshold, nms, None)
+    if backend == "board" and scheduler is not None:
+        raise UsageError("--backend board is this machine's accelerator: leave out --scheduler")
     network = load(source, **asdict(flags))
     _, postprocess = photo_steps(network)
     dataset = read_dataset(path)
-    with Bars() as bars, Session(network, backend, threads=threads, progress=bars.frame) as session:
-        result = evaluate(
-            dataset, postprocess, session.predict, threshold=threshold, nms=nms, progress=bars.work
+    most = 1 if backend == "board" else len(dataset.samples)
+    with (
+        open_workers(scheduler=scheduler, threads=threads, most=most) as workers,
+        Bars() as bars,
+    ):
+        predict = SharedPredictor(network, backend, bitstream, workers)
+        result = evaluate_all(
+            dataset, postprocess, predict, threshold=threshold, nms=nms, progress=bars.work
         )
     for text in result.notes:
         note(text)
-    photos = f"{counted(result.images, 'photo')} ({dataset.layout}) on {session.backend}"
+    photos = f"{counted(result.images, 'photo')} ({dataset.layout}) on {predict.backend}"
     if as_json:
-        say_json(asdict(result) | {"backend": session.backend})
+        say_json(asdict(result) | {"backend": predict.backend})
     elif isinstance(result, ClassifierScore):
         say(f"{photos}: top-1 {result.top1:.2%}, top-5 {result.top5:.2%}")
     else:

@@ -12,11 +12,13 @@ import convloom
 from convloom.cli.options import (
     BOARD_HELP,
     Backend,
+    Bitstream,
     BoardName,
     Json,
     LoadFlags,
     Network,
     Nms,
+    Scheduler,
     Threads,
     with_load_flags,
 )
@@ -80,14 +82,16 @@ def inspect(
 @app.command()
 @with_load_flags
 def compile(
-    model: Annotated[str, Argument(metavar="MODEL", help="A model file, or zoo:NAME.")],
+    model: Network,
     flags: LoadFlags,
     board: BoardName,
     output: Annotated[str, Option("-o", "--output", metavar="NET.loom", help="The file to write.")],
     calibration: Annotated[
         str | None, Option(metavar="DIR", help="About 100 photos like those that it will see.")
     ] = None,
-    precision: Annotated[str, Option(metavar="P", help="int8, mixed, int16 or auto.")] = "int8",
+    precision: Annotated[
+        str | None, Option(metavar="P", help="int8 (the default), mixed, int16 or auto.")
+    ] = None,
     json: Json = False,
 ) -> None:
     """Quantize a model and compile it for a board."""
@@ -105,6 +109,7 @@ def run(
     ],
     flags: LoadFlags,
     backend: Backend = None,
+    bitstream: Bitstream = None,
     threshold: Annotated[
         float | None, Option(metavar="T", help="Keep scores above this. Default 0.25 for boxes.")
     ] = None,
@@ -126,7 +131,7 @@ def run(
     from convloom.cli.run import RunFlags, run
 
     limits = RunFlags(threshold, nms, top, output, show, max_frames, json)
-    run(network, flags, inputs, backend, threads, limits)
+    run(network, flags, inputs, backend, bitstream, threads, limits)
 
 
 @app.command()
@@ -142,29 +147,65 @@ def eval(
     ],
     flags: LoadFlags,
     backend: Backend = None,
+    bitstream: Bitstream = None,
     threshold: Annotated[
         float | None, Option(metavar="T", help="Keep boxes that score above this. Default 0.001.")
     ] = None,
     nms: Nms = None,
     threads: Threads = None,
+    scheduler: Scheduler = None,
     json: Json = False,
 ) -> None:
     """Measure top-1 and top-5, or mAP, on labelled photos."""
     from convloom.cli.evaluate import score
 
-    score(network, flags, dataset, backend, threads, threshold, nms, json)
+    score(network, flags, dataset, backend, bitstream, threads, scheduler, threshold, nms, json)
 
 
 @app.command()
 def profile(
     program: Annotated[str, Argument(metavar="PROGRAM", help="A .loom file.")],
-    backend: Annotated[str, Option(metavar="B", help="rtl or sim.")] = "rtl",
+    backend: Annotated[str, Option(metavar="B", help="rtl, sim or board.")] = "rtl",
+    bitstream: Bitstream = None,
+    html: Annotated[
+        str | None, Option(metavar="FILE", help="Also write a page with a roofline and a timeline.")
+    ] = None,
     json: Json = False,
 ) -> None:
     """Count each layer's cycles, DRAM traffic and waits."""
     from convloom.cli.profile import profile
 
-    profile(program, backend, json)
+    profile(program, backend, bitstream, html, json)
+
+
+@app.command()
+@with_load_flags
+def explore(
+    network: Network,
+    flags: LoadFlags,
+    board: BoardName,
+    output: Annotated[
+        str | None, Option("-o", "--output", metavar="FILE", help="Write the chosen board here.")
+    ] = None,
+    pick: Annotated[
+        int, Option(metavar="N", min=1, help="The frontier's row to choose. 1 is the fastest.")
+    ] = 1,
+    trials: Annotated[
+        int, Option(metavar="N", min=1, help="Compile at most this many new designs.")
+    ] = 20,
+    precision: Annotated[str | None, Option(metavar="P", help="As for compile.")] = None,
+    calibration: Annotated[
+        str | None, Option(metavar="DIR", help="Photos. Only --precision auto needs them.")
+    ] = None,
+    threads: Threads = None,
+    scheduler: Scheduler = None,
+    json: Json = False,
+) -> None:
+    """Search array shapes and buffer sizes for a network and a board's part."""
+    from convloom.cli.explore import ExploreFlags, explore
+
+    asked = ExploreFlags(output, pick, trials, precision, calibration, scheduler, threads)
+    explore(network, flags, board, asked, json)
 
 
 @app.command()

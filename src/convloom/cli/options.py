@@ -13,7 +13,10 @@ Network = Annotated[
 ]
 Backend = Annotated[
     str | None,
-    Option(metavar="B", help="reference (the default), or for a program also sim or rtl."),
+    Option(metavar="B", help="reference (the default), or for a program also sim, rtl or board."),
+]
+Bitstream = Annotated[
+    str | None, Option(metavar="FILE", help="The .bit that --backend board loads first.")
 ]
 BOARD_HELP = "pynq-z2, zcu102, kv260, or a TOML file."
 BoardName = Annotated[str, Option("--board", metavar="BOARD", help=BOARD_HELP)]
@@ -21,6 +24,10 @@ Json = Annotated[bool, Option("--json", help="Print JSON, for scripts.")]
 Nms = Annotated[
     float | None,
     Option(metavar="IOU", help="Drop a box that overlaps a better one by more. Default 0.45."),
+]
+Scheduler = Annotated[
+    str | None,
+    Option(metavar="ADDRESS", help="Work on this Dask cluster, instead of this machine's cores."),
 ]
 Threads = Annotated[int | None, Option(metavar="N", help="Use at most this many threads.")]
 

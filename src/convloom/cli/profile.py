@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+
 import numpy as np
 
 from convloom.api.engines import check_backend
 from convloom.api.loading import is_program
 from convloom.api.session import Session
 from convloom.cli.console import Bars, say, say_json, say_table
+from convloom.cli.page.document import profile_page
 from convloom.cli.summaries import say_host_work, say_speed
+from convloom.cli.targets import check_target
 from convloom.cli.text import size
 from convloom.errors import UsageError
+from convloom.files import replacing
 from convloom.runtime.program import read_program
 from convloom.runtime.report import Figures
 
@@ -20,20 +25,33 @@ _HEADINGS = [
 ]
 
 
-def profile(source: str, backend: str, as_json: bool) -> None:
+def profile(
+    source: str, backend: str, bitstream: str | None, html: str | None, as_json: bool
+) -> None:
     """Runs one frame and prints the counters."""
     check_backend(backend, compiled=True)
     if backend == "reference":
-        raise UsageError("the back end reference counts no cycles: give --backend rtl or sim")
+        raise UsageError(
+            "the back end reference counts no cycles: give --backend rtl, sim or board"
+        )
     if not is_program(source):
         raise UsageError(f"{source} is not a program: profile takes what convloom compile writes")
+    if html is not None:
+        check_target("--html", html, ".html", ".htm")
     program = read_program(source)
     # No instruction's time depends on the data.
     blank = {name: np.zeros(each.shape, each.dtype) for name, each in program.graph.inputs.items()}
-    with Bars() as bars, Session(program, backend, progress=bars.frame) as session:
+    with (
+        Bars() as bars,
+        Session(program, backend, bitstream=bitstream, progress=bars.frame) as session,
+    ):
         session.run(blank)
     report = session.report
     assert report is not None
+    if html is not None:
+        page = profile_page(Path(source).name, program, report, backend)
+        with replacing(html) as temporary:
+            temporary.write_text(page, encoding="utf-8")
     if as_json:
         say_json({"backend": backend} | report.as_dict())
         return
@@ -42,6 +60,8 @@ def profile(source: str, backend: str, as_json: bool) -> None:
     say()
     say_host_work(program.graph, program.host_reasons)
     say_speed(report, backend)
+    if html is not None:
+        say(f"Wrote {html}")
 
 
 def _cells(figures: Figures) -> list[str]:

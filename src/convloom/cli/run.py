@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass, field, replace
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from PIL import Image
 
@@ -25,6 +27,8 @@ from convloom.vision.postprocess import check_limits
 from convloom.vision.results import Prediction
 from convloom.vision.video import VideoWriter, write_video
 from convloom.vision.window import Window
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,7 @@ def run(
     load_flags: LoadFlags,
     inputs: list[str],
     backend: str | None,
+    bitstream: str | None,
     threads: int | None,
     flags: RunFlags,
 ) -> None:
@@ -62,7 +67,9 @@ def run(
             each.check()
         bars.clear()
         window = stack.enter_context(closing(Window())) if flags.show else None
-        session = Session(network, backend, threads=threads, progress=bars.frame)
+        session = Session(
+            network, backend, threads=threads, bitstream=bitstream, progress=bars.frame
+        )
         stack.enter_context(session)
         by_line = any(each.kind != "photo" for each in sources)
         runner = _Runner(session, flags, bars, window, by_line)
@@ -98,21 +105,25 @@ class _Runner:
     results: list[dict[str, Any]] = field(default_factory=list)
 
     def run_all(self, sources: list[Source], copies: list[Path]) -> None:
-        for done, source in enumerate(sources):
-            if self.window and self.window.dismissed:
-                break
-            self.bars.work(source.name, done, len(sources))
-            handle = self._photo if source.kind == "photo" else self._stream
-            handle(source, copies[done] if copies else None)
+        photos = (read_photo(each.name) for each in sources if each.kind == "photo")
+        with closing(self._predict(photos, lambda pixels: pixels)) as predicted:
+            for done, source in enumerate(sources):
+                if self.window and self.window.dismissed:
+                    break
+                self.bars.work(source.name, done, len(sources))
+                copy = copies[done] if copies else None
+                if source.kind == "photo":
+                    self._photo(source, copy, *next(predicted))
+                else:
+                    self._stream(source, copy)
         self.bars.clear()
         if self.flags.as_json and not self.by_line:
             say_json({"backend": self.session.backend, "results": self.results})
         elif not self.flags.as_json and self.session.report:
             say_speed(self.session.report, self.session.backend)
 
-    def _photo(self, source: Source, copy: Path | None) -> None:
-        pixels = read_photo(source.name)
-        found = self._predict(source, pixels)
+    def _photo(self, source: Source, copy: Path | None, pixels: Pixels, found: Prediction) -> None:
+        found = replace(found, input=source.name)
         drawn = annotate(pixels, found) if copy or self.window else pixels
         if copy:
             with replacing(_with_folder(copy)) as temporary:
@@ -126,11 +137,12 @@ class _Runner:
         limit = self.flags.max_frames
         with ExitStack() as stack:
             frames = stack.enter_context(closing(source.frames()))
+            predicted = self._predict(islice(frames, limit), lambda frame: frame.pixels)
             try:
-                for index, frame in enumerate(islice(frames, limit)):
+                for index, (frame, found) in enumerate(stack.enter_context(closing(predicted))):
                     total = min(frame.total or limit, limit) if limit else frame.total
                     self.bars.work(f"{source.name}, frame {index}", index, total)
-                    found = self._predict(source, frame.pixels)
+                    found = replace(found, input=source.name)
                     drawn = annotate(frame.pixels, found) if copy or self.window else frame.pixels
                     if copy:
                         writer = writer or stack.enter_context(write_video(_with_folder(copy)))
@@ -147,12 +159,24 @@ class _Runner:
         if writer:
             note(f"wrote {copy}")
 
-    def _predict(self, source: Source, pixels: Pixels) -> Prediction:
+    def _predict(
+        self, items: Iterable[T], pixels_of: Callable[[T], Pixels]
+    ) -> Generator[tuple[T, Prediction], None, None]:
+        """Each item with its prediction. The session reads one item ahead."""
         flags = self.flags
-        found = self.session.predict(
-            pixels, threshold=flags.threshold, nms=flags.nms, top=flags.top
+        waiting: deque[T] = deque()
+
+        def photos() -> Iterator[Pixels]:
+            for item in items:
+                waiting.append(item)
+                yield pixels_of(item)
+
+        predictions = self.session.predict_each(
+            photos(), threshold=flags.threshold, nms=flags.nms, top=flags.top
         )
-        return replace(found, input=source.name)
+        with closing(predictions):
+            for found in predictions:
+                yield waiting.popleft(), found
 
     def _say(self, found: Prediction, heading: str, frame: int, copy: Path | None) -> None:
         result = found.to_json()

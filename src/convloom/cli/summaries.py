@@ -33,6 +33,9 @@ def say_speed(report: Report, backend: str) -> None:
         f"{report.clock_mhz:g} MHz, {report.utilisation:.1%} utilisation of "
         f"{report.peak_macs_per_cycle:,} MACs a cycle"
     )
+    if backend == "board":
+        say("The cycles are the accelerator's own count, and leave out the work on the host.")
+        return
     source = "counted on simulated RTL" if backend == "rtl" else "the simulator's estimate"
     say(f"The cycles are {source}, not on a board, and the clock is assumed.")
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 
 import numpy as np
@@ -142,6 +142,16 @@ class Driver:
         }
         return outputs, self._measure(segment)
 
+    @contextmanager
+    def running(self, loaded: LoadedSegment) -> Iterator[None]:
+        """Start a frame whose results are not wanted, and abort it when the block ends."""
+        self._configure(loaded)
+        try:
+            self._write("command", Command.START)
+            yield
+        finally:
+            self._abort("a test frame was stopped")
+
     def _read(self, name: str) -> int:
         return self._device.read(REGISTERS[name].offset_bytes)
 
@@ -168,7 +178,7 @@ class Driver:
             raise DeviceError(
                 f"the program was compiled for {self._board.name}, but this accelerator differs: "
                 f"{'; '.join(differences)}. Compile for the board file that it was generated from: "
-                "convloom compile MODEL --board BOARD --calibration DIR -o NET.loom"
+                "convloom compile NET.loom --board BOARD -o NEW.loom"
             )
 
     def _configure(self, loaded: LoadedSegment) -> None:
