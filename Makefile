@@ -3,7 +3,7 @@ PYTHON ?= python3
 JOBS ?= 2
 BIN := .venv/bin
 
-.PHONY: demo setup test lint bench clean
+.PHONY: demo setup test verify lint bench clean
 
 demo: .venv/has-all
 	$(BIN)/convloom demo
@@ -13,6 +13,10 @@ setup: .venv/has-all
 # Each worker gets one BLAS thread, since the workers already fill the cores.
 test: .venv/has-test
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n $(JOBS)
+
+# The slow checks of the gateware as well as the quick ones.
+verify: .venv/has-test
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n $(JOBS) -m 'slow or not slow' tests/verification
 
 lint: .venv/has-lint
 	$(BIN)/ruff check .
