@@ -74,6 +74,7 @@ class Timeline:
         ):
             self._kernel.start(process, self._latency + timing.DISPATCH_CYCLES)
         self._kernel.run()
+        assert all(self._tokens[u].value == len(streams[u]) for u in TOKEN_UNITS), "a unit is stuck"
         self.counters = self._snapshot()
 
     def _worked(self, unit: Unit, since: float, share: float = 1.0) -> None:

@@ -1,0 +1,51 @@
+"""Cycle counts are deterministic, so a change that slows a flagship network fails here.
+
+After a change that speeds one up, lower its figure, and run `make bench` for the manual.
+"""
+
+import numpy as np
+import pytest
+
+import convloom
+from convloom.boards import load_board
+from convloom.compiler import compile_graph
+from convloom.contract.isa import Unit
+from convloom.contract.timeline import Timeline
+from convloom.explore.network import quantized_graph
+
+SLACK = 1.005
+"""Weights differ a little with the BLAS library, and with them what is worth packing."""
+
+
+@pytest.mark.parametrize(
+    "name, precision, most_cycles",
+    [
+        ("resnet50", "int8", {"pynq-z2": 8_745_129, "zcu102": 4_125_352, "kv260": 2_228_486}),
+        ("yolov2", "int8", {"pynq-z2": 30_535_944, "zcu102": 15_107_332, "kv260": 7_818_754}),
+        ("yolov2-tiny", "int16", {"pynq-z2": 22_585_585}),
+        ("mobilenetv2", "int8", {"kv260": 751_400}),
+    ],
+)
+def test_modelled_cycles_do_not_grow(name, precision, most_cycles):
+    graph, found = quantized_graph(convloom.load(f"zoo:{name}"), precision, None), {}
+    for board in map(load_board, most_cycles):
+        (segment,) = compile_graph(graph, board)
+        streams = [segment.instructions(unit) for unit in Unit]
+        found[board.name] = Timeline(streams, board).counters["cycles"]
+    assert all(found[board] <= SLACK * most for board, most in most_cycles.items()), found
+
+
+@pytest.mark.parametrize("name, most_cycles", [("resnet50", 8_750_000), ("mobilenetv2", 1_801_717)])
+def test_a_whole_network_is_exact_and_no_slower_on_the_rtl(name, most_cycles):
+    random = np.random.default_rng(0)
+    x, *samples = random.uniform(-1.7, 2.2, (3, 1, 3, 224, 224)).astype(np.float32)
+    program = convloom.compile(convloom.load(f"zoo:{name}"), "pynq-z2", samples)
+    outputs, reports = {}, {}
+    for backend in ("reference", "sim", "rtl"):
+        with convloom.Session(program, backend=backend) as session:
+            (outputs[backend],), reports[backend] = session.run(x).values(), session.report
+    np.testing.assert_array_equal(outputs["sim"], outputs["reference"])
+    np.testing.assert_array_equal(outputs["rtl"], outputs["reference"])
+    assert reports["rtl"].host_ops == ("Quantize", "Dequantize", "Reshape", "Linear")
+    assert reports["rtl"].cycles <= SLACK * most_cycles
+    assert reports["sim"].cycles == pytest.approx(reports["rtl"].cycles, rel=0.05)
