@@ -18,8 +18,11 @@ from convloom.explore.space import Space
 from convloom.graph.core import Graph
 from convloom.parallel import Workers
 
-_SLACKS = (1, 1.02, 1.1, 1.3, 1.6, 2, 3, 4)
-"""The frontier is sampled at these multiples of the fewest cycles."""
+_SLACKS = (1, 1.02, 1.1, 1.3, 1.6, 2)
+"""The frontier is sampled at these multiples of the fewest cycles.
+
+Slower designs need so many more instructions that compiling them would take most of the time.
+"""
 _SHAPES_A_ROUND = 16
 _NEIGHBOURS_A_ROUND = 6
 

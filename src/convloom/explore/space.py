@@ -18,7 +18,7 @@ _DEPTHS = (512, 64)
 _ACTIVATION_BYTES = sorted(
     {size for power in range(10, 23) for size in (4 << power, 5 << power, 6 << power)}, reverse=True
 )
-_SMALLER_BUFFERS = (2, 4, 8, 16, 64)
+_SMALLER_BUFFERS = (2, 4)
 
 
 class Space:

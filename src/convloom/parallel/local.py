@@ -6,6 +6,7 @@ import math
 import multiprocessing
 import os
 import pickle
+import shutil
 import signal
 import tempfile
 import threading
@@ -60,9 +61,9 @@ class Processes(Workers):
         self._count = count
         context = multiprocessing.get_context("spawn")
         self._watched, self._lifeline = context.Pipe(duplex=False)
-        self._pool = ProcessPoolExecutor(count, context, _settle_in, (self._watched,))
-        self._folder = tempfile.TemporaryDirectory(prefix="convloom-")
-        self._job_file = Path(self._folder.name, "job")
+        self._folder = Path(tempfile.mkdtemp(prefix="convloom-"))
+        self._job_file = self._folder / "job"
+        self._pool = ProcessPoolExecutor(count, context, _settle_in, (self._watched, self._folder))
 
     def start(self, job: Job) -> None:
         with self._job_file.open("wb") as file:
@@ -74,7 +75,7 @@ class Processes(Workers):
             self._pool.shutdown()
         finally:
             self._watched.close()
-            self._folder.cleanup()
+            shutil.rmtree(self._folder, ignore_errors=True)
 
     def _submit(self, item: Any) -> Callable[[], Any]:
         with _reporting_deaths(), _interrupt_deferred():
@@ -110,11 +111,12 @@ def _interrupt_deferred() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
-def _settle_in(lifeline: Connection) -> None:
+def _settle_in(lifeline: Connection, folder: Path) -> None:
     """A worker leaves Ctrl-C to its parent, and ends when that lets go, however it does."""
 
     def watch() -> None:
         lifeline.poll(None)
+        shutil.rmtree(folder, ignore_errors=True)
         os._exit(0)
 
     # A compiler that the worker runs would inherit SIG_IGN, and so outlive Ctrl-C.
