@@ -11,6 +11,7 @@ from dataclasses import is_dataclass
 from pathlib import Path
 from typing import Any, get_type_hints
 
+from convloom.boards.zynq import Zynq
 from convloom.contract.hardware import Board
 from convloom.errors import FileError, UsageError
 from convloom.files import PathLike, read_text, user_path
@@ -33,8 +34,11 @@ def builtin_boards() -> list[str]:
 
 def load_board(board: PathLike | Board) -> Board:
     """A built-in board by its name, or the one that a TOML file describes."""
-    if isinstance(board, Board):
-        return board
+    return board if isinstance(board, Board) else read_board_file(board)[0]
+
+
+def read_board_file(board: PathLike) -> tuple[Board, Zynq | None]:
+    """The board, and its `[zynq]` table if it has one."""
     if not isinstance(board, str | os.PathLike):
         raise UsageError(f"a board is a name or the path of a TOML file, not {board!r}")
     path = user_path(board)
@@ -50,11 +54,18 @@ def load_board(board: PathLike | Board) -> Board:
     except tomllib.TOMLDecodeError as error:
         raise FileError(f"{path} is not valid TOML: {error}") from error
     problems: list[str] = []
+    zynq = table.pop("zynq", None)
     loaded: Board = _build(Board, table, "", problems)
+    if isinstance(zynq, dict):
+        zynq = _build(Zynq, zynq, "zynq.", problems)
+    elif zynq is not None:
+        problems.append(f"zynq is {zynq!r}, but must be a table")
     problems = problems or _out_of_range(loaded)
+    if zynq and not problems:
+        problems = zynq.problems(loaded.part.family)
     if problems:
         raise FileError(f"the board file {path} needs mending: {'; '.join(problems)}")
-    return loaded
+    return loaded, zynq
 
 
 def _suggestion(word: str, choices: Iterable[str]) -> str:

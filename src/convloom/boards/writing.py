@@ -5,14 +5,15 @@ from __future__ import annotations
 import json
 from dataclasses import asdict
 
+from convloom.boards.zynq import Zynq
 from convloom.contract.hardware import Board
 from convloom.files import PathLike, replacing
 
 
-def save_board(board: Board, path: PathLike, comment: str) -> None:
+def save_board(board: Board, path: PathLike, comment: str, zynq: Zynq | None = None) -> None:
     """The file that `load_board` reads back as this board, whole or not at all."""
     lines = [f"# {line}" for line in comment.splitlines()]
-    for key, value in asdict(board).items():
+    for key, value in (asdict(board) | ({"zynq": asdict(zynq)} if zynq else {})).items():
         if isinstance(value, dict):
             lines += ["", f"[{key}]", *(_assignment(*pair) for pair in value.items())]
         else:

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from convloom.api.loading import load
-from convloom.boards import load_board
+from convloom.boards.description import read_board_file
 from convloom.boards.estimate import LUT_SHARE
 from convloom.boards.writing import save_board
 from convloom.cli.console import Bars, say, say_json, say_table
@@ -42,7 +42,7 @@ class ExploreFlags:
 
 def explore(source: str, flags: LoadFlags, name: str, asked: ExploreFlags, as_json: bool) -> None:
     """Prints the frontier, and writes the chosen design's board file."""
-    board = load_board(name)
+    board, zynq = read_board_file(name)
     search.fitting_shapes(board)
     if asked.output is not None:
         check_target("-o", asked.output, ".toml")
@@ -60,6 +60,7 @@ def explore(source: str, flags: LoadFlags, name: str, asked: ExploreFlags, as_js
             replace(board, name=new_name, accelerator=chosen.design),
             asked.output,
             "Chosen by convloom explore, from estimates. Check the fit with convloom synth.",
+            zynq,
         )
     if as_json:
         say_json(

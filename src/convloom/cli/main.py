@@ -14,6 +14,7 @@ from convloom.cli.options import (
     Backend,
     Bitstream,
     BoardName,
+    Folder,
     Json,
     LoadFlags,
     Network,
@@ -214,6 +215,34 @@ def synth(board: BoardName, json: Json = False) -> None:
     from convloom.cli.synth import synth
 
     synth(board, json)
+
+
+@app.command()
+def hardware(board: BoardName, output: Folder, json: Json = False) -> None:
+    """Write a board's Verilog, with the script that has Vivado build its bitstream."""
+    from convloom.cli.export import hardware
+
+    hardware(board, output, json)
+
+
+@app.command()
+def export(
+    program: Annotated[str, Argument(metavar="PROGRAM", help="A .loom file.")],
+    output: Folder,
+    json: Json = False,
+) -> None:
+    """Write a program and its driver as C, for a board without Linux."""
+    from convloom.cli.export import export
+
+    export(program, output, json)
+
+
+@app.command()
+def doctor(json: Json = False) -> None:
+    """See which tools, back ends and devices are here, and how to get the rest."""
+    from convloom.cli.doctor import doctor
+
+    doctor(json)
 
 
 def _join_triples(words: Sequence[str]) -> list[str]:

@@ -56,7 +56,8 @@ class LoadedSegment:
             self.buffers.popitem()[1].free()
 
 
-def _region_bytes(segment: Segment) -> dict[Region, int]:
+def region_bytes(segment: Segment) -> dict[Region, int]:
+    """The memory that a segment needs."""
     return {
         Region.PROGRAM: segment.image.size,
         Region.SCRATCH: segment.scratch_bytes,
@@ -87,7 +88,7 @@ class Driver:
 
     def load(self, segment: Segment) -> LoadedSegment:
         """Allocate the segment's regions, and copy its instructions and constants there."""
-        loaded, sizes = LoadedSegment(segment, {}), _region_bytes(segment)
+        loaded, sizes = LoadedSegment(segment, {}), region_bytes(segment)
         limit = 1 << self._board.accelerator.address_bits
         try:
             for region, size in sizes.items():
@@ -184,7 +185,7 @@ class Driver:
     def _configure(self, loaded: LoadedSegment) -> None:
         self._write("command", Command.ACKNOWLEDGE)
         self._write("watchdog", self._watchdog_cycles)
-        for region, size in _region_bytes(loaded.segment).items():
+        for region, size in region_bytes(loaded.segment).items():
             name, address = region.name.lower(), loaded.buffers[region].address
             self._write(f"{name}_address_low", address & _WORD_MASK)
             self._write(f"{name}_address_high", address >> 32)

@@ -1,0 +1,68 @@
+"""Everything that takes a board's accelerator to a bitstream, and then onto the board."""
+
+from __future__ import annotations
+
+import re
+
+from convloom.boards.zynq import Zynq
+from convloom.contract.hardware import Board
+from convloom.export import linux
+from convloom.export.folder import Files, template
+from convloom.export.notebook import notebook
+from convloom.export.registers import register_header, register_page
+from convloom.export.wrapper import CORE, WRAPPER, wrap
+from convloom.toolcache import design_verilog
+
+REFERENCE_MHZ = 100
+"""The processor's clock to the FPGA, which every board can make exactly."""
+PROCESSORS = {"xc7": "zynq", "xcup": "zynqmp"}
+
+
+def hardware_files(board: Board, zynq: Zynq | None) -> Files:
+    """The Verilog and its registers. A Zynq adds the design around them."""
+    core = design_verilog(board.accelerator)
+    files: Files = {
+        f"rtl/{CORE}.v": core,
+        f"rtl/{WRAPPER}.v": wrap(core, board.accelerator),
+        "rtl/clock.xdc": (
+            "# For synthesising the accelerator alone. In a design, it inherits its clock.\n"
+            f"create_clock -name aclk -period {1000 / board.clock_mhz:.3f} [get_ports aclk]\n"
+        ),
+        "registers.md": register_page(board.accelerator),
+        "convloom_registers.h": register_header(),
+    }
+    if zynq is None:
+        return files
+    return files | {
+        "build.tcl": _build_script(board, zynq),
+        "constraints.xdc": template("constraints.xdc"),
+        "convloom.ipynb": notebook(),
+        "linux/convloom.dtso": linux.overlay(board, zynq, REFERENCE_MHZ * 10**6),
+        "linux/convloom.bif": linux.boot_image(board),
+    }
+
+
+def _build_script(board: Board, zynq: Zynq) -> str:
+    settings = {
+        "name": board.name,
+        "part": zynq.part,
+        "board_part": zynq.board_part,
+        "processor": PROCESSORS[board.part.family],
+        "reference_mhz": REFERENCE_MHZ,
+        "clock_mhz": f"{board.clock_mhz:.3f}",
+        "control_address": f"{zynq.control_address:#010x}",
+        "address_bits": board.accelerator.address_bits,
+    }
+    lines = "\n".join(f"set board({key}) {_quote(str(text))}" for key, text in settings.items())
+    return template("build.tcl").replace("# SETTINGS", lines)
+
+
+def _quote(text: str) -> str:
+    """One word of Tcl, in ASCII, in which nothing is substituted."""
+
+    def escape(found: re.Match[str]) -> str:
+        # Vivado's Tcl 8.5 knows only 16-bit escapes.
+        units = found[0].encode("utf-16-be").hex(" ", 2).split()
+        return "".join(f"\\u{unit}" for unit in units)
+
+    return '"' + re.sub(r"[^\w .:*/+-]", escape, text, flags=re.ASCII) + '"'
