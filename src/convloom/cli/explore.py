@@ -110,7 +110,7 @@ def _cells(trial: Trial, board: Board) -> list[str]:
 
 def _say_frontier(found: Exploration, chosen: Trial, board: Board) -> None:
     part, own, frontier = board.part, found.own, found.frontier
-    rows = []
+    rows: list[list[str]] = []
     for trial in frontier if own is None or own in frontier else [*frontier, own]:
         remarks = {
             "chosen": trial is chosen,

@@ -61,7 +61,8 @@ def busy_shares(spans: Sequence[Span], cycles: float, columns: int) -> NDArray[n
     after = work.cumsum()
     times, done = np.column_stack([starts, ends]), np.column_stack([after - work, after])
     edges = np.linspace(0, cycles, columns + 1)
-    return np.diff(np.interp(edges, times.ravel(), done.ravel())) * columns / cycles
+    worked: NDArray[np.float64] = np.diff(np.interp(edges, times.ravel(), done.ravel()))
+    return worked * (columns / cycles)
 
 
 def timeline(report: Report, program: Program, source: str) -> list[Markup]:
