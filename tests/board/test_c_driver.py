@@ -8,12 +8,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from onnx import helper
 from support.programs import two_segments
-from support.toys import colour_classifier
+from support.toys import colour_classifier, save_onnx
 
 import convloom
 from convloom.contract.registers import REGISTERS, Fault
-from convloom.export.program import c_name
+from convloom.export.program import c_name, program_files
 from convloom.simulation.rtl import RtlDevice
 
 OK, NO_ACCELERATOR, MISMATCH, BAD_MEMORY, BUSY, FAILED, STUCK = range(7)
@@ -112,12 +113,29 @@ def test_a_classifier_with_its_last_layer_on_the_host(build, command):
     )
 
 
+@pytest.mark.parametrize("precision", ["int8", "int16"])
+def test_maps_of_several_planes(build, precision):
+    random = np.random.default_rng(0)
+    nodes, weights = (
+        [helper.make_node("Conv", ["x", "w"], ["y"])],
+        random.normal(size=(35, 20, 1, 1)),
+    )
+    path = save_onnx("wide.onnx", nodes, {"x": [1, 20, 3, 5]}, {"y": [1, 35, 3, 5]}, {"w": weights})
+    *samples, x = random.normal(size=(3, 1, 20, 3, 5)).astype(np.float32)
+    program = convloom.compile(convloom.load(path), "pynq-z2", samples, precision=precision)
+    expected = convloom.Session(program, "reference").run(x)["y"]
+    np.testing.assert_array_equal(
+        serve(build(program), program.board, x)[1][0], expected.reshape(-1)
+    )
+
+
 def test_sixteen_bits_from_a_bin_file_and_what_is_refused(build):
     program = two_segments()
-    run, board = build(program, "-DNET_NO_IMAGES"), program.board
     quantize, dequantize = (node.op for node in program.graph.nodes if node.name in "by")
-    # Beyond both ends of the range.
-    x = np.random.default_rng(0).uniform(-4, 4, (1, 3, 4, 8)).astype(np.float32)
+    quantize.scale[:] = 2.0**-13
+    run, board = build(program, "-DNET_NO_IMAGES"), program.board
+    # Beyond both ends of the range, and every other one a tie.
+    x = np.random.default_rng(0).integers(-80_000, 80_000, (1, 3, 4, 8)).astype(np.float32) / 2**14
     _, (y,) = serve(run, board, x, segment=1)
     np.testing.assert_array_equal(y, dequantize.run(quantize.run(x)).reshape(-1))
     for shift in (2048, 1 << 32):
@@ -136,6 +154,13 @@ def test_the_raw_and_coe_files_hold_the_image(command, detector):
     assert (radix, rest) == ("memory_initialization_radix=16", "\n")
     words = vector.removeprefix("\nmemory_initialization_vector=").split(",")
     assert b"".join(int(word, 16).to_bytes(8, "little") for word in words) == image
+
+
+def test_an_image_that_fills_no_whole_line(detector):
+    segment = replace(detector.segments[0], image=np.arange(24, dtype=np.uint8))
+    header = program_files(replace(detector, segments=(segment,)), "net")["net_program.h"]
+    listed = header.partition("net_image0[] = {")[2].partition("}")[0]
+    assert [int(word) for word in listed.replace(",", " ").split()][:24] == list(range(24))
 
 
 @pytest.mark.parametrize(

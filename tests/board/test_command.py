@@ -98,5 +98,11 @@ def test_a_camera(on_board, detector, tmp_path):
     assert (tmp_path / "released").exists()
 
 
+def test_eval(on_board, tmp_path):
+    save_photo(tmp_path / "set/a.png", FRAMES[0])
+    (tmp_path / "set/a.txt").write_text(f"0 {1 / 12} {3 / 8} {1 / 6} {1 / 4}\n")
+    assert json.loads(on_board("eval net.loom set --json"))["map50"] == 1
+
+
 def test_profile(on_board):
     assert "the accelerator's own count" in on_board("profile net.loom")

@@ -62,7 +62,7 @@ print(f"{session.report.cycles:,} cycles, {session.report.milliseconds:.1f} ms a
 
 def notebook() -> str:
     """In version 4.4 of the format, which every PYNQ image opens."""
-    cells = [
+    cells: list[dict[str, object]] = [
         {"cell_type": kind, "metadata": {}, "source": text.splitlines(keepends=True)}
         | ({"execution_count": None, "outputs": []} if kind == "code" else {})
         for kind, text in _CELLS

@@ -162,8 +162,9 @@ def _reals(values: Array, suffix: str) -> list[str]:
 
 def _bytes(image: Bytes) -> str:
     # By a table, since a Python loop over a large network's bytes would take half a minute.
-    cells = np.array([f"{byte:3},".encode() for byte in range(256)])[image].view(np.uint8)
-    rows = cells.reshape(-1, 4 * _BYTES_A_LINE)
+    table = np.array([f"{byte:3},".encode() for byte in range(256)])
+    cells = table[np.pad(image, (0, -image.size % _BYTES_A_LINE))]
+    rows = cells.view(np.uint8).reshape(-1, 4 * _BYTES_A_LINE)
     return np.pad(rows, ((0, 0), (0, 1)), constant_values=ord("\n")).tobytes().decode()
 
 
