@@ -16,6 +16,7 @@ TEXT = (Path(boards.__file__).parent / "builtin" / "pynq-z2.toml").read_text()
         ("pynq-z2", 150, ("xc7z020", "xc7", 53_200, 140, 0, 220), 8, (40, 10.5, 32)),
         ("zcu102", 200, ("xczu9eg", "xcup", 274_080, 912, 0, 2520), 16, (60, 48, 64)),
         ("kv260", 300, ("xck26", "xcup", 117_120, 144, 64, 1248), 16, (90, 32, 64)),
+        ("ecp5-85f", 75, ("LFE5U-85F-8BG381", "ecp5", 83_640, 104, 0, 156), 8, (40, 8, 32)),
     ],
 )
 def test_the_builtin_boards_keep_their_memory_and_part(name, clock_mhz, part, port_bytes, memory):

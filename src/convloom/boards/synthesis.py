@@ -1,4 +1,4 @@
-"""What a board's accelerator costs, by Yosys. Nothing is placed or routed."""
+"""What a board's accelerator costs, by Yosys. Only an ECP5 is also placed and routed."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from convloom.boards.routing import route
 from convloom.boards.yosys import TOP, cells_within, critical_path, map_design
 from convloom.contract.hardware import Board, Part
 from convloom.errors import Error, UsageError
@@ -25,6 +26,13 @@ _COSTS: dict[str, tuple[str, float]] = {
         ("bram36", 0.5, "RAMB18E1 RAMB18E2"),
         ("bram36", 1, "RAMB36E1 RAMB36E2"),
         ("uram", 1, "URAM288"),
+        # An ECP5's, once nextpnr has packed them. The write port of a LUT RAM takes two LUTs.
+        ("lut", 1, "TRELLIS_COMB"),
+        ("lut", 2, "TRELLIS_RAMW"),
+        ("lut", 0, "TRELLIS_IO DCCA"),
+        ("ff", 1, "TRELLIS_FF"),
+        ("dsp", 1, "MULT18X18D"),
+        ("bram36", 0.5, "DP16KD"),
     )
     for cell in cells.split()
 }
@@ -65,6 +73,8 @@ class SynthesisReport(Netlist):
 
     Yosys absorbs no register or adder into a DSP48E2, so its own counts of those are too high.
     """
+    fmax_mhz: float | None = None
+    """After place and route, on an ECP5."""
 
     def as_dict(self) -> dict[str, Any]:
         """Every figure, ready for JSON."""
@@ -85,17 +95,12 @@ def count_resources(cells: Mapping[str, int]) -> Resources:
 def synthesize(board: Board) -> SynthesisReport:
     """Map the very Verilog that is simulated. The result is cached."""
     part = board.part
+    if part.family == "ecp5":
+        return _routed(board)
     mapped = _map(board, part.family)
     netlist = _netlist(mapped)
     proxy = None if part.family == "xc7" else _netlist(_map(board, "xc7"))
-    logic = proxy or netlist
-    fits = (
-        netlist.dsp <= part.dsp
-        and netlist.bram36 <= part.bram36
-        and netlist.uram <= part.uram
-        and logic.lut <= part.lut
-        and logic.ff <= _FLIP_FLOPS_PER_LUT * part.lut
-    )
+    fits = _fits(netlist, proxy or netlist, part)
     return SynthesisReport(
         **asdict(netlist), board=board.name, part=part, tool=mapped["tool"], fits=fits, proxy=proxy
     )
@@ -110,10 +115,34 @@ def resources_by_module(board: Board) -> dict[str, Resources]:
     return {name: count_resources(cells_within(modules, name)) for name in sorted(modules)}
 
 
+def _fits(blocks: Resources, logic: Resources, part: Part) -> bool:
+    return (
+        blocks.dsp <= part.dsp
+        and blocks.bram36 <= part.bram36
+        and blocks.uram <= part.uram
+        and logic.lut <= part.lut
+        and logic.ff <= _FLIP_FLOPS_PER_LUT * part.lut
+    )
+
+
+def _routed(board: Board) -> SynthesisReport:
+    routed = route(design_verilog(board.accelerator), board.part.name, board.clock_mhz)
+    used = count_resources(routed.cells)
+    return SynthesisReport(
+        **asdict(used),
+        **asdict(routed),
+        logic_delay_ns=None,
+        board=board.name,
+        part=board.part,
+        fits=routed.fmax_mhz is not None and _fits(used, used, board.part),
+        proxy=None,
+    )
+
+
 def _map(board: Board, family: str, *, flatten: bool = True) -> dict[str, Any]:
     if board.part.family not in ("xc7", "xcup"):
         raise UsageError(
-            f"synthesis covers the families xc7 and xcup, and {board.name} is {board.part.family}"
+            f"modules are counted for xc7 and xcup, and {board.name} is {board.part.family}"
         )
     options = f"-family {family} -abc9"
     options += " -flatten" if flatten else ""

@@ -13,7 +13,8 @@ def synth(name: str, as_json: bool) -> None:
     """Prints what the design takes of the board's part."""
     board = load_board(name)
     with Bars() as bars:
-        bars.work(f"mapping {board.name} with Yosys, which takes minutes the first time", 0, 0)
+        work = "placing and routing" if board.part.family == "ecp5" else "mapping"
+        bars.work(f"{work} {board.name}, which takes minutes the first time", 0, 0)
         report = synthesize(board)
     if as_json:
         say_json(report.as_dict())
@@ -32,4 +33,7 @@ def synth(name: str, as_json: bool) -> None:
         )
     if (delay := (report.proxy or report).logic_delay_ns) is not None:
         say(f"Logic delay on 7-series: {delay:.2f} ns. It leaves out routing, and is not an Fmax.")
+    if report.fmax_mhz is not None:
+        verdict = "meets" if report.fmax_mhz >= board.clock_mhz else "misses"
+        say(f"Routed, it reaches {report.fmax_mhz:g} MHz, and {verdict} {board.clock_mhz:g} MHz.")
     say(f"The design {'fits' if report.fits else 'does not fit'} {board.name}, by {report.tool}.")
