@@ -265,7 +265,8 @@ def _place_fields(kind: type[Instruction]) -> tuple[Field, ...]:
     return tuple(placed)
 
 
-_FIELDS = {kind: _place_fields(kind) for kind in (Instruction, Transfer, *INSTRUCTIONS.values())}
+_KINDS: list[type[Instruction]] = [Instruction, Transfer, *INSTRUCTIONS.values()]
+_FIELDS = {kind: _place_fields(kind) for kind in _KINDS}
 
 
 def fields_of(kind: type[Instruction]) -> tuple[Field, ...]:
