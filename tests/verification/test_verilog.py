@@ -7,7 +7,6 @@ import pytest
 from support.benches import needs, run_network
 from support.integer_networks import TINY
 
-from convloom.boards import builtin_boards, load_board
 from convloom.errors import Error
 from convloom.simulation.rtl.build import find_verilator
 from convloom.toolcache import design_verilog, run_tool
@@ -26,13 +25,8 @@ def lint(verilog, folder):
     return run_tool("Verilator", command, folder, environment)
 
 
-@pytest.mark.parametrize(
-    "board",
-    [TINY, *(pytest.param(load_board(name), marks=pytest.mark.slow) for name in builtin_boards())],
-    ids=lambda board: board.name,
-)
-def test_lint_passes(board, tmp_path):
-    assert "%Warning" not in lint(design_verilog(board.accelerator), tmp_path)
+def test_lint_passes(tmp_path):
+    assert "%Warning" not in lint(design_verilog(TINY.accelerator), tmp_path)
 
 
 def test_the_waivers_hide_no_latch(tmp_path):

@@ -1,0 +1,1 @@
+"""Properties of the gateware's blocks, and what hands them to SymbiYosys."""
