@@ -8,7 +8,7 @@ from support.toys import colour_classifier, save_onnx
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import convloom
-from convloom.api.engines import FloatReference
+from convloom.api.engines import HostEngine
 from convloom.errors import UsageError
 
 BATCH = np.random.default_rng(0).random((3, 3, 16, 16), np.float32)
@@ -88,7 +88,7 @@ def test_wrong_inputs_are_named(session, given, message):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"backend": "vulkan"}, "'vulkan' is not available"),
+        ({"backend": "cuda"}, "'cuda' is not available"),
         ({"backend": "rtl"}, "convloom compile"),
         ({"threads": 0}, "from 1 up"),
         ({"stall_seed": 1}, "rtl back end"),
@@ -104,7 +104,7 @@ def test_threads_caps_the_matrix_library_during_a_call(file, monkeypatch):
         return {pool["num_threads"] for pool in threadpool_info()}
 
     seen = []
-    monkeypatch.setattr(FloatReference, "run", lambda self, frame: seen.append(counts()) or frame)
+    monkeypatch.setattr(HostEngine, "run", lambda self, frame: seen.append(counts()) or frame)
     with threadpool_limits(2):
         before = counts()
         convloom.Session(convloom.load(file), threads=1).run(BATCH[:1])

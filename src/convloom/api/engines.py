@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import time
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Protocol
 
 from convloom.api.frames import Frame
 from convloom.api.model import Model
+from convloom.backends import FOLDERS, NUMPY, Options, Runner, open_runner
 from convloom.errors import UsageError
 from convloom.files import PathLike
-from convloom.graph.execute import execute
+from convloom.graph.core import Array, Graph, Node
+from convloom.graph.execute import steps
 from convloom.runtime.device import Device
 from convloom.runtime.executor import Executor, Progress
 from convloom.runtime.program import Program
@@ -27,6 +30,10 @@ class Engine(Protocol):
     def report(self) -> Report | None:
         """The last frame's counters, on a back end that has them."""
 
+    @property
+    def placement(self) -> Mapping[str, str]:
+        """Where each node runs."""
+
     def run(self, frame: Frame) -> Frame:
         """The outputs, in order."""
 
@@ -40,43 +47,85 @@ class Engine(Protocol):
         """Release what the back end holds."""
 
 
-class FloatReference:
-    """A model on the operators' own NumPy kernels."""
+class _Reference:
+    """A `Runner` on the operators' own NumPy kernels."""
 
-    report = None
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self.placement = dict.fromkeys((node.name for node in graph.nodes), NUMPY)
+        self.seconds: dict[str, float] = {}
 
-    def __init__(self, model: Model) -> None:
-        self._model = model
-
-    def run(self, frame: Frame) -> Frame:
-        return execute(self._model.graph, frame)
-
-    def run_pixels(self, pixels: Pixels) -> Frame:
-        assert self._model.preprocess is not None
-        (name,) = self._model.graph.inputs
-        return self.run({name: self._model.preprocess.tensor(pixels)})
-
-    def trace(self, frame: Frame) -> Frame:
-        graph = self._model.graph
-        tensors = execute(graph, frame, keep=graph.producers)
-        return {name: tensors[name] for name in graph.producers}
+    def run(self, inputs: Mapping[str, Array]) -> Frame:
+        found, start = dict(inputs), time.perf_counter()
+        for node, value in steps(self._graph, inputs):
+            if node.output in self._graph.outputs:
+                found[node.output] = value
+            self.seconds[node.name], start = time.perf_counter() - start, time.perf_counter()
+        return {name: found[name] for name in self._graph.outputs}
 
     def close(self) -> None:
         """NumPy holds nothing between frames."""
 
 
-class ProgramEngine:
-    """A program on a device, which it then owns, or without one on the NumPy kernels."""
+class HostEngine:
+    """A model's or a program's graph on a back end of the host."""
 
-    def __init__(self, program: Program, device: Device | None, progress: Progress | None) -> None:
+    report = None
+
+    def __init__(self, network: Model | Program, options: Options) -> None:
+        self._network, self._options = network, options
+        self.runner = self._open(network.graph)
+        self._tracing: Runner | None = None
+
+    def _open(self, graph: Graph) -> Runner:
+        if self._options.backend == NUMPY:
+            return _Reference(graph)
+        return open_runner(graph, self._options)
+
+    @property
+    def placement(self) -> Mapping[str, str]:
+        return self.runner.placement
+
+    def run(self, frame: Frame) -> Frame:
+        return self.runner.run(frame)
+
+    def run_pixels(self, pixels: Pixels) -> Frame:
+        assert self._network.preprocess is not None
+        (name,) = self._network.graph.inputs
+        return self.run({name: self._network.preprocess.tensor(pixels)})
+
+    def trace(self, frame: Frame) -> Frame:
+        if self._tracing is None:
+            graph = self._network.graph
+            names = tuple(graph.producers)
+            if isinstance(self._network, Program):
+                names = tuple(n for n, t in graph.types.items() if t.dtype.startswith("int"))
+            self._tracing = self._open(replace(graph, outputs=names))
+        return self._tracing.run(frame)
+
+    def close(self) -> None:
+        self.runner.close()
+        if self._tracing is not None:
+            self._tracing.close()
+
+
+class ProgramEngine:
+    """A program on a device, which it then owns."""
+
+    def __init__(self, program: Program, device: Device, progress: Progress | None) -> None:
         self._program, self._device, self._progress = program, device, progress
         try:
             self._plain = self._last = Executor(program, device)
         except BaseException:
-            if device is not None:
-                device.close()
+            device.close()
             raise
-        self._tracing = self._plain if device is None else None
+        self._tracing: Executor | None = None
+
+    @property
+    def placement(self) -> Mapping[str, str]:
+        hosted = {step.name for step in self._program.steps if isinstance(step, Node)}
+        names = (node.name for node in self._program.graph.nodes)
+        return {name: NUMPY if name in hosted else "accelerator" for name in names}
 
     @property
     def report(self) -> Report | None:
@@ -108,8 +157,7 @@ class ProgramEngine:
             if self._tracing is not None:
                 self._tracing.close()
         finally:
-            if self._device is not None:
-                self._device.close()
+            self._device.close()
 
 
 class BoardEngine(ProgramEngine):
@@ -159,41 +207,51 @@ def _open_rtl(program: Program, stall_seed: int | None, progress: Progress | Non
     return RtlDevice(program.board, stall_seed=stall_seed, on_build=on_build)
 
 
-_HOSTS: dict[str, Callable[[Model], Engine]] = {"reference": FloatReference}
 _DEVICES = {"sim": _open_sim, "rtl": _open_rtl}
+_FOR_MODELS = (NUMPY, *FOLDERS)
+_FOR_PROGRAMS = (NUMPY, "cpu", *_DEVICES, "board")
+_WITH_DEVICES = ("opencl", "opencl-fp16", "vulkan", "openvino")
+_WITH_TUNER = ("opencl", "opencl-fp16", "vulkan")
 
 
 def check_backend(backend: str, *, compiled: bool) -> None:
     """Refuses a back end that cannot run a program, or with `compiled` false a model."""
-    for_programs = ["reference", *_DEVICES, "board"]
-    if backend not in (*_HOSTS, *for_programs):
-        raise UsageError(
-            f"the back end {backend!r} is not available. A model runs on {', '.join(_HOSTS)}, "
-            f"and a compiled program on {', '.join(for_programs)}"
-        )
-    if backend not in (for_programs if compiled else _HOSTS):
+    if backend in (_FOR_PROGRAMS if compiled else _FOR_MODELS):
+        return
+    if backend in _FOR_PROGRAMS:
         raise UsageError(
             f"the back end {backend} runs a compiled program, and this is a float model. "
             "First run: convloom compile MODEL --board BOARD --calibration DIR -o NET.loom"
         )
+    fault = "runs only float models" if backend in _FOR_MODELS else "is not available"
+    raise UsageError(
+        f"the back end {backend!r} {fault}. A model runs on {', '.join(_FOR_MODELS)}, "
+        f"and a compiled program on {', '.join(_FOR_PROGRAMS)}"
+    )
 
 
 def open_engine(
     network: Model | Program,
-    backend: str,
-    stall_seed: int | None,
-    progress: Progress | None,
+    options: Options,
+    stall_seed: int | None = None,
     bitstream: PathLike | None = None,
 ) -> Engine:
-    """The network on the back end of that name, and never on another."""
+    """The network on the back end that `options` names, and never on another."""
+    backend, progress = options.backend, options.progress
     check_backend(backend, compiled=isinstance(network, Program))
     if stall_seed is not None and backend != "rtl":
         raise UsageError(f"stall_seed stalls the buses of the rtl back end, but this is {backend}")
-    if bitstream is not None and backend != "board":
-        raise UsageError(f"--bitstream is for --backend board, but the back end is {backend}")
-    if isinstance(network, Model):
-        return _HOSTS[backend](network)
+    for flag, given, users in (
+        ("--bitstream", bitstream is not None, ("board",)),
+        ("--device", options.device is not None, _WITH_DEVICES),
+        ("--tune", options.tune, _WITH_TUNER),
+    ):
+        if given and backend not in users:
+            raise UsageError(
+                f"{flag} is for --backend {' or '.join(users)}, but the back end is {backend}"
+            )
+    if isinstance(network, Model) or backend in _FOR_MODELS:
+        return HostEngine(network, options)
     if backend == "board":
         return BoardEngine(network, bitstream, progress)
-    device = _DEVICES[backend](network, stall_seed, progress) if backend in _DEVICES else None
-    return ProgramEngine(network, device, progress)
+    return ProgramEngine(network, _DEVICES[backend](network, stall_seed, progress), progress)

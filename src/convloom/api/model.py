@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
-from convloom.graph.core import Graph
+from convloom.graph.core import Array, Graph
 from convloom.vision.postprocess import Postprocess
 from convloom.vision.preprocess import Preprocess
 
@@ -18,6 +19,8 @@ class Model:
     postprocess: Postprocess | None = None
     notes: tuple[str, ...] = ()
     """What the user should know, such as that the weights are not trained."""
+    ranges: Mapping[str, tuple[Array, Array]] = field(default_factory=dict)
+    """The scales that the model carries, as `ImportedModel.ranges` has them."""
 
     def __repr__(self) -> str:
         inputs = ", ".join(map(str, self.graph.inputs.values()))

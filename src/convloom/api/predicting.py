@@ -21,10 +21,10 @@ _Request = tuple[str, bytes, dict[str, Any]]
 
 @contextmanager
 def _predictor(
-    network: Model | Program, backend: str | None, bitstream: str | None
+    network: Model | Program, keywords: dict[str, Any]
 ) -> Iterator[Callable[[_Request], tuple[str, Prediction]]]:
     # One thread each: the workers fill the cores, and float sums then have one order everywhere.
-    with Session(network, backend, threads=1, bitstream=bitstream) as session:
+    with Session(network, threads=1, **keywords) as session:
 
         def predict(request: _Request) -> tuple[str, Prediction]:
             name, content, limits = request
@@ -37,12 +37,13 @@ class SharedPredictor:
     """Each worker has a session of its own, and is sent the photos' files rather than paths."""
 
     def __init__(
-        self, network: Model | Program, backend: str | None, bitstream: str | None, workers: Workers
+        self, network: Model | Program, keywords: dict[str, Any], workers: Workers
     ) -> None:
-        self.backend = backend
+        """`keywords` are those of `Session`."""
+        self.backend: str | None = keywords.get("backend")
         """Once there is a result, the one that gave it."""
         self._workers = workers
-        workers.start(partial(_predictor, network, backend, bitstream))
+        workers.start(partial(_predictor, network, keywords))
 
     def __call__(self, photos: Iterable[Path], **limits: Any) -> Iterator[Prediction]:
         """Each photo's prediction, in order. `limits` are the keywords of `Session.predict`."""

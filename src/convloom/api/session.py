@@ -8,7 +8,7 @@ from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import replace
 
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from convloom.api.engines import DEFAULT_BACKEND, Engine, open_engine
 from convloom.api.frames import Frame, Inputs, join, split
@@ -16,6 +16,7 @@ from convloom.api.heads import head_unknown
 from convloom.api.inputs import PREPROCESS_UNKNOWN
 from convloom.api.model import Model
 from convloom.api.pipeline import one_ahead
+from convloom.backends import Options
 from convloom.errors import UsageError
 from convloom.files import PathLike
 from convloom.runtime.executor import Progress
@@ -43,6 +44,7 @@ class Session:
     `threads` caps the threads of the host's arithmetic. `stall_seed` makes the `rtl` back end's
     memory stall at random. `progress` is told a step's name, how much is done and the total,
     as a frame goes through the accelerator. `bitstream` is the design that `board` loads first.
+    `device` chooses among a back end's devices, and `tune` has a GPU back end time its tiles.
     """
 
     def __init__(
@@ -51,6 +53,8 @@ class Session:
         backend: str | None = None,
         *,
         threads: int | None = None,
+        device: str | int | None = None,
+        tune: bool = False,
         bitstream: PathLike | None = None,
         stall_seed: int | None = None,
         progress: Progress | None = None,
@@ -66,7 +70,11 @@ class Session:
         self.network = network
         self.backend = DEFAULT_BACKEND if backend is None else backend
         self._threads = threads
-        self._engine = open_engine(network, self.backend, stall_seed, progress, bitstream)
+        chosen = None if device is None else str(device)
+        options = Options(self.backend, threads, chosen, bool(tune), progress)
+        self._engine = open_engine(network, options, stall_seed, bitstream)
+        # Finding the BLAS libraries takes milliseconds, which is too long for every frame.
+        self._libraries = ThreadpoolController() if threads else None
         self._lock = threading.RLock()
         self._closed = False
 
@@ -74,6 +82,11 @@ class Session:
     def report(self) -> Report | None:
         """The cycles and counters of the last frame on `sim`, `rtl` or `board`; otherwise None."""
         return self._engine.report
+
+    @property
+    def placement(self) -> dict[str, str]:
+        """Where each node runs: the back end's name, `accelerator`, or `reference` for NumPy."""
+        return dict(self._engine.placement)
 
     def run(self, inputs: Inputs) -> Frame:
         """The outputs by name, for an input array or a dict of them. A batch runs by frames."""
@@ -155,7 +168,8 @@ class Session:
 
     @contextmanager
     def _turn(self) -> Iterator[Engine]:
-        with self._lock, threadpool_limits(self._threads) if self._threads else nullcontext():
+        libraries = self._libraries
+        with self._lock, libraries.limit(limits=self._threads) if libraries else nullcontext():
             if self._closed:
                 raise UsageError("the session is closed: open a new one")
             yield self._engine

@@ -8,7 +8,7 @@ from convloom.api.loading import load
 from convloom.api.predicting import SharedPredictor
 from convloom.api.session import photo_steps
 from convloom.cli.console import Bars, note, say, say_json, say_table
-from convloom.cli.options import LoadFlags
+from convloom.cli.options import BackendFlags, LoadFlags
 from convloom.cli.text import counted
 from convloom.datasets import ClassifierScore, evaluate_all, read_dataset
 from convloom.errors import UsageError
@@ -20,8 +20,7 @@ def score(
     source: str,
     flags: LoadFlags,
     path: str,
-    backend: str | None,
-    bitstream: str | None,
+    where: BackendFlags,
     threads: int | None,
     scheduler: str | None,
     threshold: float | None,
@@ -30,17 +29,17 @@ def score(
 ) -> None:
     """Prints a network's accuracy on a dataset."""
     check_limits(threshold, nms, None)
-    if backend == "board" and scheduler is not None:
+    if where.backend == "board" and scheduler is not None:
         raise UsageError("--backend board is this machine's accelerator: leave out --scheduler")
     network = load(source, **asdict(flags))
     _, postprocess = photo_steps(network)
     dataset = read_dataset(path)
-    most = 1 if backend == "board" else len(dataset.samples)
+    most = 1 if where.backend == "board" else len(dataset.samples)
     with (
         open_workers(scheduler=scheduler, threads=threads, most=most) as workers,
         Bars() as bars,
     ):
-        predict = SharedPredictor(network, backend, bitstream, workers)
+        predict = SharedPredictor(network, asdict(where), workers)
         result = evaluate_all(
             dataset, postprocess, predict, threshold=threshold, nms=nms, progress=bars.work
         )

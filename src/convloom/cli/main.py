@@ -11,7 +11,7 @@ from typer import Argument, Exit, Option, Typer
 import convloom
 from convloom.cli.options import (
     BOARD_HELP,
-    Backend,
+    BackendFlags,
     Bitstream,
     BoardName,
     Folder,
@@ -21,7 +21,7 @@ from convloom.cli.options import (
     Nms,
     Scheduler,
     Threads,
-    with_load_flags,
+    with_shared_flags,
 )
 from convloom.cli.text import printable
 
@@ -64,7 +64,7 @@ def demo(
 
 
 @app.command()
-@with_load_flags
+@with_shared_flags
 def inspect(
     network: Network,
     flags: LoadFlags,
@@ -81,7 +81,7 @@ def inspect(
 
 
 @app.command()
-@with_load_flags
+@with_shared_flags
 def compile(
     model: Network,
     flags: LoadFlags,
@@ -102,15 +102,14 @@ def compile(
 
 
 @app.command()
-@with_load_flags
+@with_shared_flags
 def run(
     network: Network,
     inputs: Annotated[
         list[str], Argument(metavar="INPUT...", help="Photos, folders, videos or a camera number.")
     ],
     flags: LoadFlags,
-    backend: Backend = None,
-    bitstream: Bitstream = None,
+    where: BackendFlags,
     threshold: Annotated[
         float | None, Option(metavar="T", help="Keep scores above this. Default 0.25 for boxes.")
     ] = None,
@@ -132,11 +131,11 @@ def run(
     from convloom.cli.run import RunFlags, run
 
     limits = RunFlags(threshold, nms, top, output, show, max_frames, json)
-    run(network, flags, inputs, backend, bitstream, threads, limits)
+    run(network, flags, inputs, where, threads, limits)
 
 
 @app.command()
-@with_load_flags
+@with_shared_flags
 def eval(
     network: Network,
     dataset: Annotated[
@@ -147,8 +146,7 @@ def eval(
         ),
     ],
     flags: LoadFlags,
-    backend: Backend = None,
-    bitstream: Bitstream = None,
+    where: BackendFlags,
     threshold: Annotated[
         float | None, Option(metavar="T", help="Keep boxes that score above this. Default 0.001.")
     ] = None,
@@ -160,7 +158,7 @@ def eval(
     """Measure top-1 and top-5, or mAP, on labelled photos."""
     from convloom.cli.evaluate import score
 
-    score(network, flags, dataset, backend, bitstream, threads, scheduler, threshold, nms, json)
+    score(network, flags, dataset, where, threads, scheduler, threshold, nms, json)
 
 
 @app.command()
@@ -180,7 +178,7 @@ def profile(
 
 
 @app.command()
-@with_load_flags
+@with_shared_flags
 def explore(
     network: Network,
     flags: LoadFlags,

@@ -11,10 +11,6 @@ from typer import Argument, Option
 Network = Annotated[
     str, Argument(metavar="MODEL|PROGRAM", help="A model file, zoo:NAME, or a .loom program.")
 ]
-Backend = Annotated[
-    str | None,
-    Option(metavar="B", help="reference (the default), or for a program also sim, rtl or board."),
-]
 Bitstream = Annotated[
     str | None, Option(metavar="FILE", help="The .bit that --backend board loads first.")
 ]
@@ -66,16 +62,41 @@ class LoadFlags:
     ] = None
 
 
-def with_load_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """Shows Typer each field of `LoadFlags` in place of a command's `flags` parameter."""
-    shared = inspect.signature(LoadFlags).parameters
-    own = [each for each in inspect.signature(command).parameters.values() if each.name != "flags"]
-    parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in (*own, *shared.values())]
+@dataclass(frozen=True)
+class BackendFlags:
+    """The keywords of `convloom.Session` that choose where a network runs."""
+
+    backend: Annotated[
+        str | None,
+        _text(
+            "B",
+            "cpu (the default) or reference. For a model also opencl, opencl-fp16, vulkan, "
+            "openvino or halide; for a program also sim, rtl or board.",
+        ),
+    ] = None
+    device: Annotated[
+        str | None, _text("NAME", "An OpenCL, Vulkan or OpenVINO device that doctor lists.")
+    ] = None
+    tune: Annotated[
+        bool, Option("--tune", help="Time OpenCL's or Vulkan's tile shapes, and keep the best.")
+    ] = False
+    bitstream: Bitstream = None
+
+
+def with_shared_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Shows Typer the fields of each `LoadFlags` or `BackendFlags` parameter in its place."""
+    declared = inspect.signature(command).parameters.values()
+    groups = {p.name: p.annotation for p in declared if p.annotation in (LoadFlags, BackendFlags)}
+    fields = {name: inspect.signature(group).parameters for name, group in groups.items()}
+    shown = [each for each in declared if each.name not in groups]
+    shown += (each for name in reversed(groups) for each in fields[name].values())
+    parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in shown]
 
     @functools.wraps(command)
     def expanded(**given: Any) -> None:
-        flags = LoadFlags(**{name: given.pop(name) for name in shared})
-        command(flags=flags, **given)
+        for name, group in groups.items():
+            given[name] = group(**{field: given.pop(field) for field in fields[name]})
+        command(**given)
 
     expanded.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     expanded.__annotations__ = {each.name: each.annotation for each in parameters}

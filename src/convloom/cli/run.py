@@ -16,7 +16,7 @@ from PIL import Image
 from convloom.api.loading import load
 from convloom.api.session import Session, photo_steps
 from convloom.cli.console import Bars, note, say_json
-from convloom.cli.options import LoadFlags
+from convloom.cli.options import BackendFlags, LoadFlags
 from convloom.cli.sources import Source, find_sources, name_copies
 from convloom.cli.summaries import say_prediction, say_speed
 from convloom.errors import FileError, UsageError
@@ -48,8 +48,7 @@ def run(
     source: str,
     load_flags: LoadFlags,
     inputs: list[str],
-    backend: str | None,
-    bitstream: str | None,
+    where: BackendFlags,
     threads: int | None,
     flags: RunFlags,
 ) -> None:
@@ -67,9 +66,7 @@ def run(
             each.check()
         bars.clear()
         window = stack.enter_context(closing(Window())) if flags.show else None
-        session = Session(
-            network, backend, threads=threads, bitstream=bitstream, progress=bars.frame
-        )
+        session = Session(network, threads=threads, progress=bars.frame, **asdict(where))
         stack.enter_context(session)
         by_line = any(each.kind != "photo" for each in sources)
         runner = _Runner(session, flags, bars, window, by_line)

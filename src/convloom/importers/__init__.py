@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from importlib import import_module
 
 from convloom.errors import FileError, UsageError
 from convloom.files import PathLike, user_path
@@ -12,11 +13,22 @@ from convloom.importers.onnx import read_onnx
 
 __all__ = ["ImportedModel", "read_model"]
 
+FORMATS = {
+    ".prototxt": "caffe",
+    ".caffemodel": "caffe",
+    ".pb": "tensorflow",
+    ".pbtxt": "tensorflow",
+    ".tflite": "tflite",
+    ".t7": "torch7",
+    ".net": "torch7",
+    ".pt2": "pytorch",
+    ".pt": "pytorch",
+    ".pth": "pytorch",
+}
+"""The folder whose `read_model` takes each suffix."""
 _CURES = {
     ".safetensors": "It holds only weights: give zoo:NAME as the model, and this as --weights",
     ".data": "Give the .onnx file beside it",
-    ".pt": "Export the network with torch.onnx.export",
-    ".pth": "Export the network with torch.onnx.export",
 }
 
 
@@ -34,8 +46,12 @@ def read_model(
             f"cannot read {path}: {'it is a folder' if file.is_dir() else 'no such file'}"
         )
     suffix = file.suffix.lower()
+    partner = None if weights is None else user_path(weights)
+    if suffix in FORMATS:
+        importer = import_module(f"{__name__}.{FORMATS[suffix]}")
+        imported: ImportedModel = importer.read_model(file, partner, size, outputs)
+        return imported
     if suffix in (".cfg", ".weights"):
-        partner = None if weights is None else user_path(weights)
         return read_darknet(file, partner, size).cut(outputs)
     if suffix == ".onnx":
         if weights is not None:
@@ -43,5 +59,6 @@ def read_model(
                 f"{path} is an ONNX model, which names its own weights: drop --weights"
             )
         return read_onnx(file, size, outputs)
-    cure = _CURES.get(suffix, "Give an .onnx file, a Darknet .cfg or .weights file, or zoo:NAME")
+    known = ", ".join((".onnx", ".cfg", ".weights", *FORMATS))
+    cure = _CURES.get(suffix, f"Give zoo:NAME, or a file that ends in one of {known}")
     raise FileError(f"{path} is not a model file of a known kind. {cure}")

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from numbers import Integral
 from typing import Literal
 
 from convloom.errors import UsageError
 from convloom.graph.builder import pruned
-from convloom.graph.core import Graph
+from convloom.graph.core import Array, Graph
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,11 @@ class ImportedModel:
     """Sentences that the user should see, such as that the weights are not trained."""
     preset: str | None = None
     """The pre-processing that is known to be right: `imagenet` or `darknet`."""
+    metadata: Mapping[str, str] = field(default_factory=dict)
+    """The file's own keys and values."""
+    ranges: Mapping[str, tuple[Array, Array]] = field(default_factory=dict)
+    """The scales that a quantized file carries: by tensor, the real values of the least and the
+    greatest of its 256 steps, with one pair for the tensor or one for each channel."""
 
     def cut(self, outputs: Sequence[str] | None) -> ImportedModel:
         """The part of the model that makes these tensors; for none, all of it."""
