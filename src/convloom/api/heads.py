@@ -6,25 +6,39 @@ import math
 from collections.abc import Iterable
 from dataclasses import replace
 
+import numpy as np
+
+from convloom.api.inputs import photo_layout
+from convloom.api.probe import describe_outputs
+from convloom.api.ssd_heads import find_ssd, read_ssd
+from convloom.api.yolo_heads import anchored, find_yolo, read_yolo
 from convloom.errors import UsageError
 from convloom.files import PathLike
 from convloom.graph.core import Graph
 from convloom.graph.ops.activation import ActivationKind
 from convloom.graph.ops.elementwise import Softmax
 from convloom.graph.ops.layout import Reshape, Transpose
-from convloom.vision.labels import read_anchors, read_labels
-from convloom.vision.postprocess import HEADS, Grid, Postprocess
+from convloom.vision.labels import read_labels
+from convloom.vision.postprocess import HEADS, ULTRALYTICS_HEADS, Postprocess
+from convloom.vision.scores import SCORES
 
-_BOX_PLANES = 5
-"""x, y, width, height and objectness."""
+_ANCHORED = ("region", "yolo", "yolov5")
 
 
 def head_unknown(graph: Graph) -> UsageError:
     """The error for a graph whose outputs nobody has explained."""
     return UsageError(
-        f"the model does not say what its outputs mean ({_outputs(graph)}). "
+        f"the model does not say what its outputs mean ({describe_outputs(graph)}). "
         f"Give --head {'|'.join(HEADS)}. In Python it is a keyword of load"
     )
+
+
+def find_postprocess(graph: Graph) -> Postprocess | None:
+    """What the graph itself shows of its outputs' meaning."""
+    layout = photo_layout(graph)
+    if layout is None or not graph.outputs:
+        return _classifier(graph)
+    return find_ssd(graph) or _classifier(graph) or find_yolo(graph, layout[0])
 
 
 def choose_postprocess(
@@ -33,39 +47,87 @@ def choose_postprocess(
     *,
     head: str | None = None,
     anchors: PathLike | None = None,
+    scores: str | None = None,
     labels: PathLike | Iterable[str] | None = None,
 ) -> Postprocess | None:
-    """What is `known` or what the graph shows, with the flags on top."""
+    """What is `known`, with the flags on top."""
     if head is not None and head not in HEADS:
         raise UsageError(f"the head {head!r} is not available: --head is one of {', '.join(HEADS)}")
-    chosen = known or _classifier(graph)
-    head = head or (chosen.head if chosen else None)
-    if anchors is not None:
-        if head not in ("region", "yolo"):
-            raise UsageError("--anchors goes with --head region or --head yolo")
-        chosen = _detector(graph, head, anchors, known)
-    elif head == "raw":
-        chosen = Postprocess("raw")
-    elif head == "classify" and (chosen is None or chosen.head != head):
-        chosen = _classifier(graph)
-        if chosen is None:
-            raise UsageError(
-                f"--head classify needs a lone output of one row, but the model has "
-                f"{_outputs(graph)}. Choose one with --outputs, or another --head"
-            )
-    elif head is not None and (chosen is None or chosen.head != head):
-        raise UsageError(
-            f"--head {head} needs the anchors, which the model does not carry: give --anchors FILE"
-        )
+    stated = known.head if known else None
+    head = head or stated
+    if anchors is not None and head not in (*_ANCHORED, "ssd"):
+        raise UsageError("--anchors goes with --head region, yolo, yolov5 or ssd")
+    if scores is not None and (head != "ssd" or scores not in SCORES):
+        raise UsageError(f"--scores is {' or '.join(SCORES)}, and goes with --head ssd")
+    chosen = known
+    if head is not None and (head != stated or anchors is not None or scores is not None):
+        chosen = _read(graph, head, anchors, scores, known)
+        if known and known.labels and known.classes == chosen.classes:
+            chosen = with_labels(chosen, known.labels)
     if labels is None or head == "raw":
         return chosen
     if chosen is None:
         raise head_unknown(graph)
-    return replace(chosen, labels=read_labels(labels, chosen.classes))
+    return with_labels(chosen, labels)
 
 
-def _outputs(graph: Graph) -> str:
-    return ", ".join(f"{name} {graph.types[name]}" for name in graph.outputs)
+def with_labels(head: Postprocess, labels: PathLike | Iterable[str]) -> Postprocess:
+    """The head with these names. An SSD's class that is called background is never reported."""
+    names = read_labels(labels, head.classes, head.background)
+    plain = [name.strip("_ ").lower() for name in names]
+    if head.head == "ssd" and head.table and "background" in plain:
+        head = replace(head, background=plain.index("background"))
+    return replace(head, labels=names)
+
+
+def fits(graph: Graph, head: Postprocess) -> bool:
+    """Whether a head that was stored in a file can decode this graph's outputs."""
+    if head.head == "raw":
+        return True
+    if len(head.labels) not in (0, head.classes):
+        return False
+    if head.head == "classify":
+        return (found := _classifier(graph)) is not None and found.classes == head.classes
+    if head.detections:
+        found = find_ssd(graph)
+        return found == replace(head, labels=(), background=found.background if found else None)
+    zeros = {name: np.zeros(graph.types[name].shape, np.float32) for name in graph.outputs}
+    decoders = [head.table] if head.table else head.grids
+    try:
+        head.candidates(zeros, (1, 1), 1.0)
+        decoded = [decoder.decode(zeros, (1, 1)) for decoder in decoders]
+    except (ArithmeticError, LookupError, ValueError):
+        return False
+    return all(
+        boxes.shape[1] == 4 and scores.shape == (len(boxes), head.classes)
+        for boxes, scores in decoded
+    )
+
+
+def _read(
+    graph: Graph, head: str, anchors: PathLike | None, scores: str | None, known: Postprocess | None
+) -> Postprocess:
+    if head == "raw":
+        return Postprocess("raw")
+    if head == "classify":
+        if chosen := _classifier(graph):
+            return chosen
+        raise UsageError(
+            f"--head classify needs a lone output of one row, but the model has "
+            f"{describe_outputs(graph)}. Choose one with --outputs, or another --head"
+        )
+    if head in _ANCHORED and anchors is not None:
+        return anchored(graph, head, anchors, known)
+    if head not in ("ssd", *ULTRALYTICS_HEADS):
+        raise UsageError(
+            f"--head {head} needs the anchors, which the model does not carry: give --anchors FILE"
+        )
+    layout = photo_layout(graph)
+    if layout is None:
+        raise UsageError(f"--head {head} needs a model whose one input is a photo: use --head raw")
+    if head == "ssd":
+        return read_ssd(graph, layout[0], anchors, scores)
+    return read_yolo(graph, head, layout[0])
 
 
 def _classifier(graph: Graph) -> Postprocess | None:
@@ -88,30 +150,3 @@ def _gives_probabilities(graph: Graph) -> bool:
         return not node.op.log
     fused = getattr(node.op, "post_activation", None) or getattr(node.op, "activation", None)
     return getattr(fused or node.op, "kind", None) is ActivationKind.SIGMOID
-
-
-def _detector(graph: Graph, head: str, file: PathLike, known: Postprocess | None) -> Postprocess:
-    """Deals the anchors out evenly, the first to the finest grid, as every YOLO does."""
-    anchors = read_anchors(file)
-    shapes = {name: graph.types[name].shape for name in graph.outputs}
-    each, spare = divmod(len(anchors), len(shapes))
-    depths = {shape[1] if len(shape) == 4 else 0 for shape in shapes.values()}
-    depth = depths.pop()
-    if spare or depths or depth % each or depth // each <= _BOX_PLANES:
-        raise UsageError(
-            f"the {len(anchors)} anchors of {file} do not fit the outputs {_outputs(graph)}. "
-            "Each needs the shape 1 x (its anchors * (5 + classes)) x rows x columns: "
-            "check the anchors, or cut the model before its decoding with --outputs"
-        )
-    stated = {grid.output: grid for grid in known.grids} if known and known.head == head else {}
-    region = head == "region"
-    grids = tuple(
-        replace(
-            stated.get(name) or Grid(name, (), anchors_in_cells=region, softmax=region),
-            anchors=anchors[rank * each : (rank + 1) * each],
-        )
-        for rank, name in enumerate(sorted(shapes, key=lambda name: -shapes[name][2]))
-    )
-    classes = depth // each - _BOX_PLANES
-    labels = known.labels if known and known.classes == classes else ()
-    return Postprocess(head, classes, labels, grids=grids)

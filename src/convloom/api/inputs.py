@@ -17,7 +17,7 @@ Size = int | str | Sequence[int]
 
 PREPROCESS_UNKNOWN = (
     "the model does not say how it takes photos, and a wrong guess gives confident nonsense. "
-    f"Give --preprocess {' or '.join(PRESETS)}, or else --mean and --std in 0-255 units, "
+    f"Give --preprocess {'|'.join(PRESETS)}, or else --mean and --std in 0-255 units, "
     "with --bgr and --resize if need be. In Python these are keywords of load"
 )
 
@@ -45,15 +45,18 @@ def choose_preprocess(
 ) -> Preprocess | None:
     """The preset, or else what is `known`, with the flags on top and fitted to the input."""
     if preset is not None and preset not in PRESETS:
-        raise UsageError(f"--preprocess is {' or '.join(PRESETS)}, not {preset!r}")
+        raise UsageError(f"--preprocess is one of {', '.join(PRESETS)}, not {preset!r}")
     base = PRESETS[preset] if preset else known
     if preset == "darknet" and known and known.resize == "letterbox":
-        base = replace(PRESETS[preset], resize=known.resize)  # The cfg asked for it.
+        if known.fill == PRESETS[preset].fill:
+            base = replace(PRESETS[preset], resize=known.resize)  # The cfg asked for it.
+        else:  # With --resize letterbox, the bars are still those that the model knows.
+            base = replace(PRESETS[preset], fill=known.fill, round_sides=known.round_sides)
     if base is None and mean is None and std is None:
         if bgr or resize:
             raise UsageError(PREPROCESS_UNKNOWN)
         return None
-    layout = _photo_layout(graph)
+    layout = photo_layout(graph)
     if layout is None:
         if preset or resize or bgr or mean is not None or std is not None:
             inputs = ", ".join(f"{name} {tensor}" for name, tensor in graph.inputs.items())
@@ -77,7 +80,7 @@ def choose_preprocess(
     )
 
 
-def _photo_layout(graph: Graph) -> tuple[tuple[int, int], int, bool] | None:
+def photo_layout(graph: Graph) -> tuple[tuple[int, int], int, bool] | None:
     """The input's size, its channels and whether they come last, if it can take a photo."""
     if len(graph.inputs) != 1:
         return None

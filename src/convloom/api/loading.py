@@ -4,21 +4,26 @@ from __future__ import annotations
 
 import logging
 import os
+import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from convloom.api.heads import choose_postprocess
+from convloom.api.heads import choose_postprocess, find_postprocess, fits, with_labels
 from convloom.api.inputs import PerChannel, Size, choose_preprocess, parse_size
 from convloom.api.model import Model
-from convloom.errors import UsageError
+from convloom.api.probe import describe_outputs
+from convloom.errors import FileError, UsageError
 from convloom.files import PathLike, user_path
 from convloom.runtime.container import MAGIC
 from convloom.runtime.program import Program, read_program
-from convloom.vision.postprocess import Grid, Postprocess
+from convloom.vision.metadata import from_metadata
+from convloom.vision.postprocess import ULTRALYTICS_HEADS, Grid, Postprocess
 from convloom.vision.preprocess import PRESETS, Preprocess
 
 if TYPE_CHECKING:
+    from torch.nn import Module
+
     from convloom.importers.model import ImportedModel
 
 _ZOO = "zoo:"
@@ -26,7 +31,7 @@ _log = logging.getLogger("convloom")
 
 
 def load(
-    source: PathLike,
+    source: PathLike | Module,
     *,
     weights: PathLike | None = None,
     preprocess: str | None = None,
@@ -38,34 +43,45 @@ def load(
     labels: PathLike | Iterable[str] | None = None,
     head: str | None = None,
     anchors: PathLike | None = None,
+    scores: str | None = None,
     outputs: str | Sequence[str] | None = None,
 ) -> Model | Program:
-    """The `Model` in a model file or `zoo:NAME`, or the `Program` in a `.loom` file.
+    """The `Model` in a model file, `zoo:NAME` or a PyTorch module, or a `.loom` file's `Program`.
 
     The keywords are the command line's flags. What they leave unsaid comes from the file.
     """
-    if not isinstance(source, str | os.PathLike):
-        raise UsageError(f"load takes a path or 'zoo:NAME', not a {type(source).__name__}")
-    sides = parse_size(size)
+    is_path = isinstance(source, str | os.PathLike)
+    if not (is_path or _is_module(source)):
+        raise UsageError(
+            f"load takes a path, 'zoo:NAME' or a torch.nn.Module, not a {type(source).__name__}"
+        )
+    name = str(source) if is_path else type(source).__name__
+    sides, own_labels = parse_size(size), None
     network: Model | Program
-    if is_program(source):
+    if isinstance(source, str | os.PathLike) and is_program(source):
         for flag, value in (("--weights", weights), ("--outputs", outputs or None)):
             if value is not None:
                 raise UsageError(f"{source} is compiled already: give {flag} to convloom compile")
         network = read_program(source)
     else:
-        network = _import(
+        imported = _import(
             source, weights, sides, [outputs] if isinstance(outputs, str) else outputs
         )
-    graph = network.graph
-    before = choose_preprocess(
-        graph, network.preprocess, preset=preprocess, mean=mean, std=std, bgr=bgr, resize=resize
-    )
+        network, own_labels = from_imported(imported, name, cut=bool(outputs)), imported.labels
+    graph, known = network.graph, network.preprocess
     after = choose_postprocess(
-        graph, network.postprocess, head=head, anchors=anchors, labels=labels
+        graph, network.postprocess, head=head, anchors=anchors, scores=scores, labels=labels
+    )
+    if after and not after.labels and own_labels and len(own_labels) == after.classes:
+        after = with_labels(after, own_labels)
+    heads = {step.head for step in (network.postprocess, after) if step}
+    if known is None and heads.intersection(ULTRALYTICS_HEADS):
+        known = PRESETS["ultralytics"]
+    before = choose_preprocess(
+        graph, known, preset=preprocess, mean=mean, std=std, bgr=bgr, resize=resize
     )
     if isinstance(network, Program):
-        _check_still_fits(source, network, before, sides)
+        _check_still_fits(name, network, before, sides)
     for note in network.notes if isinstance(network, Model) else ():
         _log.warning("%s", note)
     if before and std is not None and max(before.std) < 1:
@@ -84,28 +100,52 @@ def is_program(source: PathLike) -> bool:
     return start == MAGIC or path.suffix.lower() == ".loom"
 
 
+def from_imported(imported: ImportedModel, source: str, *, cut: bool = False) -> Model:
+    """The optimized model, with all that its file and its graph say. `cut` tells of --outputs."""
+    from convloom import passes
+
+    graph = passes.optimize(imported.graph)
+    before, after = from_metadata(imported.metadata, source)
+    if before is None and imported.preset:
+        before = PRESETS[imported.preset]
+    if before and imported.letterbox:
+        before = replace(before, resize="letterbox")
+    if after and not fits(graph, after):
+        if not cut:
+            raise FileError(
+                f"{source}: the {after.head} head in its metadata does not fit its outputs "
+                f"({describe_outputs(graph)}). Remove the entry convloom.postprocess"
+            )
+        after = None
+    after = after or _detector(imported) or find_postprocess(graph)
+    return Model(graph, before, after, imported.notes, imported.ranges)
+
+
 def _import(
-    source: PathLike,
+    source: PathLike | Module,
     weights: PathLike | None,
     size: tuple[int, int] | None,
     outputs: Sequence[str] | None,
-) -> Model:
+) -> ImportedModel:
     # A board that only runs programs needs none of these.
-    from convloom import importers, passes, zoo
+    from convloom import importers, zoo
 
+    if not isinstance(source, str | os.PathLike):
+        from convloom.importers.pytorch import read_module
+
+        if weights is not None:
+            raise UsageError("a torch.nn.Module has its weights: use its load_state_dict")
+        return read_module(source, size, outputs)
     name = os.fspath(source)
     if name.startswith(_ZOO):
-        imported = zoo.load(name.removeprefix(_ZOO), weights=weights, size=size, outputs=outputs)
-    else:
-        imported = importers.read_model(source, weights=weights, size=size, outputs=outputs)
-    graph = passes.optimize(imported.graph)
-    before = PRESETS[imported.preset] if imported.preset else None
-    if before and imported.letterbox:
-        before = replace(before, resize="letterbox")
-    after = choose_postprocess(graph, _detector(imported))
-    if after and imported.labels and len(imported.labels) == after.classes:
-        after = replace(after, labels=imported.labels)
-    return Model(graph, before, after, imported.notes)
+        return zoo.load(name.removeprefix(_ZOO), weights=weights, size=size, outputs=outputs)
+    return importers.read_model(source, weights=weights, size=size, outputs=outputs)
+
+
+def _is_module(source: object) -> bool:
+    """Whoever has a module has imported PyTorch."""
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(source, torch.nn.Module)
 
 
 def _detector(imported: ImportedModel) -> Postprocess | None:

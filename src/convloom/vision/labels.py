@@ -11,18 +11,29 @@ from convloom.errors import FileError, UsageError
 from convloom.files import PathLike, read_text
 
 
-def read_labels(source: PathLike | Iterable[str], classes: int) -> tuple[str, ...]:
-    """A name for each class, from a file with one to a line or from the names themselves."""
+def read_labels(
+    source: PathLike | Iterable[str], classes: int, background: int | None = None
+) -> tuple[str, ...]:
+    """A name for each class, from a file with one to a line or from the names themselves.
+
+    The `background` class's name may be left out.
+    """
+
+    def completed(names: list[str]) -> list[str]:
+        if background is None or len(names) != classes - 1:
+            return names
+        return [*names[:background], "background", *names[background:]]
+
     if not isinstance(source, str | os.PathLike):
-        names = tuple(str(name) for name in source)
+        names = completed([str(name) for name in source])
         if len(names) != classes:
             raise UsageError(f"there are {len(names)} labels, but the model has {classes} classes")
-        return names
+        return tuple(names)
     lines = [line.strip() for line in read_text(source).rstrip().split("\n")]
     filled = [line for line in lines if line]
     plain = [line for line in filled if not line.startswith("#")]
     # A blank line may hold an unused class's place, and # may start a name: the count tells.
-    for reading in (plain, filled, lines):
+    for reading in map(completed, (plain, filled, lines)):
         if len(reading) == classes:
             return tuple(name or str(index) for index, name in enumerate(reading))
     raise FileError(

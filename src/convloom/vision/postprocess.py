@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,14 +12,15 @@ from convloom.errors import ModelError, UsageError
 from convloom.vision.boxes import Floats, suppress
 from convloom.vision.preprocess import Placement
 from convloom.vision.results import Box, Label, Prediction
+from convloom.vision.scores import sigmoid, softmax
+from convloom.vision.tables import LARGEST_LOG_SIZE, Columns, Detections, Outputs, Priors, Table
 
-HEADS = ("classify", "region", "yolo", "raw")
+ULTRALYTICS_HEADS = ("yolov5", "yolov8")
+HEADS = ("classify", "region", "yolo", *ULTRALYTICS_HEADS, "ssd", "raw")
 DEFAULT_THRESHOLD = 0.25
 DEFAULT_NMS = 0.45
 DEFAULT_LABELS = 5
 DEFAULT_BOXES = 1000
-_LARGEST_LOG_SIZE = 30.0
-"""Far beyond any real box, and small enough that areas stay finite."""
 
 
 @dataclass(frozen=True)
@@ -37,19 +37,21 @@ class Grid:
     scale_x_y: float = 1.0
     new_coords: bool = False
     """Scaled-YOLOv4's form, in which the network has applied every sigmoid already."""
+    logits: bool = False
+    """With `new_coords`, whether those sigmoids are still to come, as in a cut YOLOv5."""
 
     def decode(self, tensor: NDArray[Any], size: tuple[int, int]) -> tuple[Floats, Floats]:
         """Each candidate's box, in the pixels of an input of `size`, and its class scores."""
         rows, columns = tensor.shape[-2:]
         planes = tensor.astype(np.float64).reshape(len(self.anchors), -1, rows, columns)
-        cells = planes.transpose(2, 3, 0, 1)
+        cells = (sigmoid(planes) if self.logits else planes).transpose(2, 3, 0, 1)
         shift, extent, objectness, classes = np.split(cells, [2, 4, 5], axis=-1)
         if self.new_coords:
             extent = (2 * extent) ** 2
         else:
-            shift, objectness = _sigmoid(shift), _sigmoid(objectness)
-            classes = _softmax(classes) if self.softmax else _sigmoid(classes)
-            extent = np.exp(np.minimum(extent, _LARGEST_LOG_SIZE))
+            shift, objectness = sigmoid(shift), sigmoid(objectness)
+            classes = softmax(classes) if self.softmax else sigmoid(classes)
+            extent = np.exp(np.minimum(extent, LARGEST_LOG_SIZE))
         cell_pixels = np.array([size[1] / columns, size[0] / rows])
         corner = np.stack(np.meshgrid(np.arange(columns), np.arange(rows)), axis=-1)[:, :, None]
         centre = (corner + (shift - 0.5) * self.scale_x_y + 0.5) * cell_pixels
@@ -69,6 +71,11 @@ class Postprocess:
     probabilities: bool = False
     """Whether a classifier ends in its own softmax or sigmoid."""
     grids: tuple[Grid, ...] = ()
+    table: Table | None = None
+    detections: Detections | None = None
+    """A detector has `grids`, a `table` or these."""
+    background: int | None = None
+    """The class that means no object. It keeps its number, and is never reported."""
 
     def __post_init__(self) -> None:
         if self.head not in HEADS:
@@ -80,7 +87,7 @@ class Postprocess:
 
     def decode(
         self,
-        outputs: Mapping[str, NDArray[Any]],
+        outputs: Outputs,
         placement: Placement,
         *,
         threshold: float | None = None,
@@ -100,7 +107,8 @@ class Postprocess:
             (row,) = outputs.values()
             return Prediction(labels=self._classify(row, threshold, top or DEFAULT_LABELS))
         threshold = DEFAULT_THRESHOLD if threshold is None else threshold
-        nms = DEFAULT_NMS if nms is None else nms
+        if nms is None:
+            nms = 1.0 if self.detections else DEFAULT_NMS
         return Prediction(
             boxes=self._detect(outputs, placement, threshold, nms, top or DEFAULT_BOXES)
         )
@@ -110,36 +118,54 @@ class Postprocess:
         scores = values
         if not self.probabilities:
             # A softmax over a lone logit would always give 1.
-            scores = _softmax(values) if values.size > 1 else _sigmoid(values)
+            scores = softmax(values) if values.size > 1 else sigmoid(values)
         return [
             Label(index, self.label(index), float(scores[index]))
             for index in np.argsort(-values, kind="stable")[:top].tolist()
             if threshold is None or scores[index] > threshold
         ]
 
+    def candidates(
+        self, outputs: Outputs, size: tuple[int, int], threshold: float
+    ) -> tuple[Floats, Floats, NDArray[np.intp]]:
+        """The boxes that score above `threshold`, in the input's pixels, with score and class."""
+        if self.detections:
+            boxes, scores, classes = self.detections.decode(outputs, size)
+            kept = scores > threshold
+            return boxes[kept], scores[kept], classes[kept]
+        if self.table:
+            boxes, table = self.table.decode(outputs, size)
+        else:
+            decoded = [grid.decode(outputs[grid.output], size) for grid in self.grids]
+            boxes, table = (np.concatenate(parts) for parts in zip(*decoded, strict=True))
+        passed = table > threshold
+        if self.background is not None:
+            passed[:, self.background] = False
+        if self.head in ULTRALYTICS_HEADS:  # Their own tools give a box only its best class.
+            passed &= np.arange(table.shape[1]) == table.argmax(axis=1)[:, None]
+        rows, classes = np.nonzero(passed)
+        return boxes[rows], table[rows, classes], classes
+
     def _detect(
-        self,
-        outputs: Mapping[str, NDArray[Any]],
-        placement: Placement,
-        threshold: float,
-        nms: float,
-        top: int,
+        self, outputs: Outputs, placement: Placement, threshold: float, nms: float, top: int
     ) -> list[Box]:
-        decoded = [grid.decode(outputs[grid.output], placement.input) for grid in self.grids]
-        boxes, table = (np.concatenate(parts) for parts in zip(*decoded, strict=True))
+        boxes, scores, classes = self.candidates(outputs, placement.input, threshold)
         mapped = placement.to_photo(boxes)
-        inside = (mapped[:, 2:] - mapped[:, :2]).min(axis=1) > 0  # Not all in a letterbox's bar.
-        candidates, classes = np.nonzero((table > threshold) & inside[:, None])
-        scores = table[candidates, classes]
+        inside = (mapped[:, 2:] > mapped[:, :2]).all(axis=1)  # Not all in a letterbox's bar.
+        boxes, mapped, scores, classes = (each[inside] for each in (boxes, mapped, scores, classes))
         return [
             Box(
                 int(classes[kept]),
                 self.label(int(classes[kept])),
                 float(scores[kept]),
-                tuple(mapped[candidates[kept]].tolist()),
+                tuple(mapped[kept].tolist()),
             )
-            for kept in suppress(boxes[candidates], scores, classes, nms, top)
+            for kept in suppress(boxes, scores, classes, nms, top)
         ]
+
+
+STORED_TYPES = (Postprocess, Grid, Table, Columns, Priors, Detections)
+"""What a `Postprocess` is made of."""
 
 
 def check_limits(threshold: float | None, nms: float | None, top: int | None) -> None:
@@ -149,14 +175,3 @@ def check_limits(threshold: float | None, nms: float | None, top: int | None) ->
             raise UsageError(f"{flag} is a fraction from 0 to 1, not {value}")
     if top is not None and top < 1:
         raise UsageError(f"--top must be at least 1, not {top}")
-
-
-def _sigmoid(x: Floats) -> Floats:
-    result: Floats = 1 / (1 + np.exp(np.minimum(-x, 700)))
-    return result
-
-
-def _softmax(x: Floats) -> Floats:
-    powers = np.exp(x - x.max(axis=-1, keepdims=True))
-    result: Floats = powers / powers.sum(axis=-1, keepdims=True)
-    return result

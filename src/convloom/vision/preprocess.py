@@ -53,6 +53,8 @@ class Preprocess:
     fill: int = 128
     """The level of a letterbox's bars: the byte nearest to Darknet's 0.5."""
     channels_last: bool = False
+    round_sides: bool = False
+    """Whether the resized photo's free side is rounded to the nearest pixel, and not down."""
 
     def __post_init__(self) -> None:
         if self.resize not in RESIZES:
@@ -65,6 +67,8 @@ class Preprocess:
             raise UsageError(f"--mean must be finite, not {self.mean}")
         if not all(0 < value < math.inf for value in self.std):
             raise UsageError(f"--std divides the pixels, so it must be above 0, not {self.std}")
+        if not (0 < self.crop_fraction <= 1 and 0 <= self.fill <= 255):
+            raise UsageError(f"cannot crop to {self.crop_fraction} and fill with {self.fill}")
 
     def pixels(self, photo: Photo) -> tuple[Pixels, Placement]:
         """The photo at the input's size and in its channel order, and where it lies there."""
@@ -106,15 +110,18 @@ class Preprocess:
             if crop:
                 rows, columns = (int(side / self.crop_fraction) for side in self.size)
             if (rows * width > columns * height) == crop:
-                resized = (rows, max(1, width * rows // height))
+                resized = (rows, self._side(width * rows, height))
             else:
-                resized = (max(1, height * columns // width), columns)
+                resized = (self._side(height * columns, width), columns)
         # Halves round as in the libraries that train each way: torchvision crops, Darknet pads.
         top, left = (
             (side - filled) // 2 if filled <= side else round((side - filled) / 2)
             for side, filled in zip(self.size, resized, strict=True)
         )
         return Placement((height, width), self.size, resized, (top, left))
+
+    def _side(self, product: int, divisor: int) -> int:
+        return max(1, round(product / divisor) if self.round_sides else product // divisor)
 
 
 PRESETS = {
@@ -126,5 +133,8 @@ PRESETS = {
         crop_fraction=0.875,
     ),
     "darknet": Preprocess(size=(416, 416), std=(255.0, 255.0, 255.0)),
+    "ultralytics": Preprocess(
+        size=(640, 640), std=(255.0, 255.0, 255.0), resize="letterbox", fill=114, round_sides=True
+    ),
 }
 """Each takes its `size` from the model, with `dataclasses.replace`."""

@@ -1,0 +1,150 @@
+"""Decodes detectors whose outputs are tables, with a row for each candidate box."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from convloom.errors import UsageError
+from convloom.vision.boxes import Floats
+from convloom.vision.scores import SCORES, softmax
+
+Outputs = Mapping[str, NDArray[Any]]
+
+LARGEST_LOG_SIZE = 30.0
+"""Far beyond any real box, and small enough that areas stay finite."""
+_FORMS_WITH_PRIORS = ("offsets", "bins")
+_FORMS = ("corners", "centres", *_FORMS_WITH_PRIORS)
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The columns `start` to `stop` of an output that has `width` values for each candidate."""
+
+    output: str
+    width: int
+    start: int
+    stop: int
+    planes: bool = False
+    """Whether axis 1 runs over a cell's values. Otherwise each candidate's values are adjacent."""
+
+    def read(self, outputs: Outputs) -> Floats:
+        """A row for each candidate."""
+        tensor = outputs[self.output]
+        rows = (np.moveaxis(tensor, 1, -1) if self.planes else tensor).reshape(-1, self.width)
+        return rows[:, self.start : self.stop].astype(np.float64)
+
+
+def read_rows(parts: Sequence[Columns], outputs: Outputs) -> Floats:
+    """The parts' rows, one part after another."""
+    return np.concatenate([part.read(outputs) for part in parts])
+
+
+@dataclass(frozen=True, eq=False)
+class Priors:
+    """The boxes that a network's offsets start from."""
+
+    boxes: NDArray[np.float32]
+    """Rows of centre x, centre y, width and height."""
+    variances: tuple[float, float] = (0.1, 0.2)
+    """The factors on the offsets of a centre, and of a size."""
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, Priors)
+            and self.variances == other.variances
+            and np.array_equal(self.boxes, other.boxes)
+        )
+
+    def __hash__(self) -> int:
+        return hash((self.boxes.shape, self.variances))
+
+
+@dataclass(frozen=True)
+class Table:
+    """Where the boxes and the scores are, and what is still to be done to them."""
+
+    boxes: tuple[Columns, ...]
+    scores: tuple[Columns, ...]
+    form: str
+    """Decoded `corners` or `centres` with sizes, an SSD's `offsets`, or YOLOv8's `bins`."""
+    fractions: bool = False
+    """Whether boxes and priors are in fractions of the input, and not in its pixels."""
+    y_first: bool = False
+    priors: Priors | None = None
+    activation: str | None = None
+    """What makes probabilities of the scores, if the network has not."""
+    objectness: bool = False
+    """Whether the first score is a factor on the others."""
+
+    def __post_init__(self) -> None:
+        if self.form not in _FORMS or (self.priors is None) == (self.form in _FORMS_WITH_PRIORS):
+            raise UsageError(f"boxes cannot be {self.form!r} with the priors {self.priors}")
+        if self.activation is not None and self.activation not in SCORES:
+            raise UsageError(f"--scores is {' or '.join(SCORES)}, not {self.activation!r}")
+
+    @property
+    def classes(self) -> int:
+        """The columns of the scores that `decode` returns."""
+        return self.scores[0].stop - self.scores[0].start - self.objectness
+
+    def decode(self, outputs: Outputs, size: tuple[int, int]) -> tuple[Floats, Floats]:
+        """Each candidate's box, in the pixels of an input of `size`, and its class scores."""
+        boxes = self._corners(read_rows(self.boxes, outputs))
+        return _in_pixels(boxes, size, self.fractions, self.y_first), self._scores(outputs)
+
+    def _scores(self, outputs: Outputs) -> Floats:
+        scores = read_rows(self.scores, outputs)
+        if self.activation:
+            scores = SCORES[self.activation](scores)
+        return scores[:, 1:] * scores[:, :1] if self.objectness else scores
+
+    def _corners(self, rows: Floats) -> Floats:
+        if self.form == "corners":
+            return rows
+        centre, extent = rows[:, :2], rows[:, 2:]
+        if self.priors is not None:
+            origin, unit = np.split(self.priors.boxes.astype(np.float64), 2, axis=1)
+            if self.form == "bins":
+                shares = softmax(rows.reshape(len(rows), 4, -1))
+                before, after = np.split(shares @ np.arange(shares.shape[2]), 2, axis=1)
+                return np.concatenate([origin - before * unit, origin + after * unit], axis=1)
+            for_centre, for_size = self.priors.variances
+            centre = origin + centre * for_centre * unit
+            extent = unit * np.exp(np.minimum(extent * for_size, LARGEST_LOG_SIZE))
+        return np.concatenate([centre - extent / 2, centre + extent / 2], axis=1)
+
+
+@dataclass(frozen=True)
+class Detections:
+    """Boxes among which the network has suppressed overlaps. An unused row scores nothing."""
+
+    corners: Columns
+    scores: Columns
+    classes: Columns
+    fractions: bool = True
+    y_first: bool = False
+
+    @classmethod
+    def of_rows(cls, output: str, *, fractions: bool = True) -> Detections:
+        """A DetectionOutput's rows: image, class, score and corners."""
+        spans = ((3, 7), (2, 3), (1, 2))
+        corners, scores, classes = (Columns(output, 7, *span) for span in spans)
+        return cls(corners, scores, classes, fractions)
+
+    def decode(
+        self, outputs: Outputs, size: tuple[int, int]
+    ) -> tuple[Floats, Floats, NDArray[np.intp]]:
+        """Each detection's box, in the pixels of an input of `size`, its score and its class."""
+        boxes = _in_pixels(self.corners.read(outputs), size, self.fractions, self.y_first)
+        classes = self.classes.read(outputs).ravel().astype(np.intp)
+        return boxes, self.scores.read(outputs).ravel(), classes
+
+
+def _in_pixels(boxes: Floats, size: tuple[int, int], fractions: bool, y_first: bool) -> Floats:
+    boxes = boxes[:, [1, 0, 3, 2]] if y_first else boxes
+    return boxes * (size[::-1] * 2) if fractions else boxes

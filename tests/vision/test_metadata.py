@@ -1,0 +1,64 @@
+import json
+import random
+
+import numpy as np
+import pytest
+
+from convloom.errors import FileError
+from convloom.vision.metadata import from_metadata, to_metadata
+from convloom.vision.postprocess import Grid, Postprocess
+from convloom.vision.preprocess import PRESETS
+from convloom.vision.tables import Columns, Detections, Priors, Table
+
+PRIORS = Priors(np.random.default_rng(0).random((5, 4), np.float32))
+TABLE = Table((Columns("a", 4, 0, 4),), (Columns("b", 2, 0, 2),), "offsets", priors=PRIORS)
+HEADS = [
+    None,
+    Postprocess("classify", 2, ("猫", 'a "dog"'), probabilities=True),
+    Postprocess("yolo", 1, grids=(Grid("y", ((10.0, 14.0), (23.0, 27.0)), scale_x_y=1.05),)),
+    Postprocess("ssd", 2, table=TABLE, background=0),
+    Postprocess("ssd", 21, detections=Detections.of_rows("out")),
+]
+
+
+@pytest.mark.parametrize("head", HEADS)
+@pytest.mark.parametrize("preset", [None, *PRESETS.values()])
+def test_both_steps_come_back(preset, head):
+    entries = {"names": "other people's", **to_metadata(preset, head)}
+    assert from_metadata(entries, "m.onnx") == (preset, head)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("{", "damaged"),
+        ("[" * 100_000, "damaged"),
+        ('{"version": 2}', "upgrade convloom"),
+        ('{"version": 1, "gamma": 2}', "no field 'gamma'"),
+        ('{"version": 1, "bgr": "no"}', "bgr cannot be no"),
+        ('{"version": 1, "std": [1, 1, NaN]}', "std cannot be nan"),
+        ('{"version": 1, "fill": 300}', "fill with 300"),
+    ],
+    ids=range(7),
+)
+def test_damage_is_named(text, message):
+    with pytest.raises(FileError, match=f"m.onnx: .*convloom.preprocess.*{message}"):
+        from_metadata({"convloom.preprocess": text}, "m.onnx")
+
+
+def test_a_value_of_any_type_anywhere_is_read_or_refused():
+    chance, refused = random.Random(0), 0
+    for _ in range(300):
+        entries = to_metadata(None, chance.choice(HEADS[1:]))
+        holder = stored = json.loads(entries["convloom.postprocess"])
+        while True:
+            key = chance.choice(list(holder) if isinstance(holder, dict) else range(len(holder)))
+            if not (holder[key] and isinstance(holder[key], dict | list) and chance.random() < 0.8):
+                break
+            holder = holder[key]
+        holder[key] = chance.choice([None, -1, 1.5, "x", [], [[1], []], {}, True, 10**400])
+        try:
+            from_metadata({"convloom.postprocess": json.dumps(stored)}, "m.onnx")
+        except FileError:
+            refused += 1
+    assert refused > 200
