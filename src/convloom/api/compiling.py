@@ -15,7 +15,7 @@ from convloom.contract.hardware import Board
 from convloom.contract.isa import ISA_VERSION
 from convloom.errors import UsageError
 from convloom.files import PathLike
-from convloom.quantize import PixelInput, quantize
+from convloom.quantize import PixelInput, has_rounding, quantize
 from convloom.runtime.program import Program
 
 
@@ -29,7 +29,8 @@ def compile(
 ) -> Program:
     """The model quantized and compiled for a board, given by its name or its TOML file.
 
-    `calibration` is a folder of photos, a list of paths, or a list of input arrays.
+    `calibration` is a folder of photos, a list of paths, or a list of input arrays. A model that
+    carries its scales keeps them, and needs none.
     The precision is `int8` unless given. A `Program` keeps its quantization, and needs neither.
     `progress` is told each step's name, how much of it is done, and its total.
     """
@@ -41,13 +42,19 @@ def compile(
     if not isinstance(model, Model):
         raise UsageError(f"compile takes what convloom.load returns, not a {type(model).__name__}")
     precision = "int8" if precision is None else precision
-    samples = read_calibration(model, calibration)
+    carries_scales = bool(model.ranges) or has_rounding(model.graph)
+    samples = () if calibration is None and carries_scales else read_calibration(model, calibration)
     before = model.preprocess
     pixels = None
     if before and within_pixel_range(samples, before):
         pixels = PixelInput(before.mean, before.std)
     quantized = quantize(
-        model.graph, samples, precision=precision, pixels=pixels, progress=progress
+        model.graph,
+        samples,
+        ranges=model.ranges,
+        precision=precision,
+        pixels=pixels,
+        progress=progress,
     )
     if progress:
         progress("planning tiles", 0, 1)

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from convloom.contract.arithmetic import COEFFICIENTS, UNIT_GAIN
-from convloom.graph.core import Array, Operator
+from convloom.graph.core import Array, Node, Operator
 from convloom.graph.ops.activation import Activation, ActivationKind
 from convloom.graph.ops.conv import Conv
 
@@ -33,6 +33,13 @@ def table_of(op: Operator) -> Activation | None:
     if not isinstance(op, Conv):
         return None
     return next(filter(is_table, (op.activation, op.post_activation)), None)
+
+
+def last_activation(node: Node) -> Activation | None:
+    """The activation that a convolution's node ends with, if it ends with one."""
+    if not isinstance(op := node.op, Conv):
+        return None
+    return op.post_activation or (op.activation if len(node.inputs) == 1 else None)
 
 
 def slopes(activation: Activation | None, channels: int) -> Array:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Set
+from collections.abc import Mapping, Set
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from convloom.graph.core import Array, Node
 from convloom.graph.ops.conv import Conv
 from convloom.graph.ops.integer import Dequantize, Quantize
-from convloom.quantize.activations import bounds, slopes, table_of
+from convloom.quantize.activations import bounds, last_activation, slopes, table_of
 from convloom.quantize.calibration import Calibration
 from convloom.quantize.importance import noise_gains
 from convloom.quantize.lowering import Lowered
@@ -49,25 +49,26 @@ class Encoding:
 
 
 def choose_encodings(
-    lowered: Lowered, calibration: Calibration, wide: Set[str]
+    lowered: Lowered,
+    calibration: Calibration | None,
+    wide: Set[str],
+    carried: Mapping[str, Range],
 ) -> dict[str, Encoding]:
-    """The encoding of every integer tensor, of which those in `wide` have 16 bits."""
-    sharing, gains = share_scales(lowered), noise_gains(lowered, calibration)
+    """The encoding of every integer tensor, of which those in `wide` have 16 bits.
+
+    A range in `carried` is kept, unless the hardware needs it wider. Others are calibrated.
+    """
+    sharing = share_scales(lowered)
+    gains = noise_gains(lowered, calibration) if calibration else {}
     bits = {name: 16 if name in wide else 8 for name in sharing.numbers}
     makers = {node.output: node for node in lowered.nodes}
     lows, highs = np.zeros(sharing.count), np.zeros(sharing.count)
     for name in lowered.sources:
-        node, seen = makers.get(name), calibration.tensors[name]
-        if node is not None and (table := table_of(node.op)) is not None:
-            # A bounded result is often a score, and must be able to rise above those seen.
-            generous = bits[name] == 16 or math.isfinite(bounds(table)[1])
-            low, high = tensor_range(seen, generous=generous)
-            # The table's own result must fit too, even if a residual is then added to it.
-            term_low, term_high = tensor_range(calibration.table_outputs[name], generous=generous)
-            low, high = np.minimum(low, term_low), np.maximum(high, term_high)
+        node = makers.get(name)
+        if name in carried or calibration is None:
+            low, high = carried[name]
         else:
-            _, _, height, width = lowered.graph.types[name].shape
-            low, high = choose_range(seen, gains[name], height * width, bits[name])
+            low, high = _calibrated(lowered, calibration, name, node, gains[name], bits[name])
         if node is not None and isinstance(node.op, Conv):
             residuals = [(highs - lows)[sharing.numbers[other]] for other in node.inputs[1:]]
             low, high = _within_the_stage(node, node.op, (low, high), residuals)
@@ -83,13 +84,31 @@ def choose_encodings(
     }
 
 
+def _calibrated(
+    lowered: Lowered, calibration: Calibration, name: str, node: Node | None, gain: Array, bits: int
+) -> Range:
+    """The range that suits what was seen, cut to what the last activation can give."""
+    seen = calibration.tensors[name]
+    if node is not None and (table := table_of(node.op)) is not None:
+        # A bounded result is often a score, and must be able to rise above those seen.
+        generous = bits == 16 or math.isfinite(bounds(table)[1])
+        low, high = tensor_range(seen, generous=generous)
+        # The table's own result must fit too, even if a residual is then added to it.
+        term_low, term_high = tensor_range(calibration.table_outputs[name], generous=generous)
+        low, high = np.minimum(low, term_low), np.maximum(high, term_high)
+    else:
+        _, _, height, width = lowered.graph.types[name].shape
+        low, high = choose_range(seen, gain, height * width, bits)
+    if node is None or not isinstance(node.op, Conv):
+        return low, high
+    least, greatest = bounds(last_activation(node))
+    return np.maximum(low, min(least, 0)), np.minimum(high, max(greatest, 0))
+
+
 def _within_the_stage(node: Node, conv: Conv, wanted: Range, residuals: list[Array]) -> Range:
-    """A range cut to what the activation can give, yet wide enough that nothing saturates."""
+    """A range that is wide enough for nothing to saturate within the output stage."""
     low, high = wanted
-    last = conv.post_activation or (conv.activation if len(node.inputs) == 1 else None)
-    least, greatest = bounds(last)
-    low, high = np.maximum(low, min(least, 0)), np.minimum(high, max(greatest, 0))
-    if table_of(conv) is not None and last is not None:
+    if table_of(conv) is not None and last_activation(node) is not None:
         return low, high
     slope = np.abs(slopes(conv.activation or conv.post_activation, len(low)))
     inner = [np.divide(-low, slope, out=np.zeros(len(low)), where=slope >= 2**-16), *residuals]

@@ -15,7 +15,7 @@ from convloom.quantize.encoding import Encoding
 from convloom.quantize.layers import fit_conv, fit_pool
 from convloom.quantize.lowering import Lowered
 from convloom.quantize.rewriting import spread
-from convloom.quantize.stages import sloped_tail, table_tail
+from convloom.quantize.stages import sloped_tail, table_reach, table_tail
 
 _SAMPLES = 32
 """Means and covariances settle long before ranges do, so only this many samples are held."""
@@ -23,14 +23,19 @@ _SAMPLES = 32
 
 def fit_operators(
     lowered: Lowered,
-    calibration: Calibration,
+    calibration: Calibration | None,
     samples: Samples,
     encodings: dict[str, Encoding],
     wide_weights: Set[str],
+    carried: Set[str],
     progress: Progress,
 ) -> dict[str, Operator]:
-    """The integer operator that makes each of the accelerator's tensors."""
-    fitter = _Fitter(lowered, calibration, samples, encodings)
+    """The integer operator that makes each of the accelerator's tensors.
+
+    Those whose range is `carried` by the model owe nothing to the samples.
+    """
+    needed = samples if set(lowered.sources) - carried else ()
+    fitter = _Fitter(lowered, calibration, needed, encodings, carried)
     accelerated = {node.output for node in lowered.nodes}
     readers = Counter(name for node in lowered.graph.nodes for name in node.inputs)
     operators: dict[str, Operator] = {}
@@ -57,12 +62,13 @@ class _Fitter:
     def __init__(
         self,
         lowered: Lowered,
-        calibration: Calibration,
+        calibration: Calibration | None,
         samples: Samples,
         encodings: dict[str, Encoding],
+        carried: Set[str],
     ) -> None:
         self._types, self._calibration = lowered.graph.types, calibration
-        self._encodings = encodings
+        self._encodings, self._carried = encodings, carried
         held = [samples[index] for index in spread(len(samples), _SAMPLES)]
         self._count = len(held)
         self._reals = {name: [sample[name] for sample in held] for name in lowered.graph.inputs}
@@ -77,12 +83,17 @@ class _Fitter:
         if not isinstance(op, Conv):
             return op
         residual = self._encodings[node.inputs[1]] if len(node.inputs) > 1 else None
+        calibration = None if node.output in self._carried else self._calibration
         if (table := table_of(op)) is None:
             tail = sloped_tail(op, residual, output)
+        elif calibration is None:
+            reach = table_reach(table, residual, output)
+            tail = table_tail(op, table, (-reach, reach), residual, output)
         else:
-            seen = self._calibration.table_inputs[node.output]
-            tail = table_tail(op, table, seen, residual, output)
-        return fit_conv(op, source, self._integer(name), tail, weight_bits)
+            seen = calibration.table_inputs[node.output]
+            ends = float(seen.lows.min()), float(seen.highs.max())
+            tail = table_tail(op, table, ends, residual, output)
+        return fit_conv(op, source, self._integer(name) if calibration else (), tail, weight_bits)
 
     def run(self, node: Node, integer: Operator | None) -> None:
         """Run a node's integer operator, or on the host its own."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise, product
 
 import numpy as np
@@ -23,7 +23,7 @@ from convloom.graph.ops.conv import Conv
 from convloom.graph.ops.integer import IntAveragePool, IntConv, PoolRegion
 from convloom.graph.ops.pool import AveragePool
 from convloom.quantize.encoding import Encoding
-from convloom.quantize.rounding import Rounder
+from convloom.quantize.rounding import Rounder, round_to_nearest, steps_to_peak
 from convloom.quantize.stages import Multiplier, Tail, plain_tail
 
 _LARGEST_SUM = (1 << ACCUMULATOR_BITS - 1) - 1
@@ -38,11 +38,15 @@ def fit_conv(
 
     The bias does not make up for what earlier layers did to the mean of `maps`. A trained layer
     damps such a shift by itself, and cancelling it makes sparse activations fade layer by layer.
+    With no `maps`, each weight is rounded to the nearest step and the bias is the layer's own.
     """
     groups, outputs = conv.groups, len(conv.weight)
     scale, zero = (v.reshape(-1, 1, 1) for v in (source.quantize.scale, source.quantize.zero))
-    total = sum((one.astype(np.int32) for one in maps[1:]), maps[0].astype(np.int32))
-    means = conv.window.patches(total / len(maps), source.fill)[0].mean(axis=(3, 4))
+    if maps:
+        total = sum((one.astype(np.int32) for one in maps[1:]), maps[0].astype(np.int32))
+        means = conv.window.patches(total / len(maps), source.fill)[0].mean(axis=(3, 4))
+    else:
+        means = np.broadcast_to(zero, (len(zero), *conv.window.kernel))
     weights = conv.weight.reshape(groups, outputs // groups, -1)
     offset = (_dot(weights, (means - zero) * scale) + conv.bias - tail.origin) / tail.fine_step
 
@@ -51,18 +55,22 @@ def fit_conv(
     folded = weights * relative.reshape(groups, 1, -1)
     dropped = 1 << dropped_bits(weight_bits, source.bits)
     worth = scale.max() * dropped / tail.fine_step
-    limit = WEIGHT_LIMIT if weight_bits == 8 else WIDE_WEIGHT_LIMIT
+    limit: Array | int = WEIGHT_LIMIT if weight_bits == 8 else WIDE_WEIGHT_LIMIT
+    if weight_bits == 8 and not maps:
+        limit = steps_to_peak(folded.reshape(outputs, -1))
     peaks = np.maximum(folded.max(axis=2), -folded.min(axis=2)).reshape(-1)
     # A dead channel's weights are next to nothing, so it is the bias that sets their step.
     least = np.clip(2 * np.abs(offset) / _LARGEST_SUM, _LEAST_MULTIPLIER, 1)
     wanted = np.maximum(peaks * worth / limit, least)
-    rounder = Rounder(conv, maps, source.fill, means) if weight_bits == 8 else None
+    rounding: Callable[[Array], Array] = round_wide_weights
+    if weight_bits == 8:
+        rounding = Rounder(conv, maps, source.fill, means).round if maps else round_to_nearest
     while True:
         # The weights' step follows from the multiplier, so that the multiplier is exact.
         multiplier = Multiplier.near(wanted, upwards=True)
         factor = worth / np.maximum(multiplier.value, wanted)
         real = np.multiply(folded, factor.reshape(groups, -1, 1), out=np.empty_like(folded))
-        rounded = round_wide_weights(real) if rounder is None else rounder.round(real)
+        rounded = rounding(real)
         sums = _dot(rounded, means - input_offset(source.bits)) / dropped - _floor_loss(dropped)
         bias, rounded = multiplier.bias(offset, sums), rounded.reshape(conv.weight.shape)
         excess = (sum_bound(rounded, source.bits) + np.abs(bias)) / _LARGEST_SUM

@@ -8,13 +8,16 @@ from convloom.errors import UsageError
 from convloom.graph.core import Graph, Operator
 from convloom.quantize.assembly import assemble
 from convloom.quantize.calibration import Progress, Samples, calibrate
+from convloom.quantize.carried import Ranges, carried_ranges, check_complete
 from convloom.quantize.comparison import layer_errors
 from convloom.quantize.encoding import Encoding, choose_encodings
 from convloom.quantize.fitting import fit_operators
 from convloom.quantize.lowering import PixelInput, lower
 from convloom.quantize.placement import host_reasons
 from convloom.quantize.precision import PRECISIONS, Widths, fixed_widths
+from convloom.quantize.ranges import Range
 from convloom.quantize.sensitivity import measured_widths
+from convloom.quantize.unrounding import without_rounding
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,34 +27,49 @@ class Quantized:
     graph: Graph
     errors: dict[str, float]
     """For each node on the accelerator, the root mean square of its difference from float over
-    that of the float values. It includes what earlier nodes have added."""
+    that of the float values. It includes what earlier nodes have added. Empty without samples."""
     widened: tuple[str, ...]
     """The nodes with 16-bit weights, or that read or make a 16-bit tensor."""
     host_reasons: dict[str, str]
     """Why each float operator, by its node's name, is not on the accelerator."""
+    encodings: dict[str, Encoding]
+    """What the integers of each of the accelerator's tensors mean, by the float tensor's name."""
+    integer_names: dict[str, str]
+    """What `graph` calls the integer form of each of those."""
 
 
 def quantize(
     graph: Graph,
-    samples: Samples,
+    samples: Samples = (),
     *,
+    ranges: Ranges | None = None,
     precision: str = "int8",
     pixels: PixelInput | None = None,
     progress: Progress | None = None,
 ) -> Quantized:
-    """Quantize an optimized float graph. Each sample is its inputs by name, and may be lazy."""
+    """Quantize an optimized float graph. Each sample is its inputs by name, and may be lazy.
+
+    The `ranges` that a model carries are kept, as are those of its `FakeQuantize` nodes. Samples
+    are needed only for the tensors that those leave open, and to measure the errors.
+    """
     if precision not in PRECISIONS:
         raise UsageError(f"the precision is one of {', '.join(PRECISIONS)}, not {precision!r}")
-    if not len(samples):
+    graph, ranges = without_rounding(graph, ranges or {})
+    if not len(samples) and not ranges:
         raise UsageError("there is nothing to calibrate on: give at least one photo or array")
+    if not len(samples) and precision == "auto":
+        raise UsageError("--precision auto measures what to widen on samples: give --calibration")
     report: Progress = progress or (lambda what, done, total: None)
     lowered = lower(graph, pixels)
-    calibration = calibrate(lowered, samples, report)
+    carried = carried_ranges(graph, lowered, ranges)
+    if not len(samples):
+        check_complete(lowered, carried)
+    calibration = calibrate(lowered, samples, report) if len(samples) else None
 
     def fit(widths: Widths) -> tuple[dict[str, Encoding], dict[str, Operator]]:
-        encodings = choose_encodings(lowered, calibration, widths.tensors)
+        encodings = choose_encodings(lowered, calibration, widths.tensors, carried)
         return encodings, fit_operators(
-            lowered, calibration, samples, encodings, widths.weights, report
+            lowered, calibration, samples, encodings, widths.weights, carried.keys(), report
         )
 
     if precision == "auto":
@@ -65,5 +83,24 @@ def quantize(
         for node in lowered.nodes
         if node.output in widths.weights or widths.tensors & {*node.inputs, node.output}
     )
-    errors = layer_errors(lowered, assembled, encodings, samples, report)
-    return Quantized(assembled.graph, errors, widened, host_reasons(graph))
+    errors = layer_errors(lowered, assembled, encodings, samples, report) if calibration else {}
+    reasons = host_reasons(graph)
+    return Quantized(assembled.graph, errors, widened, reasons, encodings, assembled.integer_names)
+
+
+def measure_ranges(
+    graph: Graph,
+    samples: Samples,
+    *,
+    pixels: PixelInput | None = None,
+    progress: Progress | None = None,
+) -> dict[str, Range]:
+    """The `ranges` with which `quantize` gives the 8-bit encodings that these samples give."""
+    lowered = lower(without_rounding(graph, {})[0], pixels)
+    calibration = calibrate(lowered, samples, progress or (lambda what, done, total: None))
+    encodings = choose_encodings(lowered, calibration, frozenset(), {})
+    return {
+        name: (each.step * (-128 - each.zero), each.step * (127 - each.zero))
+        for name, each in encodings.items()
+        if name in lowered.sources and name not in lowered.photos
+    }

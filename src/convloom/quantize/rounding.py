@@ -22,6 +22,34 @@ _PIXELS = 16384
 """About how many windows are looked at, over all samples."""
 _DAMPING = 0.003
 _DOUBT = 0.3
+_ON_GRID = 1e-3
+"""In steps. Float32 holds a whole number of them a hundred times closer than this."""
+
+
+def round_to_nearest(weights: Array) -> Array:
+    """The nearest int8 weights."""
+    result: Array = np.clip(np.rint(weights), -WEIGHT_LIMIT, WEIGHT_LIMIT).astype(np.int8)
+    return result
+
+
+def steps_to_peak(rows: Array) -> Array:
+    """How many steps each row's largest weight is to be, so that a row on a grid stays on it.
+
+    That is 127 unless the row was rounded before, with a scale for the whole tensor or down to
+    -128. Clipping that one value then costs less than moving all of the others.
+    """
+    peaks = np.abs(rows).max(axis=1, keepdims=True)
+    shares = np.divide(rows, peaks, out=np.zeros_like(rows), where=peaks > 0)
+    steps, waiting = np.full(len(rows), WEIGHT_LIMIT), np.arange(len(rows))
+
+    def whole(values: Array) -> Array:
+        return np.asarray((np.abs(values - np.rint(values)) < _ON_GRID).all(axis=1))
+
+    for count in (*range(WEIGHT_LIMIT, WEIGHT_LIMIT // 2, -1), WEIGHT_LIMIT + 1):
+        likely = waiting[whole(shares[waiting, :16] * count)]
+        found = likely[whole(shares[likely] * count)]
+        steps[found], waiting = count, np.setdiff1d(waiting, found)
+    return steps
 
 
 class Rounder:

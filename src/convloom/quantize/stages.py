@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,10 +14,9 @@ from convloom.contract.arithmetic import (
     OutputStage,
 )
 from convloom.graph.core import Array
-from convloom.graph.ops.activation import Activation
+from convloom.graph.ops.activation import Activation, ActivationKind
 from convloom.graph.ops.conv import Conv
 from convloom.quantize.activations import LIMITS, bounds, is_clamp, slopes
-from convloom.quantize.calibration import Observed
 from convloom.quantize.encoding import LARGEST_RATIO, Encoding
 
 FINE_STEPS = 256
@@ -25,6 +25,7 @@ _FARTHEST_OFFSET = 2.0**40
 """In fine steps: far into saturation, and still a bias that fits at the greatest multiplier."""
 _TABLE_MARGIN = 0.25
 _SEARCH_POINTS = 4096
+_FLAT_FROM = 12.0
 _KNOT_LIMITS = -32768, 32767
 
 
@@ -99,10 +100,23 @@ def sloped_tail(conv: Conv, residual: Encoding | None, output: Encoding) -> Tail
     return replace(tail, stage=_with_residual(stage, residual, output.step, first=first))
 
 
+def table_reach(table: Activation, residual: Encoding | None, output: Encoding) -> float:
+    """How far from zero a table's input can matter, for want of samples that show it."""
+    spans = [255 * float(each.step.max()) for each in (output, residual) if each is not None]
+    if table.kind is ActivationKind.HARD_SIGMOID and table.slope:
+        return (1 + abs(table.offset)) / float(np.abs(table.slope).min())
+    # Beyond this each curve is flat, or has left the output's range along the diagonal.
+    return max(_FLAT_FROM, sum(spans) if math.isinf(bounds(table)[1]) else 0)
+
+
 def table_tail(
-    conv: Conv, table: Activation, seen: Observed, residual: Encoding | None, output: Encoding
+    conv: Conv,
+    table: Activation,
+    seen: tuple[float, float],
+    residual: Encoding | None,
+    output: Encoding,
 ) -> Tail:
-    """The tail of a convolution whose activation is a table. `seen` is the table's input."""
+    """The tail of a convolution whose activation is a table. `seen` bounds the table's input."""
     first = conv.activation is None
 
     def curve(values: Array) -> Array:
@@ -110,7 +124,7 @@ def table_tail(
         result: Array = (table.run(values) / output.step[0] + output.zero[0]) * FINE_STEPS
         return result
 
-    low, high = float(seen.lows.min()), float(seen.highs.max())
+    low, high = seen
     margin = max(-low, high, 1e-6) * _TABLE_MARGIN * (output.bits // 8) ** 2
     points = np.linspace(low - margin, high + margin, _SEARCH_POINTS)
     # No knots are spent where the result has stopped changing.

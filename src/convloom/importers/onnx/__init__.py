@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import heapq
+import json
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from convloom.errors import ModelError, UsageError
-from convloom.graph.core import TensorType
+import numpy as np
+
+from convloom.errors import FileError, ModelError, UsageError
+from convloom.graph.core import Array, TensorType
 from convloom.importers.model import ImportedModel, checked_outputs
 from convloom.importers.onnx.arithmetic import FLOAT_TYPES
 from convloom.importers.onnx.batch import one_frame
 from convloom.importers.onnx.convert import Converter
 from convloom.importers.onnx.file import FileNode, OnnxFile
 
+RANGES_KEY = "convloom.ranges"
+"""Metadata that holds JSON: {tensor: [lows, highs]}, with one pair or one for each channel."""
 _CHANNEL_COUNTS = (1, 3, 4)
 
 
@@ -82,6 +87,30 @@ def _input_type(
     return TensorType(tuple(map(int, shape)))
 
 
+def _ranges(file: OnnxFile) -> dict[str, tuple[Array, Array]]:
+    ranges = {}
+    try:
+        for name, ends in json.loads(file.metadata.get(RANGES_KEY, "{}")).items():
+            pair = (ends["low"], ends["high"]) if isinstance(ends, dict) else ends
+            low, high = np.array(pair, float).reshape(len(pair), -1)
+            if not (len(low) and np.isfinite([low, high]).all() and (low <= high).all()):
+                raise ValueError(f"{name!r} has no finite lows that lie below its highs")
+            ranges[name] = low, high
+    except (
+        ValueError,
+        TypeError,
+        KeyError,
+        AttributeError,
+        OverflowError,
+        RecursionError,
+    ) as error:
+        raise FileError(
+            f"{file.path} has damaged scales in its metadata {RANGES_KEY} ({error}): "
+            "write the model again"
+        ) from error
+    return ranges
+
+
 def read_onnx(
     path: Path, size: tuple[int, int] | None, outputs: Sequence[str] | None
 ) -> ImportedModel:
@@ -96,4 +125,6 @@ def read_onnx(
         if readers or name in names or not outputs:
             inputs[name] = _input_type(file, name, readers, size)
     graph = one_frame(Converter(file, inputs).convert(nodes, names))
-    return ImportedModel(graph, "onnx", labels=file.labels)
+    return ImportedModel(
+        graph, "onnx", labels=file.labels, metadata=file.metadata, ranges=_ranges(file)
+    )

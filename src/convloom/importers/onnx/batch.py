@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from convloom.graph.core import Graph, Node, TensorType
 from convloom.graph.ops.conv import MatMul
+from convloom.graph.ops.custom import CustomLayer
 from convloom.graph.ops.elementwise import Binary, Constant, Softmax
 from convloom.graph.ops.layout import Concat, Gather, Pad, Reshape, Slice, Transpose
 from convloom.graph.ops.pool import Interpolate, Reduce
@@ -14,7 +15,7 @@ from convloom.graph.ops.pool import Interpolate, Reduce
 def _keeps_frames_apart(graph: Graph, node: Node, frames: int) -> bool:
     """Whether each frame's rows of the result, along axis 0, come from its own rows alone."""
     op, shape = node.op, graph.types[node.output].shape
-    if not shape or shape[0] % frames:
+    if not shape or shape[0] % frames or isinstance(op, CustomLayer):
         return False
     if isinstance(op, Concat | Slice | Gather | Softmax | Interpolate):
         return op.axis != 0

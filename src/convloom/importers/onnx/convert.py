@@ -14,6 +14,7 @@ from convloom.graph.builder import Builder
 from convloom.graph.core import Graph, TensorType
 from convloom.graph.ops.elementwise import Constant
 from convloom.graph.ops.layout import Reshape
+from convloom.importers.custom import custom_layers, is_registered
 from convloom.importers.onnx import arithmetic, layers, resize, shapes
 from convloom.importers.onnx.call import Call, Importer, Value
 from convloom.importers.onnx.file import FileNode, OnnxFile
@@ -40,6 +41,11 @@ _IDLE_ATTRIBUTES = frozenset(
     )
 )
 _UNSUPPORTED = "this operator is not supported"
+
+
+def _users_kind(node: FileNode) -> str | None:
+    """The name under which the user has registered a node's operator: with its domain, or not."""
+    return next(filter(is_registered, (node.kind, node.kind.rpartition(".")[2])), None)
 
 
 class Converter:
@@ -101,11 +107,17 @@ class Converter:
     def _results(self, node: FileNode) -> Sequence[Value] | None:
         """A node's outputs, or None if an earlier fault hides its inputs."""
         if any(self._value(name) is None for name in node.reads):
-            if node.kind not in (*IMPORTERS, "If"):
+            if node.kind not in (*IMPORTERS, "If") and _users_kind(node) is None:
                 raise ModelError(_UNSUPPORTED)
             return None
         inputs = [self._value(name) if name else None for name in node.inputs]
         constants = [value for value in inputs if not isinstance(value, str)]
+        if (kind := _users_kind(node)) is not None:
+            call = Call(self._file, node, inputs, self._builder, self._reserved)
+            given = [value for value in inputs if value is not None]
+            tensors = [value for value in given if isinstance(value, str)]
+            results = custom_layers(kind, self._builder, given, call.unread)
+            return [call.emit(op, *tensors) for op in results]
         if node.kind == "Constant" and "value" in (attributes := self._file.attributes(node)):
             return [np.asarray(attributes["value"])]
         if node.kind == "If" and constants:
@@ -153,8 +165,8 @@ class Converter:
         for fault, names in self._faults.items():
             lines.append(f"  {fault} (node{'s' * (len(names) > 1)} {', '.join(map(repr, names))})")
         lines.append(
-            "Cut the graph before them with --outputs NAME, or export it with the operators that "
-            "docs/models.md lists"
+            "Cut the graph before them with --outputs NAME, export it with the operators that "
+            "docs/operators.md lists, or add your own with convloom.register_layer"
         )
         return "\n".join(lines)
 

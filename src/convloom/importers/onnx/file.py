@@ -182,6 +182,8 @@ class OnnxFile:
             value = self._onnx.helper.get_attribute_value(attribute)
             if isinstance(value, self._onnx.TensorProto):
                 value = self.array(value)
+            if attribute.strings:
+                value = [text.decode() for text in value]
             values[attribute.name] = value.decode() if isinstance(value, bytes) else value
         return values
 
@@ -243,11 +245,16 @@ class OnnxFile:
         }
 
     @cached_property
+    def metadata(self) -> dict[str, str]:
+        """The file's own keys and values."""
+        entries = ((entry.key, entry.value) for entry in self._model.metadata_props)
+        return {k: v for k, v in entries if isinstance(k, str) and isinstance(v, str)}
+
+    @cached_property
     def labels(self) -> tuple[str, ...] | None:
         """The class names that Ultralytics' exporter stores, as a dict by index."""
-        stored = {entry.key: entry.value for entry in self._model.metadata_props}
         try:
-            names = ast.literal_eval(stored["names"])
+            names = ast.literal_eval(self.metadata["names"])
             return tuple(str(names[index]) for index in range(len(names))) or None
-        except (KeyError, ValueError, SyntaxError, TypeError):
+        except (KeyError, ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             return None

@@ -1,0 +1,51 @@
+"""The rounding that a model which is quantized already does between its layers."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from convloom.errors import ModelError
+from convloom.graph.core import Array, Operator, TensorType
+
+
+@dataclass(frozen=True, eq=False)
+class FakeQuantize(Operator):
+    """The nearest of the values scale * (integer - zero), for integers within `limits`.
+
+    `scale` and `zero` are float32, and have one value or one for each position of `axis`.
+    """
+
+    scale: Array
+    zero: Array
+    limits: tuple[int, int] = (-128, 127)
+    axis: int = 1
+
+    def infer(self, *inputs: TensorType) -> TensorType:
+        fitting = (1,), inputs[0].shape[self.axis : self.axis + 1]
+        if self.scale.shape != self.zero.shape or self.scale.shape not in fitting:
+            raise ModelError(f"{self.scale.size} scales do not fit axis {self.axis} of {inputs[0]}")
+        if not (np.isfinite(self.scale) & (self.scale > 0)).all():
+            raise ModelError("its scale must be positive and finite")
+        return inputs[0]
+
+    def along(self, rank: int) -> tuple[Array, Array]:
+        """The scale and the zero point, shaped to broadcast over a tensor of this rank."""
+        shape = (-1, *[1] * (rank - self.axis - 1)) if self.scale.size > 1 else ()
+        return self.scale.reshape(shape), self.zero.reshape(shape)
+
+    def integers(self, x: Array) -> Array:
+        """The integers that stand for `x`, in its float type. A tie goes to the even step."""
+        scale, zero = self.along(x.ndim)
+        return np.asarray(np.clip(np.rint(x / scale) + zero, *self.limits), x.dtype)
+
+    def run(self, *inputs: Array) -> Array:
+        scale, zero = self.along(inputs[0].ndim)
+        return np.asarray((self.integers(inputs[0]) - zero) * scale, inputs[0].dtype)
+
+    @property
+    def ends(self) -> tuple[Array, Array]:
+        """The least and the greatest real values, for each of the scales."""
+        scale = self.scale.astype(float)
+        return scale * (self.limits[0] - self.zero), scale * (self.limits[1] - self.zero)

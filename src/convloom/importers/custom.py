@@ -1,0 +1,90 @@
+"""`convloom.register_layer`, and how an importer puts such a layer into its graph."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from convloom.errors import ModelError, UsageError
+from convloom.graph.builder import Builder
+from convloom.graph.core import Array
+from convloom.graph.ops.custom import FUNCTIONS, CustomLayer, LayerFunction, call_layer
+
+CURE = "give it a function with convloom.register_layer"
+"""For the message that refuses a layer."""
+_LARGEST_INPUT = 1 << 28
+
+
+def register_layer(kind: str, function: LayerFunction | None) -> None:
+    """Have `function(inputs, attributes)` compute each layer of this type, in any format.
+
+    `inputs` lists the layer's tensors and constants as arrays, and `attributes` is a dict. It
+    returns an array, or a list with one for each output. It takes the place of a built-in layer
+    of the same type, and `None` takes it back.
+    """
+    if not isinstance(kind, str) or not kind or not (function is None or callable(function)):
+        raise UsageError(
+            "register_layer takes the layer's type as the model file spells it, and a function of "
+            f"(inputs, attributes), not {kind!r} and {function!r}"
+        )
+    if function is None:
+        FUNCTIONS.pop(kind, None)
+    else:
+        FUNCTIONS[kind] = function
+
+
+def is_registered(kind: str) -> bool:
+    """Whether the user has a function for a type of layer. Ask before any built-in table."""
+    return kind in FUNCTIONS
+
+
+def custom_layers(
+    kind: str,
+    builder: Builder,
+    inputs: Sequence[str | Array],
+    attributes: Mapping[str, Any],
+) -> list[CustomLayer]:
+    """An operator for each result. Each reads those `inputs` that are tensors of the builder's."""
+    shapes = [builder.shape(value) for value in inputs if isinstance(value, str)]
+    if any(math.prod(shape) > _LARGEST_INPUT for shape in shapes):
+        raise ModelError(f"its inputs, {shapes}, are too large for a layer of the user's")
+    stored = {str(key): _storable(value) for key, value in attributes.items()}
+    trial = [np.ones(builder.shape(v), np.float32) if isinstance(v, str) else v for v in inputs]
+    with np.errstate(all="ignore"):
+        results = call_layer(kind, trial, stored)
+    constants = tuple(None if isinstance(value, str) else value for value in inputs)
+    return [CustomLayer(kind, stored, constants, at, y.shape) for at, y in enumerate(results)]
+
+
+def add_custom_layer(
+    builder: Builder,
+    name: str,
+    kind: str,
+    inputs: Sequence[str | Array],
+    attributes: Mapping[str, Any],
+) -> list[str]:
+    """Append a registered layer, and return its tensors."""
+    tensors = [value for value in inputs if isinstance(value, str)]
+    return [
+        builder.add(name, op, *tensors) for op in custom_layers(kind, builder, inputs, attributes)
+    ]
+
+
+def _storable(value: Any, depth: int = 0) -> Any:
+    """An attribute in the types that a program file holds. Bytes become an array of uint8."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, bytes):
+        return np.frombuffer(value, np.uint8)
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+        return value
+    if depth < 8 and isinstance(value, Mapping):
+        return {str(key): _storable(item, depth + 1) for key, item in value.items()}
+    if depth < 8 and isinstance(value, Sequence):
+        return [_storable(item, depth + 1) for item in value]
+    raise ModelError(f"a layer of the user's cannot have a {type(value).__name__} as an attribute")

@@ -1,0 +1,130 @@
+"""Takes a quantized model's own rounding out of its graph, and keeps the ranges that it implies."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from convloom.graph.core import Graph, Node
+from convloom.graph.ops.activation import Activation, ActivationKind
+from convloom.graph.ops.conv import Conv
+from convloom.graph.ops.elementwise import Add, Constant, Mul, Softmax
+from convloom.graph.ops.layout import Reshape, Transpose
+from convloom.graph.ops.pool import AveragePool, Interpolate
+from convloom.graph.ops.rounding import FakeQuantize
+from convloom.passes import optimize
+from convloom.quantize.activations import bounds, last_activation
+from convloom.quantize.carried import Ranges, along_moves, keeps_values
+from convloom.quantize.ranges import Range
+
+_Interval = tuple[float, float]
+_ANY = -math.inf, math.inf
+
+
+def has_rounding(graph: Graph) -> bool:
+    """Whether a graph rounds its tensors as the file that it came from does."""
+    return any(isinstance(node.op, FakeQuantize) for node in graph.nodes)
+
+
+def without_rounding(graph: Graph, ranges: Ranges) -> tuple[Graph, Ranges]:
+    """The graph optimized with no `FakeQuantize`, and `ranges` with those of its tensors added."""
+    if not has_rounding(graph):
+        return graph, ranges
+    plain, found = _unrounded(graph)
+    known = along_moves(plain, {**found, **ranges})
+    fused = optimize(plain)
+    for node in fused.nodes:
+        if (inner := _between_stages(plain, node)) in known:
+            known[f"{node.output}:part"] = known[inner]
+    return fused, known
+
+
+def _unrounded(graph: Graph) -> tuple[Graph, dict[str, Range]]:
+    nodes: list[Node] = []
+    names: dict[str, str] = {}
+    ranges: dict[str, Range] = {}
+    # An input is saturated as it enters the accelerator, so no clamp is lost on it.
+    entering, intervals = set(graph.inputs), dict.fromkeys(graph.inputs, _ANY)
+    for node in graph.nodes:
+        node = replace(node, inputs=tuple(names.get(name, name) for name in node.inputs))
+        if isinstance(node.op, FakeQuantize):
+            (source,), (low, high) = node.inputs, node.op.ends
+            clamp = None if source in entering else _folded_clamp(node.op, intervals[source])
+            if node.op.axis != 1:
+                low, high = low.min(keepdims=True), high.max(keepdims=True)
+            if clamp is None:
+                names[node.output] = source
+                ranges.setdefault(source, (low, high))
+                continue
+            node, ranges[node.output] = replace(node, op=clamp), (low, high)
+        elif isinstance(node.op, Transpose | Reshape) and node.inputs[0] in entering:
+            entering.add(node.output)
+        nodes.append(node)
+        intervals[node.output] = _interval(node, [intervals[name] for name in node.inputs])
+    # An output keeps its name, which the tensor that it rounded takes over where it can.
+    renamed: dict[str, str] = {}
+    for name in graph.outputs:
+        source = names.get(name)
+        if source in (*graph.inputs, *graph.outputs, *renamed):
+            nodes.append(Node(name, Reshape(graph.types[name].shape), (source,), name))
+        elif source is not None:
+            renamed[source] = name
+    final = tuple(
+        Node(n.name, n.op, tuple(renamed.get(x, x) for x in n.inputs), renamed.get(y, y))
+        for n, y in ((node, node.output) for node in nodes)
+    )
+    ranges = {renamed.get(name, name): ends for name, ends in ranges.items()}
+    return Graph(graph.inputs, final, graph.outputs), ranges
+
+
+def _folded_clamp(op: FakeQuantize, reached: _Interval) -> Activation | None:
+    """The ReLU or clip that a quantizer has left to the saturation.
+
+    It must be said again, since the tensor may end up within a fused layer or on the host.
+    """
+    lows, highs = op.ends
+    low, high, step = float(lows.min()), float(highs.max()), float(op.scale.max())
+    if reached[0] >= low - step and (low == 0 or reached[1] <= high + step):
+        low = -math.inf
+    spans = highs - lows
+    # ReLU6 and hard tanh span a whole number, which a range that was measured never quite does.
+    whole = np.allclose(spans, round(spans[0]), rtol=1e-6, atol=0) and spans[0] < 8
+    if whole and reached[1] > high + step:
+        return Activation(ActivationKind.CLIP, low=float(lows.min()), high=high)
+    return Activation(ActivationKind.RELU) if low == 0 else None
+
+
+def _interval(node: Node, inputs: list[_Interval]) -> _Interval:
+    """Bounds on a node's values, as far as they are plain to see."""
+    op = node.op
+    if isinstance(op, Activation):
+        return bounds(op)
+    if isinstance(op, Conv):
+        return bounds(last_activation(node))
+    if isinstance(op, Add) and op.activation is not None:
+        return bounds(op.activation)
+    if isinstance(op, Softmax) and not op.log:
+        return 0.0, 1.0
+    if isinstance(op, Constant):
+        return float(op.value.min(initial=0)), float(op.value.max(initial=0))
+    averages = isinstance(op, Interpolate) and op.weights.min() >= 0
+    if keeps_values(op) or averages or isinstance(op, AveragePool):
+        lows, highs = zip(*inputs, strict=True)
+        return min(0.0, *lows), max(0.0, *highs)
+    if isinstance(op, Add | Mul) and all(low >= 0 for low, _ in inputs):
+        return 0.0, math.inf
+    return _ANY
+
+
+def _between_stages(plain: Graph, fused: Node) -> str | None:
+    """The tensor at which a layer is cut in two, if one output stage cannot do all of it."""
+    conv, add = fused.op, plain.producers.get(fused.output)
+    if not isinstance(conv, Conv) or conv.activation is None or len(fused.inputs) == 1:
+        return None
+    if add is not None and isinstance(add.op, Activation):
+        add = plain.producers.get(add.inputs[0])
+    if add is None or conv.activation.kind is not ActivationKind.CLIP:
+        return add and add.output
+    return next((name for name in add.inputs if name != fused.inputs[1]), None)
