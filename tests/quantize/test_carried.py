@@ -11,7 +11,7 @@ from convloom.graph.ops.elementwise import Add
 from convloom.graph.ops.layout import Concat, Pad, Reshape, Transpose, Upsample
 from convloom.graph.ops.pool import AveragePool, MaxPool
 from convloom.graph.window import Window
-from convloom.quantize import PixelInput, quantize
+from convloom.quantize import PixelInput, measure_ranges, quantize
 
 
 def measured(graph, samples, names, *, by_channel=False):
@@ -93,11 +93,23 @@ def test_a_tensor_without_a_range_asks_for_calibration_which_fills_only_that():
     ranges = measured(graph, samples, ["x", "second"])
     with pytest.raises(UsageError, match=r"no scale for the tensor 'first', so give --calibration"):
         quantize(graph, ranges=ranges)
-    with pytest.raises(UsageError, match="auto .* give --calibration"):
+    with pytest.raises(UsageError, match=r"auto .* give --calibration"):
         quantize(graph, ranges=ranges, precision="auto")
     made = quantize(graph, samples, ranges=ranges)
     assert len(set(made.encodings["second"].step)) == 1 < len(set(made.encodings["first"].step))
     assert relative_error(graph, made.graph, samples) < 0.03
+
+
+def test_measured_ranges_give_the_calibrated_encodings():
+    net = Net()
+    a = net.conv("x", name="a", activation=Activation(ActivationKind.SILU))
+    b = net.conv(a, name="b", activation=RELU6, residual=a, post_activation=leaky(0.1))
+    row = net.linear(net.add("flat", Reshape((1, 1152)), b), 16, RELU, "hidden")
+    graph, samples = net.graph([net.linear(row, 5)]), net.samples(8)
+    carried = quantize(graph, ranges=measure_ranges(graph, samples)).encodings
+    for name, expected in quantize(graph, samples).encodings.items():
+        np.testing.assert_allclose(carried[name].step, expected.step, rtol=1e-9)
+        assert (carried[name].zero == expected.zero).all()
 
 
 def test_a_photo_needs_no_range():
@@ -111,5 +123,5 @@ def test_a_photo_needs_no_range():
 
 def test_ranges_of_the_wrong_count_are_refused():
     net = Net()
-    with pytest.raises(ModelError, match="3 ranges for 'conv', which is float32.1x8x12x12"):
+    with pytest.raises(ModelError, match=r"3 ranges for 'conv', which is float32.1x8x12x12"):
         quantize(net.graph([net.conv("x")]), ranges={"x": ([0], [1]), "conv": ([0] * 3, [1] * 3)})

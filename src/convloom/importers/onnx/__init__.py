@@ -5,7 +5,7 @@ from __future__ import annotations
 import heapq
 import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -54,7 +54,11 @@ def _needed_nodes(file: OnnxFile, outputs: Sequence[str]) -> list[FileNode]:
 
 
 def _input_type(
-    file: OnnxFile, name: str, readers: Sequence[FileNode], size: tuple[int, int] | None
+    file: OnnxFile,
+    name: str,
+    readers: Sequence[FileNode],
+    size: tuple[int, int] | None,
+    force: bool,
 ) -> TensorType:
     """An input as float32, with a symbolic batch of one and a symbolic map of `size`."""
     declared, where = file.inputs[name], f"{file.path}: the input {name!r}"
@@ -75,10 +79,12 @@ def _input_type(
                     raise UsageError(f"{where} is {shown}: choose its size with --size HxW")
                 shape[axis] = size[side]
             elif size is not None and size[side] != shape[axis] and name == next(iter(file.inputs)):
-                raise UsageError(
-                    f"{where} is fixed at {shown}, so --size cannot be {size[0]}x{size[1]}: "
-                    "drop the flag, or export the model at that size"
-                )
+                if not force:
+                    raise UsageError(
+                        f"{where} is fixed at {shown}, so --size cannot be {size[0]}x{size[1]}: "
+                        "drop the flag, or export the model at that size"
+                    )
+                shape[axis] = size[side]
     if any(isinstance(length, str) for length in shape):
         raise ModelError(
             f"{where} is {shown}. Only its batch, height and width may be symbolic: "
@@ -87,23 +93,21 @@ def _input_type(
     return TensorType(tuple(map(int, shape)))
 
 
+def ranges_metadata(ranges: Mapping[str, tuple[Array, Array]]) -> dict[str, str]:
+    """The metadata from which `read_onnx` gives exactly these ranges back."""
+    listed = {name: np.array(ends, float).tolist() for name, ends in ranges.items()}
+    return {RANGES_KEY: json.dumps(listed, separators=(",", ":"))}
+
+
 def _ranges(file: OnnxFile) -> dict[str, tuple[Array, Array]]:
     ranges = {}
     try:
         for name, ends in json.loads(file.metadata.get(RANGES_KEY, "{}")).items():
-            pair = (ends["low"], ends["high"]) if isinstance(ends, dict) else ends
-            low, high = np.array(pair, float).reshape(len(pair), -1)
+            low, high = np.array(ends, float).reshape(len(ends), -1)
             if not (len(low) and np.isfinite([low, high]).all() and (low <= high).all()):
                 raise ValueError(f"{name!r} has no finite lows that lie below its highs")
             ranges[name] = low, high
-    except (
-        ValueError,
-        TypeError,
-        KeyError,
-        AttributeError,
-        OverflowError,
-        RecursionError,
-    ) as error:
+    except (ValueError, TypeError, AttributeError, OverflowError, RecursionError) as error:
         raise FileError(
             f"{file.path} has damaged scales in its metadata {RANGES_KEY} ({error}): "
             "write the model again"
@@ -112,9 +116,12 @@ def _ranges(file: OnnxFile) -> dict[str, tuple[Array, Array]]:
 
 
 def read_onnx(
-    path: Path, size: tuple[int, int] | None, outputs: Sequence[str] | None
+    path: Path, size: tuple[int, int] | None, outputs: Sequence[str] | None, *, opencv: bool = False
 ) -> ImportedModel:
-    """The model in a file. Nodes that `outputs` do not need may be of any kind."""
+    """The model in a file. Nodes that `outputs` do not need may be of any kind.
+
+    With `opencv`, `size` overrides one that the file fixes, as a blob's does in OpenCV.
+    """
     file, names = OnnxFile(path), None
     if outputs:
         names = checked_outputs(outputs, {name for node in file.nodes for name in node.outputs})
@@ -123,7 +130,7 @@ def read_onnx(
     for name in file.inputs:
         readers = [node for node in nodes if name in node.reads]
         if readers or name in names or not outputs:
-            inputs[name] = _input_type(file, name, readers, size)
+            inputs[name] = _input_type(file, name, readers, size, opencv)
     graph = one_frame(Converter(file, inputs).convert(nodes, names))
     return ImportedModel(
         graph, "onnx", labels=file.labels, metadata=file.metadata, ranges=_ranges(file)
