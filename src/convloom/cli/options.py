@@ -41,7 +41,7 @@ class LoadFlags:
         str | None, _text("FILE", "The other file of a two-file model, or weights for zoo:NAME.")
     ] = None
     preprocess: Annotated[
-        str | None, _text("PRESET", "imagenet or darknet. The next flags override it.")
+        str | None, _text("PRESET", "imagenet, darknet or ultralytics. The next flags override it.")
     ] = None
     mean: Annotated[
         str | None, _text("A,B,C", "Subtracted from 0-255 pixels, in the model's channel order.")
@@ -52,10 +52,14 @@ class LoadFlags:
     size: Annotated[str | None, _text("HxW", "The input's height and width.")] = None
     labels: Annotated[str | None, _text("FILE", "The classes' names, one a line.")] = None
     head: Annotated[
-        str | None, _text("KIND", "classify, region, yolo or raw, if the model does not show it.")
+        str | None,
+        _text("KIND", "classify, region, yolo, yolov5, yolov8, ssd or raw, where unknown."),
     ] = None
     anchors: Annotated[
-        str | None, _text("FILE", "Widths and heights, for --head region or yolo.")
+        str | None, _text("FILE", "An SSD's priors, or a YOLO's widths and heights.")
+    ] = None
+    scores: Annotated[
+        str | None, _text("KIND", "softmax or sigmoid, for an SSD that ends in logits.")
     ] = None
     outputs: Annotated[
         list[str] | None, _text("NAME", "Cut the graph at this tensor. May be repeated.")

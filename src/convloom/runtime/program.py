@@ -21,7 +21,7 @@ from convloom.graph.core import Graph, Node, TensorType
 from convloom.graph.window import Window
 from convloom.runtime.container import read_container, write_container
 from convloom.runtime.serialize import UnknownTypeError, decode, encode
-from convloom.vision.postprocess import Grid, Postprocess
+from convloom.vision.postprocess import STORED_TYPES, Postprocess
 from convloom.vision.preprocess import Preprocess
 
 
@@ -112,7 +112,7 @@ def stored_types() -> dict[str, type]:
     A type is stored by its bare name, so it may move to another module but not be renamed.
     """
     kinds: list[type] = [
-        *(Program, Preprocess, Postprocess, Grid),
+        *(Program, Preprocess, *STORED_TYPES),
         *(Board, Part, MemoryModel, Accelerator),
         *(Segment, Port, Stream, LayerSummary, MapLayout),
         *(Graph, Node, TensorType, Window, OutputStage),
