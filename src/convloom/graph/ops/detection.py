@@ -13,7 +13,7 @@ from convloom.graph.core import Array, Operator, TensorType
 from convloom.graph.ops.elementwise import Constant
 
 Pair = tuple[float, float]
-_MOST_BOXES = 1 << 22
+_MOST_BOXES = 1 << 20
 
 
 def prior_sizes(

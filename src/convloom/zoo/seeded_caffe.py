@@ -1,0 +1,38 @@
+"""Untrained weights for any Caffe prototxt, scaled so that no layer dies or saturates."""
+
+from __future__ import annotations
+
+from convloom.files import PathLike, user_path
+from convloom.graph.core import Array
+from convloom.importers.caffe import read_description
+from convloom.importers.caffe.caffemodel import Blobs, Weights, write_caffemodel
+from convloom.importers.caffe.network import build
+from convloom.importers.darknet.weights import Role
+from convloom.zoo.seeded import _level, _Seeded
+
+
+class _SeededLayers(Weights):
+    def __init__(self, seed: int) -> None:
+        self.source = _Seeded(seed)
+        self.layers: list[tuple[str, list[Array]]] = []
+
+    def blobs(self, layer: str) -> Blobs:
+        self.layers.append((layer, []))
+        return self
+
+    def take(self, role: Role, *shape: int) -> Array:
+        self.layers[-1][1].append(self.source.take(role, *shape))
+        return self.layers[-1][1][-1]
+
+    def waiting(self) -> None:
+        return None
+
+
+def write_seeded_caffemodel(
+    prototxt: PathLike, path: PathLike, *, size: tuple[int, int] | None = None, seed: int = 0
+) -> None:
+    """Write a real `.caffemodel`, levelled for inputs of about 0 to 1 at its own size or `size`."""
+    weights = _SeededLayers(seed)
+    model = build(read_description(user_path(prototxt)), weights, size)
+    _level(model.graph, weights.source.random)
+    write_caffemodel(path, weights.layers)
