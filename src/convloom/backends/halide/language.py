@@ -1,0 +1,143 @@
+"""What the pipelines share: their arguments, their threads and the activations.
+
+Sizes are arguments, so that each pipeline is compiled once in a process and serves every layer.
+"""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from convloom.backends.filters import RAMPS
+from convloom.extras import require
+from convloom.graph.ops.activation import Activation, ActivationKind
+from convloom.graph.ops.elementwise import UnaryKind
+
+Expr = Any
+Curve = ActivationKind | UnaryKind | None
+"""A function of one value. None is a ramp: see `filters.RAMPS`."""
+
+COMPILING = threading.RLock()
+
+
+def halide() -> Any:
+    """The package."""
+    return require("halide", "halide")
+
+
+def lanes() -> int:
+    """The floats in one of this CPU's vectors."""
+    hl = halide()
+    return int(hl.get_host_target().natural_vector_size(hl.Float(32)))
+
+
+def curve(activation: Activation | None) -> Curve:
+    """What a pipeline must be compiled for, to run this activation."""
+    return None if activation is None or activation.kind in RAMPS else activation.kind
+
+
+class Pipeline:
+    """A pipeline being defined. It is called with its arguments in the order of their making."""
+
+    def __init__(self) -> None:
+        self.hl = halide()
+        self._arguments: list[Any] = []
+        self._shares = self.integer()
+
+    def _add(self, argument: Any) -> Any:
+        self._arguments.append(argument)
+        return argument
+
+    def integer(self) -> Expr:
+        return self._add(self.hl.Param(self.hl.Int(32)))
+
+    def integers(self, count: int) -> list[Expr]:
+        return [self.hl.Expr(self.integer()) for _ in range(count)]
+
+    def real(self) -> Expr:
+        return self.hl.Expr(self._add(self.hl.Param(self.hl.Float(32))))
+
+    def tensor(self, rank: int = 1, *, whole: bool = False) -> Any:
+        """An array, whose axes Halide counts from the last."""
+        kind = self.hl.Int(32) if whole else self.hl.Float(32)
+        image = self._add(self.hl.ImageParam(kind, rank))
+        for axis in range(rank):
+            image.dim(axis).set_min(0)
+        return image
+
+    def within(self, index: Expr, image: Any, axis: int = 0, spare: Expr = 0) -> Expr:
+        """An index from a table, which lies within the axis with `spare` values after it."""
+        return self.hl.unsafe_promise_clamped(index, 0, image.dim(axis).extent() - 1 - spare)
+
+    def function(self, kind: Curve) -> Callable[[Expr, Expr], Expr]:
+        """A function of a value and its channel. It takes `filters.parameters` as arguments."""
+        slopes, low, high = self.tensor(), self.real(), self.real()
+        return lambda v, channel: _apply(
+            kind, v, slopes[self.hl.clamp(channel, 0, slopes.dim(0).max())], low, high
+        )
+
+    def share_out(self, result: Any, loop: Any, count: Expr) -> Any:
+        """Cuts an outermost loop into as many parallel runs as the first argument says."""
+        share, within = self.hl.Var(), self.hl.Var()
+        run = self.hl.max((count + self._shares - 1) / self._shares, 1)
+        result.split(loop, share, within, run, self.hl.TailStrategy.GuardWithIf).parallel(share)
+        return within
+
+    def compile(self, result: Any) -> Any:
+        """The callable. Its last argument takes the result."""
+        output = result.output_buffer()
+        for axis in range(result.dimensions()):
+            output.dim(axis).set_min(0)
+        target = self.hl.get_host_target().with_feature(self.hl.TargetFeature.NoBoundsQuery)
+        return result.compile_to_callable(self._arguments, target)
+
+    def finish(self, result: Any, *, vectors: bool = True) -> Any:
+        """Compiles with the plain schedule: vectors along the first axis, threads on the last."""
+        axes = list(result.args())
+        if vectors:
+            lane = self.hl.Var()
+            result.split(axes[0], axes[0], lane, lanes(), self.hl.TailStrategy.GuardWithIf)
+            result.vectorize(lane)
+        count = result.output_buffer().dim(len(axes) - 1).extent()
+        self.share_out(result, axes[-1], count / lanes() if vectors and len(axes) == 1 else count)
+        return self.compile(result)
+
+
+def _apply(kind: Curve, v: Expr, slope: Expr, low: Expr, high: Expr) -> Expr:
+    hl = halide()
+    real = hl.f32
+
+    def logistic(v: Expr) -> Expr:
+        small = hl.exp(-hl.min(hl.abs(v), 87))
+        return hl.select(v < 0, small, real(1)) / (1 + small)
+
+    def tanh(v: Expr) -> Expr:
+        """Halide's own is not vectorised."""
+        return hl.select(hl.abs(v) < real(0.03), v - v * v * v / 3, 2 * logistic(2 * v) - 1)
+
+    def softplus() -> Expr:
+        return hl.max(v, 0) + hl.log(1 + hl.exp(-hl.min(hl.abs(v), 87)))
+
+    def ramp() -> Expr:
+        sloped = hl.select(v < 0, v * slope, v)
+        return hl.select(sloped < low, low, sloped > high, high, sloped)
+
+    cubic = real(2 * math.sqrt(2 / math.pi)) * (v + real(0.044715) * v * v * v)
+    rules: dict[Curve, Callable[[], Expr]] = {
+        None: ramp,
+        ActivationKind.SIGMOID: lambda: logistic(v),
+        ActivationKind.SILU: lambda: v * logistic(v),
+        ActivationKind.HARD_SWISH: lambda: v * hl.clamp(v / 6 + real(0.5), 0, 1),
+        ActivationKind.HARD_SIGMOID: lambda: hl.clamp(v * slope + low, 0, 1),
+        ActivationKind.MISH: lambda: v * tanh(softplus()),
+        ActivationKind.TANH: lambda: tanh(v),
+        ActivationKind.SOFTPLUS: softplus,
+        ActivationKind.ELU: lambda: hl.select(v < 0, slope * (hl.exp(hl.clamp(v, -87, 0)) - 1), v),
+        ActivationKind.GELU: lambda: v * (1 + hl.erf(v * real(math.sqrt(0.5)))) / 2,
+        ActivationKind.GELU_TANH: lambda: v * logistic(cubic),
+        UnaryKind.NEGATIVE: lambda: -v,
+        UnaryKind.RECIPROCAL: lambda: 1 / v,
+    }
+    return rules[kind]() if kind is None or kind in rules else getattr(hl, kind.value)(v)

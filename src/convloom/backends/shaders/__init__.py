@@ -1,0 +1,14 @@
+"""The kernels that `opencl` and `vulkan` share, in the part of C that OpenCL and GLSL both speak.
+
+Tensors are dense and lie where the memory plan puts them. Sizes reach a kernel as numbers and
+not as source text, so a network needs only a few programs, however many layers it has.
+"""
+
+from __future__ import annotations
+
+from convloom.backends.shaders.operators import KERNELS
+from convloom.graph.core import Operator
+from convloom.graph.ops.conv import Conv, Linear
+from convloom.graph.ops.elementwise import Constant
+
+OPERATORS: frozenset[type[Operator]] = frozenset({Constant, Conv, Linear, *KERNELS})

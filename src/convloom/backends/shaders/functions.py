@@ -1,0 +1,87 @@
+"""Functions of one value, as source and as the numbers that choose among them."""
+
+from __future__ import annotations
+
+from convloom.backends.filters import RAMPS, parameters
+from convloom.graph.core import Array
+from convloom.graph.ops.activation import Activation, ActivationKind
+from convloom.graph.ops.elementwise import UnaryKind
+
+# Comparisons stand where `max` could, since they let a NaN through as NumPy does.
+_RAMP = """
+TYPE bounded(TYPE v, float low, float high) {
+    TYPE least = SPLAT(TYPE, low), most = SPLAT(TYPE, high);
+    return v < least ? least : (v > most ? most : v);
+}
+TYPE ramp(TYPE v, float slope, float low, float high) {
+    return bounded(v < 0.0f ? v * slope : v, low, high);
+}
+"""
+# GLSL has no erf. This is formula 7.1.26 of Abramowitz and Stegun, good to 1.5e-7.
+_HELPERS = """
+TYPE error_function(TYPE v) {
+    TYPE t = 1.0f / (1.0f + 0.3275911f * fabs(v));
+    TYPE rest = t * (0.254829592f + t * (-0.284496736f + t * (1.421413741f
+        + t * (-1.453152027f + t * 1.061405429f)))) * exp(-v * v);
+    return v < 0.0f ? rest - 1.0f : 1.0f - rest;
+}
+TYPE logistic(TYPE v) {
+    TYPE small = exp(-fabs(v));
+    return (v < 0.0f ? small : SPLAT(TYPE, 1.0f)) / (1.0f + small);
+}
+TYPE softplus(TYPE v) {
+    return ramp(v, 1.0f, 0.0f, 3.4e38f) + log(1.0f + exp(-fabs(v)));
+}
+TYPE safe_tanh(TYPE v) {
+    return tanh(bounded(v, -10.0f, 10.0f));
+}
+"""
+_CURVES: dict[ActivationKind | UnaryKind, str] = {
+    ActivationKind.SIGMOID: "logistic(v)",
+    ActivationKind.SILU: "v * logistic(v)",
+    ActivationKind.HARD_SWISH: "v * bounded(v / 6.0f + 0.5f, 0.0f, 1.0f)",
+    ActivationKind.HARD_SIGMOID: "bounded(v * slope + low, 0.0f, 1.0f)",
+    ActivationKind.MISH: "v * safe_tanh(softplus(v))",
+    ActivationKind.TANH: "safe_tanh(v)",
+    ActivationKind.SOFTPLUS: "softplus(v)",
+    ActivationKind.ELU: "v < 0.0f ? slope * (exp(v) - 1.0f) : v",
+    ActivationKind.GELU: "0.5f * v * (1.0f + error_function(v * 0.70710678f))",
+    ActivationKind.GELU_TANH: "v * logistic(1.59576912f * (v + 0.044715f * v * v * v))",
+    UnaryKind.ABS: "fabs(v)",
+    UnaryKind.CEIL: "ceil(v)",
+    UnaryKind.ERF: "error_function(v)",
+    UnaryKind.EXP: "exp(v)",
+    UnaryKind.FLOOR: "floor(v)",
+    UnaryKind.LOG: "log(v)",
+    UnaryKind.NEGATIVE: "-v",
+    UnaryKind.RECIPROCAL: "1.0f / v",
+    UnaryKind.SQRT: "sqrt(v)",
+}
+_CODES = dict.fromkeys(RAMPS, 0) | {kind: code for code, kind in enumerate(_CURVES, 1)}
+
+
+def source(value_type: str = "float", *, curves: bool = True) -> str:
+    """Defines `apply(v, kind, slope, low, high)`. Without `curves` it knows only ramps."""
+    lines = [_RAMP, _HELPERS] if curves else [_RAMP]
+    lines.append("TYPE apply(TYPE v, int kind, float slope, float low, float high) {")
+    if curves:
+        lines += [f"if (kind == {_CODES[kind]}) return {text};" for kind, text in _CURVES.items()]
+    lines.append("return ramp(v, slope, low, high);\n}\n")
+    return "\n".join(lines).replace("TYPE", value_type)
+
+
+def call(prefix: str, value: str, channel: str) -> str:
+    """The expression that applies the function whose `numbers` have this prefix."""
+    slope = f"FLOAT({prefix}_slopes + {channel})"
+    return f"apply({value}, {prefix}_kind, {slope}, {prefix}_low, {prefix}_high)"
+
+
+def numbers(
+    prefix: str, function: Activation | UnaryKind | None, channels: int
+) -> dict[str, int | float | Array]:
+    """The numbers that choose a function, or none."""
+    activation = function if isinstance(function, Activation) else None
+    kind = function.kind if isinstance(function, Activation) else function
+    values = (0 if kind is None else _CODES[kind], *parameters(activation, channels))
+    names = (f"{prefix}_{name}" for name in ("kind", "slopes", "low", "high"))
+    return dict(zip(names, values, strict=True))

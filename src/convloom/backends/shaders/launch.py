@@ -1,0 +1,114 @@
+"""What a kernel is, and what a device must offer to run one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+
+from convloom.graph.core import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Launch:
+    """A body that runs once for each `i` below `items`.
+
+    It reads its inputs as `X(at)` and `Y(at)`, its weights as `W(at)` or by fours as `W4(at)`,
+    and writes with `PUT(at, value)`. Each name in `numbers` is a variable. An array among them is
+    a table, read as `INT(name + at)` or `FLOAT(name + at)`.
+    """
+
+    body: str
+    items: int
+    output: str
+    inputs: Sequence[str]
+    numbers: dict[str, int | float | Array]
+    weights: Array | None = None
+    functions: str = ""
+    """Source that stands before the kernel."""
+    group_size: int = 64
+    iterations: int = 0
+    """How often one item passes through loops, in all."""
+
+    def declarations(self) -> str:
+        """The source that names the numbers. `NUMBER(0)` to `(2)` are the tensors' offsets."""
+        lines = ["int items = NUMBER(3);"]
+        for at, (name, value) in enumerate(self.numbers.items(), 4):
+            if isinstance(value, float):
+                lines.append(f"float {name} = as_float(NUMBER({at}));")
+            else:
+                lines.append(f"int {name} = NUMBER({at});")
+        return "\n".join(lines)
+
+    def pack(self) -> tuple[list[int], Array]:
+        """The words from `NUMBER(3)` on, and the tables end to end."""
+        words, tables = [self.items], [np.zeros(1, np.int32)]
+        for value in self.numbers.values():
+            if isinstance(value, np.ndarray):
+                words.append(sum(map(len, tables)))
+                dtype = np.float32 if value.dtype.kind == "f" else np.int32
+                tables.append(value.astype(dtype).ravel().view(np.int32))
+            elif isinstance(value, float):
+                with np.errstate(over="ignore"):
+                    words.append(int(np.float32(value).view(np.int32)))
+            else:
+                words.append(int(value))
+        return words, np.concatenate(tables)
+
+
+@dataclass(frozen=True)
+class Region:
+    """Some values of a device's buffer."""
+
+    buffer: Any
+    offset: int
+    count: int
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What the choice of kernels depends on."""
+
+    identity: str
+    """The device, its driver and its settings: what a tuned tile is good for."""
+    is_cpu: bool
+    buffer_bytes: int
+    binding_bytes: int
+    """The most of one buffer that a kernel can reach."""
+    group_size: int
+    threads: int = 1
+    """On a CPU."""
+    lanes: int = 1
+    """The floats in a vector, on a CPU whose language has wide vectors."""
+    iterations: int = 2**31 - 1
+    """The most that one item may pass through loops."""
+    storage: np.dtype[Any] = field(default_factory=lambda: np.dtype(np.float32))
+    half_arithmetic: bool = False
+
+
+class Device(Protocol):
+    """One session's use of an OpenCL or Vulkan device."""
+
+    @property
+    def traits(self) -> Traits:
+        """What the device is like."""
+
+    def upload(self, values: Array) -> Any:
+        """A new buffer that holds these bytes."""
+
+    def write(self, region: Region, values: Array) -> None:
+        """Fill a region with values of the storage type."""
+
+    def read(self, region: Region) -> Array:
+        """A region's values, in the storage type."""
+
+    def bind(self, launch: Launch, tensors: Sequence[Region], weights: Array | None) -> Any:
+        """A step that runs the launch on the regions of X, Y and its output."""
+
+    def execute(self, steps: Sequence[Any]) -> None:
+        """Run steps in order, and wait for them."""
+
+    def close(self) -> None:
+        """Release what this session holds."""

@@ -1,0 +1,58 @@
+"""Wraps a kernel's body in GLSL."""
+
+from __future__ import annotations
+
+from convloom.backends.shaders.launch import Launch
+
+MOST_NUMBERS = 64
+
+# Inputs are writable because they may lie in the output's buffer, and wgpu allows a buffer one
+# kind of use in a dispatch. GLSL leaves `pow` undefined unless its base is positive.
+_PRELUDE = f"""
+layout(binding = 0) buffer XBlock {{ float x_values[]; }};
+layout(binding = 1) buffer YBlock {{ float y_values[]; }};
+layout(binding = 2) buffer OutBlock {{ float out_values[]; }};
+layout(binding = 4) readonly buffer TableBlock {{ int tables[]; }};
+layout(binding = 5) uniform NumberBlock {{ ivec4 numbers[{MOST_NUMBERS // 4}]; }};
+#define NUMBER(at) numbers[(at) / 4][(at) % 4]
+#define X(at) x_values[x_offset + (at)]
+#define Y(at) y_values[y_offset + (at)]
+#define W(at) weights[at]
+#define W4(at) weights[at]
+#define PUT(at, value) out_values[out_offset + (at)] = (value)
+#define INT(at) tables[at]
+#define FLOAT(at) intBitsToFloat(tables[at])
+#define SPLAT(type, value) type(value)
+#define float4 vec4
+#define as_float intBitsToFloat
+#define fabs abs
+#define rint roundEven
+#define isnan(v) ((floatBitsToInt(v) & 0x7fffffff) > 0x7f800000)
+#define isinf(v) ((floatBitsToInt(v) & 0x7fffffff) == 0x7f800000)
+float power(float a, float b) {{
+    if (b == 0.0) return 1.0;
+    if (a == 0.0) return b > 0.0 ? 0.0 : intBitsToFloat(0x7f800000);
+    float size = pow(abs(a), b);
+    if (a > 0.0) return size;
+    if (b != floor(b)) return intBitsToFloat(0x7fc00000);
+    return b == 2.0 * floor(b / 2.0) ? size : -size;
+}}
+"""
+
+
+def shader_source(launch: Launch, group_size: int) -> str:
+    """A compute shader. Its work groups may stand in rows, since a row has a limited length."""
+    weight = "vec4" if "W4(" in launch.body else "float"
+    return f"""#version 450
+layout(local_size_x = {group_size}) in;
+layout(binding = 3) readonly buffer WeightBlock {{ {weight} weights[]; }};
+{_PRELUDE}
+{launch.functions}
+void main() {{
+int x_offset = NUMBER(0), y_offset = NUMBER(1), out_offset = NUMBER(2);
+{launch.declarations()}
+int i = int(gl_GlobalInvocationID.y * gl_NumWorkGroups.x * {group_size}u + gl_GlobalInvocationID.x);
+if (i >= items) return;
+{launch.body}
+}}
+"""
