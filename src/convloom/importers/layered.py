@@ -28,7 +28,7 @@ _MOST_NODES = 100_000
 
 def check_size(shape: Sequence[int]) -> None:
     """Refuses a tensor that only a damaged file would ask for."""
-    if len(shape) > _MOST_AXES or not 0 < math.prod(shape) <= _MOST_VALUES:
+    if len(shape) > _MOST_AXES or min(shape, default=1) < 1 or math.prod(shape) > _MOST_VALUES:
         raise ModelError(
             f"a tensor of {'x'.join(map(str, shape[: _MOST_AXES + 1]))} is outside the limits of "
             f"{_MOST_AXES} axes and 1 to {_MOST_VALUES:,} values"

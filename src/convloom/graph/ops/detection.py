@@ -182,7 +182,7 @@ class DetectionOutput(Operator):
         for at, prior in enumerate(waiting):
             if overlaps[at] > threshold:
                 continue
-            kept.append(prior)
+            kept.append(int(prior))
             if len(kept) == self.keep_top_k:
                 break
             common = np.minimum(boxes, boxes[at])

@@ -59,7 +59,7 @@ class Unpool(Operator):
         window, (height, width) = self.window, self.size
         patches = window.patches(pooled, -np.inf)
         best = patches.reshape(*values.shape[:2], -1, *values.shape[2:]).argmax(axis=2)
-        frame, channel, row, column = np.indices(values.shape)
+        frame, channel, row, column = np.meshgrid(*map(np.arange, values.shape), indexing="ij")
         down, across = np.divmod(best, window.kernel[1])
         row = row * window.stride[0] + down * window.dilation[0] - window.pads[0]
         column = column * window.stride[1] + across * window.dilation[1] - window.pads[1]

@@ -52,7 +52,7 @@ class Blobs(Protocol):
         """The next array."""
 
     def waiting(self) -> list[tuple[int, ...]] | None:
-        """The shapes of the arrays not yet taken, or None if they are made as they are asked for."""
+        """The shapes of the arrays not yet taken, or None if they are made on demand."""
 
 
 class Weights(Protocol):
@@ -93,7 +93,7 @@ class StoredBlobs:
         if array.size != math.prod(shape) or (len(stored) == len(wanted) and stored != wanted):
             raise ModelError(
                 f"it needs a {role.name.lower()} of {shape}, and {self._where} has {array.shape}. "
-                "The two files are of different networks, or the input's size is not the trained one"
+                "The two files are of different networks, or the input has another size"
             )
         if not np.isfinite(array).all():
             raise ModelError(

@@ -1,0 +1,114 @@
+"""A Torch7 file's tree of modules, and the names that OpenCV gives to its layers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from convloom.errors import FileError, ModelError
+from convloom.importers import custom
+from convloom.importers.torch7 import layers, shapes
+from convloom.importers.torch7.reader import Table
+
+IMPORTERS = {**layers.IMPORTERS, **shapes.IMPORTERS}
+CHAINS = ("Sequential", "Inception", "SpatialLPPooling")
+REPLICAS = ("DataParallel", "DataParallelTable")
+"""Containers of one copy of a network for each GPU."""
+_MERGING = ("Concat", "DepthConcat", "Parallel")
+CONTAINERS = (*CHAINS, *REPLICAS, *_MERGING, "ConcatTable", "ParallelTable")
+
+_DEEPEST = 50
+_MOST_MODULES = 20_000
+
+
+@dataclass(eq=False)
+class Module:
+    """One use of a module. A container has a name only if it merges its children's results."""
+
+    table: Table
+    place: str
+    """Its position in each container, from the outermost, as `get` counts."""
+    children: list[Module] = field(default_factory=list)
+    name: str = ""
+
+    @property
+    def kind(self) -> str:
+        """The class, without its package: cudnn's modules have the fields of nn's."""
+        return self.table.kind.rpartition(".")[2]
+
+    @property
+    def registered(self) -> str | None:
+        """The name under which the user has a function for it."""
+        return next(filter(custom.is_registered, (self.table.kind, self.kind)), None)
+
+    def walk(self) -> Iterator[Module]:
+        """The modules in the order in which they finish."""
+        for child in self.children:
+            yield from child.walk()
+        yield self
+
+
+def _is_module(value: Any) -> bool:
+    return isinstance(value, Table) and (
+        value.kind.startswith(("nn.", "cudnn.")) or (bool(value.kind) and "output" in value.fields)
+    )
+
+
+def _root(path: Path, content: Any) -> Table:
+    """The file's module. A checkpoint is a table that has it as one of its fields."""
+    if _is_module(content):
+        found: list[Table] = [content]
+    else:
+        fields = content.fields if isinstance(content, Table) else {}
+        named = [fields["model"]] if _is_module(fields.get("model")) else fields.values()
+        found = [value for value in named if _is_module(value)]
+    if len(found) != 1:
+        raise FileError(
+            f"{path} is a Torch7 file that holds {len(found) or 'no'} networks: "
+            "save one nn module by itself"
+        )
+    return found[0]
+
+
+def _word(module: Module) -> str:
+    fields = module.table.fields
+    if module.kind in _MERGING:
+        return "torchMerge"
+    if module.kind.endswith("Dropout") and fields.get("v2") is True:
+        return "Identity"
+    if module.kind == "PReLU" and not fields.get("nOutputPlane"):
+        return "ReLU"
+    return IMPORTERS[module.kind][0] if module.kind in IMPORTERS else module.kind
+
+
+class _Tree:
+    """Numbers the layers as OpenCV does, which counts some that have no counterpart here."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._number, self._count = path, 0, 0
+
+    def module(self, table: Any, place: tuple[int, ...] = ()) -> Module:
+        self._count += 1
+        if not isinstance(table, Table) or len(place) > _DEEPEST or self._count > _MOST_MODULES:
+            raise ModelError(
+                f"{self._path} is damaged: a container holds itself, or something that is no "
+                f"module, or over {_MOST_MODULES:,} modules"
+            )
+        module = Module(table, ".".join(map(str, place)))
+        kind, inner = module.kind, table.fields.get("modules")
+        self._number += {"ConcatTable": 1, "Parallel": 2, "InstanceNormalization": 1}.get(kind, 0)
+        container = kind in CONTAINERS and not module.registered
+        if container and isinstance(inner, Table):
+            tables = inner.items()[: 1 if kind in REPLICAS else None]
+            module.children = [self.module(t, (*place, at)) for at, t in enumerate(tables, 1)]
+        if not container or kind in _MERGING:
+            self._number += 2 if kind == "Concat" else 1
+            module.name = f"l{self._number}_{_word(module)}"
+        return module
+
+
+def module_tree(path: Path, content: Any) -> Module:
+    """The network in what a file holds."""
+    return _Tree(path).module(_root(path, content))
