@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from convloom.api.inputs import photo_layout
-from convloom.api.probe import describe_outputs
+from convloom.api.probe import describe_outputs, maker
 from convloom.api.ssd_heads import find_ssd, read_ssd
 from convloom.api.yolo_heads import anchored, find_yolo, read_yolo
 from convloom.errors import UsageError
@@ -17,7 +17,6 @@ from convloom.files import PathLike
 from convloom.graph.core import Graph
 from convloom.graph.ops.activation import ActivationKind
 from convloom.graph.ops.elementwise import Softmax
-from convloom.graph.ops.layout import Reshape, Transpose
 from convloom.vision.labels import read_labels
 from convloom.vision.postprocess import HEADS, ULTRALYTICS_HEADS, Postprocess
 from convloom.vision.scores import SCORES
@@ -141,9 +140,7 @@ def _classifier(graph: Graph) -> Postprocess | None:
 
 
 def _gives_probabilities(graph: Graph) -> bool:
-    node = graph.producers.get(graph.outputs[0])
-    while node and isinstance(node.op, Reshape | Transpose):
-        node = graph.producers.get(node.inputs[0])
+    node = maker(graph, graph.outputs[0])
     if node is None:
         return False
     if isinstance(node.op, Softmax):

@@ -24,7 +24,7 @@ from convloom.vision.preprocess import PRESETS, Preprocess
 if TYPE_CHECKING:
     from torch.nn import Module
 
-    from convloom.importers.model import ImportedModel
+    from convloom.importers.model import DetectionHead, ImportedModel
 
 _ZOO = "zoo:"
 _log = logging.getLogger("convloom")
@@ -152,18 +152,19 @@ def _detector(imported: ImportedModel) -> Postprocess | None:
     heads = imported.heads
     if len({head.classes for head in heads}) != 1:
         return None
-    grids = tuple(
-        Grid(
-            head.output,
-            head.anchors,
-            anchors_in_cells=head.kind == "region",
-            softmax=head.softmax,
-            scale_x_y=head.scale_x_y,
-            new_coords=head.new_coords,
-        )
-        for head in heads
+    return Postprocess(heads[0].kind, heads[0].classes, grids=tuple(map(grid_of, heads)))
+
+
+def grid_of(head: DetectionHead) -> Grid:
+    """How to decode what enters a cfg's head."""
+    return Grid(
+        head.output,
+        head.anchors,
+        anchors_in_cells=head.kind == "region",
+        softmax=head.softmax,
+        scale_x_y=head.scale_x_y,
+        new_coords=head.new_coords,
     )
-    return Postprocess(heads[0].kind, heads[0].classes, grids=grids)
 
 
 def _check_still_fits(

@@ -19,6 +19,7 @@ from convloom.graph.ops.conv import Conv, Linear
 from convloom.graph.ops.elementwise import Softmax
 from convloom.graph.ops.integer import Dequantize
 from convloom.graph.ops.layout import Reshape, Transpose
+from convloom.graph.ops.rounding import FakeQuantize
 from convloom.vision.boxes import Floats
 from convloom.vision.tables import Columns, read_rows
 
@@ -50,6 +51,10 @@ class Probe:
 
 def probe(graph: Graph) -> Probe:
     """What follows the last layers of a float or a quantized graph, run twice."""
+    if any(isinstance(node.op, FakeQuantize) for node in graph.nodes):
+        from convloom.quantize.unrounding import without_rounding
+
+        graph, _ = without_rounding(graph, {})
     layers = {node.output: node for node in graph.nodes if _is_layer(graph, node)}
     inputs = {**graph.inputs, **{name: graph.types[name] for name in layers}}
     nodes = tuple(node for node in graph.nodes if node.output not in layers)
@@ -75,6 +80,14 @@ def probe(graph: Graph) -> Probe:
     return Probe(outputs(0), outputs(_NOISE), cells, frozenset(planes))
 
 
+def maker(graph: Graph, tensor: str) -> Node | None:
+    """The node that computes a tensor's values, before they are rearranged or rounded."""
+    node = graph.producers.get(tensor)
+    while node and isinstance(node.op, Reshape | Transpose | FakeQuantize):
+        node = graph.producers.get(node.inputs[0])
+    return node
+
+
 def in_fractions(boxes: Floats) -> bool:
     """Whether boxes at rest are in fractions of the input. In pixels, most would be far larger."""
     return bool(np.median(np.abs(boxes)) < 2)
@@ -89,9 +102,7 @@ def _is_layer(graph: Graph, node: Node) -> bool:
     """Whether a node has weights, other than those that average a softmax's bins into a box."""
     if not isinstance(node.op, Conv | Linear):
         return isinstance(node.op, Dequantize)
-    source = graph.producers.get(node.inputs[0])
-    while source is not None and isinstance(source.op, Reshape | Transpose):
-        source = graph.producers.get(source.inputs[0])
+    source = maker(graph, node.inputs[0])
     return source is None or not isinstance(source.op, Softmax) or len(node.op.weight) > 1
 
 

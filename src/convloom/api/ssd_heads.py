@@ -9,12 +9,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from convloom.api.probe import Probe, describe_outputs, in_fractions, probe
+from convloom.api.probe import Probe, describe_outputs, in_fractions, maker, probe
 from convloom.errors import UsageError
 from convloom.files import PathLike
 from convloom.graph.core import Graph
 from convloom.graph.ops.detection import DetectionOutput
-from convloom.graph.ops.layout import Reshape
+from convloom.graph.ops.layout import Slice
+from convloom.graph.ops.suppression import BoxSuppression
 from convloom.vision.boxes import Floats
 from convloom.vision.postprocess import Postprocess
 from convloom.vision.priors import read_priors
@@ -31,13 +32,13 @@ _log = logging.getLogger("convloom")
 def find_ssd(graph: Graph) -> Postprocess | None:
     """The head of a model that ends in DetectionOutput, or in decoded boxes and probabilities."""
     for name in graph.outputs:
-        node = graph.producers.get(name)
-        while node and isinstance(node.op, Reshape):
-            node = graph.producers.get(node.inputs[0])
+        node = maker(graph, name)
         if node and isinstance(op := node.op, DetectionOutput):
             background = op.background if 0 <= op.background < op.classes else None
             rows = Detections.of_rows(name, fractions=op.normalized)
             return Postprocess("ssd", op.classes, detections=rows, background=background)
+    if found := _suppressed(graph):
+        return found
     shapes = [graph.types[name].shape for name in graph.outputs]
     if len(shapes) != 2 or not any(len(shape) > 2 and 4 in shape[1:] for shape in shapes):
         return None
@@ -54,9 +55,7 @@ def read_ssd(
     """The head of a model that the user calls an `ssd`."""
     if (found := find_ssd(graph)) and found.detections:
         if anchors is not None or scores is not None:
-            raise UsageError(
-                "the model's DetectionOutput needs no --anchors or --scores: drop them"
-            )
+            raise UsageError("the model makes its own detections: drop --anchors and --scores")
         return found
     seen = probe(graph)
     if pairs := _decoded_pairs(graph, seen):
@@ -80,6 +79,23 @@ def read_ssd(
         )
     boxes, classes = zip(*pairs, strict=True)
     return _head(seen, Table(boxes, classes, "offsets", fractions=True, priors=priors), scores)
+
+
+def _suppressed(graph: Graph) -> Postprocess | None:
+    """TFLite's detection post-process, whose outputs are slices of one table."""
+    parts: dict[int, Columns] = {}
+    classes = 0
+    for name in graph.outputs:
+        node = maker(graph, name)
+        if node and isinstance(part := node.op, Slice):
+            source = maker(graph, node.inputs[0])
+            if source and isinstance(source.op, BoxSuppression):
+                width, classes = part.stop - part.start, source.op.classes
+                parts[part.start] = Columns(name, width, 0, width)
+    if not parts.keys() >= {0, 4, 5}:
+        return None
+    rows = Detections(corners=parts[0], classes=parts[4], scores=parts[5], y_first=True)
+    return Postprocess("ssd", classes, detections=rows)
 
 
 def _head(seen: Probe, table: Table, scores: str | None) -> Postprocess:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
@@ -18,10 +20,20 @@ def resize_bilinear(photo: Pixels, size: tuple[int, int], rows: range, columns: 
 
     Unlike Pillow's bilinear resize, this does not filter when it shrinks.
     """
-    height, width = photo.shape[:2]
-    top, down = _taps(height, size[0], rows)
-    left, across = _taps(width, size[1], columns)
-    across[(left < 0) | (left >= width - 1)] = 0
+    return scale_bilinear(
+        photo, (size[0] / photo.shape[0], size[1] / photo.shape[1]), rows, columns
+    )
+
+
+def scale_bilinear(
+    photo: NDArray[Any], factors: tuple[float, float], rows: range, columns: range
+) -> NDArray[Any]:
+    """The same by a factor down and one across. Bytes stay bytes, and the rest become floats."""
+    top, down = _taps(factors[0], rows)
+    left, across = _taps(factors[1], columns)
+    across[(left < 0) | (left >= photo.shape[1] - 1)] = 0
+    if photo.dtype != np.uint8:
+        return _between(_between(photo, left, across[:, None], 1), top, down[:, None, None], 0)
     left_weight, right_weight = (each[:, None] for each in _weights(across))
 
     def blend(row: NDArray[np.intp], weight: NDArray[np.int32]) -> NDArray[np.int32]:
@@ -48,10 +60,18 @@ def resize_bicubic(photo: Pixels, size: tuple[int, int], rows: range, columns: r
     return np.array(image.resize((len(columns), len(rows)), bicubic, (left, top, right, bottom)))
 
 
-def _taps(source: int, target: int, wanted: range) -> tuple[NDArray[np.intp], NDArray[np.float32]]:
+def _between(
+    photo: NDArray[Any], before: NDArray[np.intp], distance: NDArray[np.float32], axis: int
+) -> NDArray[Any]:
+    near, far = (photo.take(before + step, axis=axis, mode="clip") for step in (0, 1))
+    blended: NDArray[Any] = near * (1 - distance) + far * distance
+    return blended
+
+
+def _taps(factor: float, wanted: range) -> tuple[NDArray[np.intp], NDArray[np.float32]]:
     """For each wanted pixel, the source pixel before it and the distance from that one."""
     centres = np.arange(wanted.start, wanted.stop) + 0.5
-    position = (centres * (1 / (target / source)) - 0.5).astype(np.float32)
+    position = (centres * (1 / factor) - 0.5).astype(np.float32)
     before = np.floor(position)
     return before.astype(np.intp), position - before
 

@@ -1,0 +1,56 @@
+"""Puts `convloom.dnn` in the place of `cv2.dnn`."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from convloom.dnn.errors import public
+from convloom.errors import ModelError
+from convloom.extras import require
+from convloom.graph.core import Array
+
+_CLASSES = ("Net", "Layer", "Image2BlobParams", "Model")
+_MODELS = ("ClassificationModel", "DetectionModel", "SegmentationModel")
+_WITHOUT_NETS = ("NMSBoxesRotated", "softNMSBoxes", "SoftNMSMethod_", "SOFT_NMSMETHOD_")
+"""What every OpenCV still has, and works on nothing but boxes."""
+
+
+def install() -> None:
+    """Make `cv2.dnn` this package, and `cv2.dnn_Net` and the like its classes."""
+    cv2, ours = require("cv2"), sys.modules["convloom.dnn"]
+    theirs = getattr(cv2, "dnn", None)
+    for name in dir(theirs):
+        if name.startswith(_WITHOUT_NETS):
+            setattr(ours, name, getattr(theirs, name))
+    cv2.dnn = sys.modules["cv2.dnn"] = ours
+    for name in (*_CLASSES, *_MODELS, "registerLayer", "unregisterLayer"):
+        setattr(cv2, f"dnn_{name}", getattr(ours, name))
+
+
+@public
+def registerLayer(layerTypeName: str, layerClass: Any) -> None:
+    """Have a class with OpenCV's `getMemoryShapes` and `forward` compute each layer of a type."""
+    from convloom.importers.custom import register_layer
+
+    def compute(inputs: list[Array], attributes: dict[str, Any]) -> list[Array]:
+        # Constants come read-only, and OpenCV hands those to the constructor.
+        layer = layerClass(attributes, [each.copy() for each in inputs if not each.flags.writeable])
+        inputs = [each for each in inputs if each.flags.writeable]
+        shapes = layer.getMemoryShapes([list(each.shape) for each in inputs])
+        results = list(layer.forward(inputs))
+        if len(results) != len(shapes):
+            raise ModelError(
+                f"{layerTypeName}'s forward must return a list of {len(shapes)} arrays"
+            )
+        return [each.reshape(shape) for each, shape in zip(results, shapes, strict=True)]
+
+    register_layer(layerTypeName, compute)
+
+
+@public
+def unregisterLayer(layerTypeName: str) -> None:
+    """Take that back."""
+    from convloom.importers.custom import register_layer
+
+    register_layer(layerTypeName, None)
