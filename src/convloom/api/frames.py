@@ -12,10 +12,17 @@ from convloom.graph.core import Array, Graph, TensorType
 
 Inputs = ArrayLike | Mapping[str, ArrayLike]
 Frame = dict[str, Array]
+Coding = tuple[str, float, int]
+"""An integer type, a scale and a zero point."""
 
 
-def split(graph: Graph, inputs: Inputs, *, finite: bool) -> list[Frame]:
-    """One frame for each item of the batch. With `finite`, NaN and infinity are refused."""
+def split(
+    graph: Graph, inputs: Inputs, *, finite: bool, integers: Mapping[str, Coding] | None = None
+) -> list[Frame]:
+    """One frame for each item of the batch. With `finite`, NaN and infinity are refused.
+
+    An array of just the type that `integers` has for its input is taken as the file's integers.
+    """
     names = list(graph.inputs)
     if not isinstance(inputs, Mapping):
         if len(names) != 1:
@@ -23,7 +30,10 @@ def split(graph: Graph, inputs: Inputs, *, finite: bool) -> list[Frame]:
         inputs = {names[0]: inputs}
     if set(inputs) != set(names):
         raise UsageError(f"the model's inputs are {names}, not {list(inputs)}")
-    items = {name: _items(name, inputs[name], graph.inputs[name], finite) for name in names}
+    items = {
+        name: _items(name, inputs[name], graph.inputs[name], finite, (integers or {}).get(name))
+        for name in names
+    }
     counts = {len(each) for each in items.values()} - {1}
     if len(counts) > 1:
         raise UsageError(f"the inputs' batches must be equally long, not {sorted(counts)}")
@@ -45,12 +55,16 @@ def join(frames: Sequence[Frame]) -> Frame:
     return joined
 
 
-def _items(name: str, given: ArrayLike, expected: TensorType, finite: bool) -> list[Array]:
+def _items(
+    name: str, given: ArrayLike, expected: TensorType, finite: bool, coding: Coding | None
+) -> list[Array]:
     what = f"the input {name!r} is {expected}"
     try:
         array = np.asarray(given)
     except (TypeError, ValueError) as error:
         raise UsageError(f"{what}, and what was given is no array: {error}") from error
+    if coding is not None and array.dtype.name == coding[0]:
+        array = (array.astype(np.float32) - coding[2]) * np.float32(coding[1])
     if not np.can_cast(array.dtype, expected.dtype, "same_kind"):
         raise UsageError(f"{what}, not {array.dtype}. To pass a photo or its path, call predict")
     array = np.asarray(array, expected.dtype, order="C")

@@ -7,12 +7,15 @@ from convloom.passes.find_activations import find_activations
 from convloom.passes.find_scales import find_scales
 from convloom.passes.find_shuffles import find_shuffles
 from convloom.passes.fold_constants import fold_constants
+from convloom.passes.fold_crops import fold_crops
 from convloom.passes.fold_pads import fold_pads
 from convloom.passes.fold_scales import fold_scales
 from convloom.passes.fuse_activations import fuse_activations
 from convloom.passes.fuse_residuals import fuse_residuals
+from convloom.passes.merge_clamps import merge_clamps
 from convloom.passes.merge_reshapes import merge_reshapes
 from convloom.passes.rewrite import rewrite
+from convloom.passes.skip_reshapes import skip_reshapes
 
 
 def optimize(graph: Graph) -> Graph:
@@ -21,7 +24,6 @@ def optimize(graph: Graph) -> Graph:
     A fused node has the name of its convolution, and makes the tensor of the last node it took in.
     """
     # Patterns are found first, since fusing one of their nodes into a layer would hide them.
-    graph = rewrite(
-        graph, (fold_constants, find_shuffles, merge_reshapes, find_scales, find_activations)
-    )
-    return rewrite(graph, (fold_pads, fold_scales, fuse_activations, fuse_residuals))
+    moves = fold_constants, find_shuffles, merge_reshapes, skip_reshapes
+    graph = rewrite(graph, (*moves, find_scales, merge_clamps, find_activations))
+    return rewrite(graph, (fold_pads, fold_crops, fold_scales, fuse_activations, fuse_residuals))

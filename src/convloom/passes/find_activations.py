@@ -6,7 +6,7 @@ import numpy as np
 
 from convloom.graph.core import Array, Node
 from convloom.graph.ops.activation import Activation, ActivationKind
-from convloom.graph.ops.elementwise import ChannelScale, Mul
+from convloom.graph.ops.elementwise import Add, ChannelScale, Maximum, Mul, Unary, UnaryKind
 from convloom.passes.rewrite import Draft
 
 
@@ -44,10 +44,36 @@ def _gated(draft: Draft, x: str, gate: str) -> ActivationKind | None:
     return None
 
 
+def _scaled(draft: Draft, tensor: str) -> tuple[str, Array] | None:
+    """x and a, if the tensor is a * x with a number for each channel."""
+    found = draft.maker(tensor, ChannelScale)
+    return (found[0].inputs[0], found[1].scale) if found and not found[1].offset.any() else None
+
+
+def _leaky(draft: Draft, op: Add | Maximum, first: str, second: str) -> tuple[str, Array] | None:
+    """x and its slopes, for max(x, a * x), or for Keras's relu(x) - a * relu(-x)."""
+    scaled = _scaled(draft, second)
+    if scaled is None:
+        return None
+    if isinstance(op, Maximum):
+        return scaled if scaled[0] == first and (scaled[1] <= 1).all() else None
+    above, below = (_under(draft, name, ActivationKind.RELU) for name in (first, scaled[0]))
+    negated = draft.maker(below[0], Unary) if below else None
+    if op.activation or not (above and negated) or negated[1].kind is not UnaryKind.NEGATIVE:
+        return None
+    return (above[0], -scaled[1]) if negated[0].inputs == (above[0],) else None
+
+
 def find_activations(draft: Draft, node: Node) -> Node | None:
-    """SiLU, Mish, hard-sigmoid and hard-swish become one node each."""
+    """SiLU, Mish, hard-sigmoid, hard-swish and leaky ReLUs become one node each."""
     op = node.op
-    if isinstance(op, Mul):
+    if isinstance(op, Add | Maximum):
+        for first, second in (node.inputs, node.inputs[::-1]):
+            if found := _leaky(draft, op, first, second):
+                x, slopes = found
+                slope = float(slopes[0]) if (slopes == slopes[0]).all() else slopes
+                return Node(node.name, Activation(ActivationKind.LEAKY, slope), (x,), node.output)
+    elif isinstance(op, Mul):
         for x, gate in (node.inputs, node.inputs[::-1]):
             if kind := _gated(draft, x, gate):
                 return Node(node.name, Activation(kind), (x,), node.output)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from convloom.graph.core import Node
-from convloom.graph.ops.activation import Activation, ActivationKind
+from convloom.graph.core import Node, Operator
 from convloom.graph.ops.conv import Conv
 from convloom.graph.ops.layout import Pad, PadMode
 from convloom.graph.ops.pool import AveragePool, MaxPool
+from convloom.passes.merge_clamps import clamp_bounds
 from convloom.passes.rewrite import Draft
 
 
@@ -16,10 +16,11 @@ def _is_rectified(draft: Draft, tensor: str) -> bool:
     node = draft.nodes.get(tensor)
     if node is None:
         return False
-    last: object = node.op
+    last: Operator | None = node.op
     if isinstance(node.op, Conv):
         last = node.op.post_activation or (node.op.activation if len(node.inputs) == 1 else None)
-    return isinstance(last, Activation) and last.kind is ActivationKind.RELU
+    bounds = clamp_bounds(last)
+    return bounds is not None and bounds[0] >= 0
 
 
 def fold_pads(draft: Draft, node: Node) -> Node | None:

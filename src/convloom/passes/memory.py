@@ -7,6 +7,7 @@ concatenation's inputs are written straight into it, and arithmetic overwrites a
 from __future__ import annotations
 
 import math
+from collections.abc import Set
 from dataclasses import dataclass
 
 import numpy as np
@@ -38,14 +39,15 @@ class _Buffer:
     offsets_bytes: dict[str, int]
 
 
-def _is_dense_along(tensor: TensorType, axis: int) -> bool:
-    """Whether a range of this axis is one run of bytes."""
-    return math.prod(tensor.shape[:axis]) == 1
-
-
 class _Planner:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, channels_last: Set[str]) -> None:
         self.types = graph.types
+        # With one channel or one pixel, both orders are the same.
+        self.interleaved = {
+            name
+            for name in channels_last
+            if 1 < self.types[name].shape[1] < math.prod(self.types[name].shape[1:])
+        }
         self.last = dict.fromkeys(graph.inputs, 0)
         for step, node in enumerate(graph.nodes):
             self.last.update(dict.fromkeys((*node.inputs, node.output), step))
@@ -73,14 +75,19 @@ class _Planner:
     def _fills_buffer(self, name: str) -> bool:
         return name in self.buffers and self.buffers[name].size_bytes == self.types[name].size_bytes
 
+    def _is_dense_along(self, node: Node, axis: int) -> bool:
+        """Whether a range of this axis is one run of bytes, in each of a node's tensors."""
+        plain = self.interleaved.isdisjoint((*node.inputs, node.output))
+        return plain and math.prod(self.types[node.output].shape[:axis]) == 1
+
     def _view(self, node: Node) -> bool:
         op, source = node.op, node.inputs[0]
         if source not in self.buffers:
             return False
         tensor = self.types[source]
-        if isinstance(op, Reshape):
+        if isinstance(op, Reshape) and self._is_dense_along(node, 0):
             self._share(node.output, source)
-        elif isinstance(op, Slice) and op.step == 1 and _is_dense_along(tensor, op.axis):
+        elif isinstance(op, Slice) and op.step == 1 and self._is_dense_along(node, op.axis):
             stride_bytes = TensorType(tensor.shape[op.axis + 1 :], tensor.dtype).size_bytes
             self._share(node.output, source, op.start * stride_bytes)
         else:
@@ -99,6 +106,8 @@ class _Planner:
             name = node.inputs[index]
             if self.types[name] != self.types[node.output] or not self._fills_buffer(name):
                 continue
+            if (name in self.interleaved) != (node.output in self.interleaved):
+                continue
             buffer = self.buffers[name]
             readers = sum(self.buffers.get(other) is buffer for other in node.inputs)
             if readers == 1 and self.last_step(buffer) == step:
@@ -110,7 +119,7 @@ class _Planner:
         """Move each input of a concatenation that has a buffer to itself into the result's."""
         if not isinstance(node.op, Concat):
             return
-        if not _is_dense_along(self.types[node.output], node.op.axis):
+        if not self._is_dense_along(node, node.op.axis):
             return
         whole, place, moved = self.buffers[node.output], 0, 0
         for name in node.inputs:
@@ -124,14 +133,20 @@ class _Planner:
             self.elided.add(node.output)
 
 
-def plan_memory(graph: Graph) -> MemoryPlan:
-    """A place for each input and each node's result, float or integer."""
-    planner = _Planner(graph)
+def plan_memory(
+    graph: Graph, channels_last: Set[str] = frozenset(), alignment_bytes: int = 1
+) -> MemoryPlan:
+    """A place for each input and each node's result, float or integer.
+
+    The maps in `channels_last` are stored as (batch, rows, columns, channels). Each buffer starts
+    at a multiple of `alignment_bytes`, though a tensor within one may not.
+    """
+    planner = _Planner(graph, channels_last)
     buffers = list(dict.fromkeys(planner.buffers.values()))
     tensors = [graph.types[name] for name in planner.buffers]
     starts, total = pack(
         [Block(buffer.size_bytes, buffer.first, planner.last_step(buffer)) for buffer in buffers],
-        alignment=max((np.dtype(tensor.dtype).itemsize for tensor in tensors), default=1),
+        alignment=max([alignment_bytes, *(np.dtype(tensor.dtype).itemsize for tensor in tensors)]),
     )
     offsets = {
         name: start + offset

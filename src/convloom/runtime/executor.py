@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -12,6 +13,7 @@ from convloom.contract.segment import Segment
 from convloom.errors import DeviceError, UsageError
 from convloom.graph.core import Array, Node, TensorType
 from convloom.graph.ops.integer import Quantize
+from convloom.graph.ops.layout import Transpose
 from convloom.runtime.device import Device
 from convloom.runtime.driver import Driver, LoadedSegment
 from convloom.runtime.program import Program
@@ -19,6 +21,7 @@ from convloom.runtime.report import Measurement, Report, make_report
 
 Progress = Callable[[str, int, int], None]
 """Told the layer at work, then the compute instructions that are finished, and their total."""
+_TO_NCHW = Transpose((0, 3, 1, 2))
 
 
 def _reads(step: Node | Segment) -> tuple[str, ...]:
@@ -81,7 +84,8 @@ class Executor:
         if preprocess is None or len(graph.inputs) != 1:
             raise UsageError("a photo needs a program with one input and with pre-processing")
         ((name, tensor),) = graph.inputs.items()
-        fits = pixels.dtype == np.uint8 and tensor.shape == (1, *np.roll(pixels.shape, 1))
+        shape = pixels.shape if preprocess.channels_last else np.roll(pixels.shape, 1)
+        fits = pixels.dtype == np.uint8 and tensor.shape == (1, *shape)
         if not fits or self._pixel_tensor is None:
             return self.run({name: preprocess.tensor(pixels)}, progress=progress)
         return self._run({self._pixel_tensor: pixels}, False, progress)
@@ -91,9 +95,18 @@ class Executor:
         """The quantized input, if it is exactly pixel - 128 and goes to `pixels` ports alone."""
         graph, preprocess = self._program.graph, self._program.preprocess
         (name,) = graph.inputs
-        if preprocess is None or preprocess.channels_last or len(graph.consumers[name]) != 1:
+        if preprocess is None or len(graph.consumers[name]) != 1:
             return None
         (node,) = graph.consumers[name]
+        if preprocess.channels_last:
+            if (
+                node.op != _TO_NCHW
+                or name in graph.outputs
+                or len(graph.consumers[node.output]) != 1
+            ):
+                return None
+            name, (node,) = node.output, graph.consumers[node.output]
+            preprocess = replace(preprocess, channels_last=False)
         if not isinstance(node.op, Quantize) or {name, node.output} & set(graph.outputs):
             return None
         for step in self._steps:
@@ -109,9 +122,11 @@ class Executor:
     def _run(
         self, tensors: dict[str, Array], everything: bool, progress: Progress | None
     ) -> dict[str, Array]:
+        """Given pixels in the input's place, it leaves out the nodes that would make them."""
         if self._closed:
             raise UsageError("the session is closed")
         graph = self._program.graph
+        pixels = tensors.keys() != graph.inputs.keys()
         self.report = None
         runs: list[tuple[Segment, Measurement]] = []
         host_nodes = []
@@ -122,7 +137,7 @@ class Executor:
                 outputs, measured = self._driver.run(self._loaded[step], tensors, listener)
                 tensors |= outputs
                 runs.append((step, measured))
-            elif step.output not in tensors:
+            elif step.output not in tensors and not (pixels and step.inputs == tuple(graph.inputs)):
                 tensors[step.output] = step.op.run(*(tensors[name] for name in step.inputs))
                 host_nodes.append(step)
             for name in () if everything else _reads(step):

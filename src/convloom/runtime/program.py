@@ -42,6 +42,8 @@ class Program:
     widened: tuple[str, ...] = ()
     """The layers that use 16 bits."""
     isa_version: int = ISA_VERSION
+    integer_inputs: dict[str, tuple[str, float, int]] = field(default_factory=dict)
+    """By input: the integer type, scale and zero point that a quantized model file gave it."""
 
     def __post_init__(self) -> None:
         _ = self.steps
