@@ -14,11 +14,11 @@ from convloom.passes import optimize
 
 onnx = pytest.importorskip("onnx")
 
-# Integer inputs (as two Pad cases have), quantized arithmetic, empty tensors and the like.
 REFUSED = re.compile(
-    r"int8|int16|integer|quantize|qlinear|pool_3d|convtranspose_3d|training|mask|argmax|sequence"
-    r"|identity_opt|nonmaxsuppression|tf_crop|downsample_scales_\w+_align_corners|allowzero"
-    r"|edge_pad|reflect_pad|zero_size"
+    r"(add|sub|mul|div|2d)_uint8|default_int8|edge_pad|reflect_pad|integer"  # Integer arithmetic.
+    r"|pool_3d|convtranspose_3d"  # Five dimensions.
+    r"|e4m3|e5m2|blocked|qlinearmatmul_.D_int8"  # Other kinds of quantization.
+    r"|sequence|identity_opt|nonmaxsuppression"  # No tensor of a fixed shape.
 )
 
 
@@ -53,13 +53,14 @@ def test_each_operator_case_passes_or_is_refused_by_name(data, tmp_path):
             with pytest.raises(ModelError, match=f"{kind}|input"):
                 read_model(path)
             continue
-        graph, x = read_model(path).graph, _tensors(case, "input")[0]
+        graph, x = read_model(path).graph, _tensors(case, "input")[0].astype(np.float32)
         for form in (graph, optimize(graph)):
             for ours, theirs in zip(_run_by_frame(form, x), _tensors(case, "output"), strict=True):
-                assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype), case.name
+                assert (ours.shape, ours.dtype) == (theirs.shape, np.float32), case.name
+                theirs = theirs.astype(np.float32)
                 np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-5, err_msg=case.name)
         passed += 1
-    assert passed == 229
+    assert passed == 261
 
 
 def _seed_weights(model):
@@ -86,7 +87,17 @@ def _seed_weights(model):
 
 @pytest.mark.parametrize(
     "name",
-    ["densenet121", "inception_v1", "inception_v2", "resnet50", "shufflenet", "squeezenet"],
+    [
+        "densenet121",
+        "inception_v1",
+        "inception_v2",
+        "resnet50",
+        "shufflenet",
+        "squeezenet",
+        "bvlc_alexnet",
+        "vgg19",
+        "zfnet512",
+    ],
 )
 def test_light_networks_match_onnx_runtime(data, tmp_path, name):
     model, path = onnx.load(data / f"suites/onnx/light/light_{name}.onnx"), tmp_path / "net.onnx"

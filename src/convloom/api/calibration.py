@@ -67,7 +67,8 @@ def read_calibration(model: Model, calibration: Calibration | None) -> Sequence[
     items = list_calibration(calibration)
     photos = [isinstance(item, str | os.PathLike | Image.Image) for item in items]
     if not any(photos):
-        return [frame for item in items for frame in split(model.graph, item, finite=True)]
+        batches = (split(model.graph, i, finite=True, integers=model.integer_inputs) for i in items)
+        return [frame for batch in batches for frame in batch]
     if not all(photos):
         raise UsageError("the calibration list mixes photos and arrays: give one kind")
     if model.preprocess is None:

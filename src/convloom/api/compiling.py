@@ -68,6 +68,7 @@ def compile(
         host_reasons=quantized.host_reasons,
         errors=quantized.errors,
         widened=quantized.widened,
+        integer_inputs=dict(model.integer_inputs),
     )
 
 

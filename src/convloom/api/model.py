@@ -21,6 +21,8 @@ class Model:
     """What the user should know, such as that the weights are not trained."""
     ranges: Mapping[str, tuple[Array, Array]] = field(default_factory=dict)
     """The scales that the model carries, as `ImportedModel.ranges` has them."""
+    integer_inputs: Mapping[str, tuple[str, float, int]] = field(default_factory=dict)
+    """By input: the integer type, scale and zero point that a quantized file gives it."""
 
     def __repr__(self) -> str:
         inputs = ", ".join(map(str, self.graph.inputs.values()))

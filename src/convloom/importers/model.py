@@ -49,6 +49,8 @@ class ImportedModel:
     ranges: Mapping[str, tuple[Array, Array]] = field(default_factory=dict)
     """The scales that a quantized file carries: by tensor, the real values of the least and the
     greatest of its 256 steps, with one pair for the tensor or one for each channel."""
+    integer_inputs: Mapping[str, tuple[str, float, int]] = field(default_factory=dict)
+    """By input: the integer type, scale and zero point that a quantized file gives it."""
 
     def cut(self, outputs: Sequence[str] | None) -> ImportedModel:
         """The part of the model that makes these tensors; for none, all of it."""

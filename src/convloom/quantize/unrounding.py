@@ -43,40 +43,48 @@ def without_rounding(graph: Graph, ranges: Ranges) -> tuple[Graph, Ranges]:
 
 def _unrounded(graph: Graph) -> tuple[Graph, dict[str, Range]]:
     nodes: list[Node] = []
-    names: dict[str, str] = {}
     ranges: dict[str, Range] = {}
+    names: dict[str, str] = {}
     # An input is saturated as it enters the accelerator, so no clamp is lost on it.
     entering, intervals = set(graph.inputs), dict.fromkeys(graph.inputs, _ANY)
-    for node in graph.nodes:
-        node = replace(node, inputs=tuple(names.get(name, name) for name in node.inputs))
-        if isinstance(node.op, FakeQuantize):
-            (source,), (low, high) = node.inputs, node.op.ends
-            clamp = None if source in entering else _folded_clamp(node.op, intervals[source])
-            if node.op.axis != 1:
+    for original in graph.nodes:
+        node = replace(original, inputs=tuple(names.get(name, name) for name in original.inputs))
+        if isinstance(op := node.op, FakeQuantize):
+            (source,), (low, high) = node.inputs, op.ends
+            readers = graph.consumers[original.inputs[0]]
+            # Some quantizers round a tensor anew for each of its readers.
+            if (first := next(each for each in readers if op.equals(each.op))) is not original:
+                names[node.output] = names.get(first.output, first.output)
+                continue
+            if op.axis != 1:
                 low, high = low.min(keepdims=True), high.max(keepdims=True)
+            if source in ranges and len(readers) == 1:
+                low, high = np.maximum(low, ranges[source][0]), np.minimum(high, ranges[source][1])
+                ranges[source] = low, high
+            clamp = None if source in entering else _folded_clamp(op, intervals[source])
             if clamp is None:
                 names[node.output] = source
                 ranges.setdefault(source, (low, high))
                 continue
             node, ranges[node.output] = replace(node, op=clamp), (low, high)
-        elif isinstance(node.op, Transpose | Reshape) and node.inputs[0] in entering:
+        elif isinstance(op, Transpose | Reshape) and node.inputs[0] in entering:
             entering.add(node.output)
         nodes.append(node)
         intervals[node.output] = _interval(node, [intervals[name] for name in node.inputs])
     # An output keeps its name, which the tensor that it rounded takes over where it can.
     renamed: dict[str, str] = {}
-    for name in graph.outputs:
-        source = names.get(name)
-        if source in (*graph.inputs, *graph.outputs, *renamed):
-            nodes.append(Node(name, Reshape(graph.types[name].shape), (source,), name))
-        elif source is not None:
-            renamed[source] = name
-    final = tuple(
-        Node(n.name, n.op, tuple(renamed.get(x, x) for x in n.inputs), renamed.get(y, y))
-        for n, y in ((node, node.output) for node in nodes)
-    )
-    ranges = {renamed.get(name, name): ends for name, ends in ranges.items()}
-    return Graph(graph.inputs, final, graph.outputs), ranges
+    for name in filter(names.__contains__, graph.outputs):
+        if names[name] in (*graph.inputs, *graph.outputs, *renamed):
+            nodes.append(Node(name, Reshape(graph.types[name].shape), (names[name],), name))
+        else:
+            renamed[names[name]] = name
+
+    def final(name: str) -> str:
+        return renamed.get(name, name)
+
+    nodes = [Node(n.name, n.op, tuple(map(final, n.inputs)), final(n.output)) for n in nodes]
+    ranges = {final(name): ends for name, ends in ranges.items()}
+    return Graph(graph.inputs, tuple(nodes), graph.outputs), ranges
 
 
 def _folded_clamp(op: FakeQuantize, reached: _Interval) -> Activation | None:

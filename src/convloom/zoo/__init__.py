@@ -10,9 +10,10 @@ from pathlib import Path
 from convloom.errors import UsageError
 from convloom.files import PathLike, user_path
 from convloom.graph.core import Graph
+from convloom.graph.ops.conv import Linear
 from convloom.importers.model import ImportedModel, checked_size
 from convloom.zoo import classifiers, detectors, hub
-from convloom.zoo.parameters import Parameters, Safetensors, Seeded
+from convloom.zoo.parameters import Parameters, Seeded, Stored
 
 # How to build each classifier, and the hub's repository of its trained weights.
 _CLASSIFIERS: dict[str, tuple[Callable[[Parameters, tuple[int, int]], Graph], str | None]] = {
@@ -28,6 +29,10 @@ _CLASSIFIERS: dict[str, tuple[Callable[[Parameters, tuple[int, int]], Graph], st
 }
 
 NAMES = (*_CLASSIFIERS, *detectors.VARIANTS)
+_ASSUMED_RELU = (
+    "{} does not say what lies between its classifier's linear layers, so a gap in their numbers "
+    "is taken for a ReLU. For any other activation, give convloom.load the module itself"
+)
 
 
 def _untrained(name: str) -> str:
@@ -44,10 +49,12 @@ def _classifier(name: str, weights: Path | None, size: tuple[int, int]) -> Impor
             graph = build(Seeded(), size)
             return ImportedModel(graph, "zoo", notes=(_untrained(name),), preset="imagenet")
         weights, labels = hub.fetch(repository, "model.safetensors"), hub.imagenet_labels()
-    parameters = Safetensors(weights, f"zoo:{name}")
+    parameters = Stored(weights, f"zoo:{name}")
     graph = build(parameters, size)
     parameters.check_all_taken()
-    return ImportedModel(graph, "zoo", labels=labels, preset="imagenet")
+    linears = [node for node in graph.nodes if isinstance(node.op, Linear)]
+    notes = (_ASSUMED_RELU.format(weights),) if len(linears) > 1 else ()
+    return ImportedModel(graph, "zoo", labels=labels, notes=notes, preset="imagenet")
 
 
 def load(

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import pairwise
+
 import numpy as np
 
 from convloom.graph.builder import Builder
@@ -52,21 +54,53 @@ class _Network(Builder):
         (conv, norm), take = names, self._parameters.take
         weight = take(f"{conv}.weight", channels, self.shape(x)[1] // groups, *window.kernel)
         x = self.add(conv, Conv(weight, np.zeros(channels, np.float32), window, groups), x)
-        gamma, beta, mean, variance = (
-            take(f"{norm}.{part}", channels)
-            for part in ("weight", "bias", "running_mean", "running_var")
-        )
-        x = self.add(norm, batch_norm(gamma, beta, mean, variance, 1e-5), x)
+        x = self._norm(norm, x)
         return x if activation is None else self.add(f"{conv}.relu", activation, x)
 
+    def _norm(self, name: str, x: str) -> str:
+        gamma, beta, mean, variance = (
+            self._parameters.take(f"{name}.{part}", self.shape(x)[1])
+            for part in ("weight", "bias", "running_mean", "running_var")
+        )
+        return self.add(name, batch_norm(gamma, beta, mean, variance, 1e-5), x)
+
     def classify(self, name: str, x: str) -> Graph:
-        """The graph, ended with a global pool and a linear layer."""
+        """The graph, ended with a global pool and a linear layer or a Sequential of several.
+
+        A Sequential's numbers skip its layers without weights. Of those between two linear
+        layers, the first is taken for a ReLU and any others for dropout.
+        """
         _, channels, height, width = self.shape(x)
         x = self.add("avgpool", AveragePool(Window((height, width))), x)
         x = self.add("flatten", Reshape((1, channels)), x)
-        classes, take = self._parameters.classes(name), self._parameters.take
-        linear = Linear(take(f"{name}.weight", classes, channels), take(f"{name}.bias", classes))
-        return self.graph([self.add(name, linear, x, output="logits")])
+        shapes, take = self._parameters.head(name), self._parameters.take
+        layers = sorted({key.rpartition(".")[0] for key in shapes}, key=_numbers)
+        linears = [layer for layer in layers if len(shapes.get(f"{layer}.weight", ())) == 2]
+        bare = False
+        for before, layer in pairwise([name, *layers[: layers.index(linears[-1]) + 1]]):
+            if bare and not _adjacent(before, layer):
+                x, bare = self.add(f"{before}.relu", _RELU, x), False
+            if layer not in linears:
+                x = self._norm(layer, x) if f"{layer}.running_mean" in shapes else x
+                continue
+            rows, biased = shapes[f"{layer}.weight"][0], f"{layer}.bias" in shapes
+            weight = take(f"{layer}.weight", rows, self.shape(x)[1])
+            bias = take(f"{layer}.bias", rows) if biased else np.zeros(rows, np.float32)
+            output = "logits" if layer == linears[-1] else None
+            x, bare = self.add(layer, Linear(weight, bias), x, output=output), True
+        return self.graph([x])
+
+
+def _numbers(layer: str) -> list[int]:
+    return [int(part) for part in layer.split(".")[1:]]
+
+
+def _adjacent(before: str, after: str) -> bool:
+    """Whether a layer directly follows another, as far as their places in a Sequential show."""
+    first, second = _numbers(before), _numbers(after)
+    while first and second and first[0] == second[0]:
+        first, second = first[1:], second[1:]
+    return len(first) == 1 and second[:1] == [first[0] + 1] and not any(second[1:])
 
 
 def _residual_block(

@@ -1,8 +1,9 @@
-"""Where a zoo classifier's parameters come from: a safetensors file, or a seed."""
+"""Where a zoo classifier's parameters come from: the user's file, or a seed."""
 
 from __future__ import annotations
 
 import math
+import re
 from pathlib import Path
 from typing import Protocol
 
@@ -12,8 +13,10 @@ from convloom.errors import FileError, ModelError
 from convloom.extras import require
 from convloom.files import read_bytes
 from convloom.graph.core import Array
+from convloom.importers.pytorch.state import read_state
 
 _FLOAT_TYPES = {"F16": "<f2", "F32": "<f4", "F64": "<f8"}
+_CHECKPOINTS = (".pth", ".pt", ".ckpt", ".bin", ".tar", ".pkl")
 
 
 class Parameters(Protocol):
@@ -22,49 +25,70 @@ class Parameters(Protocol):
     def take(self, name: str, *shape: int) -> Array:
         """A float32 array, which must have this shape."""
 
-    def classes(self, classifier: str) -> int:
-        """The number of outputs of the layer of this name."""
+    def head(self, name: str) -> dict[str, tuple[int, ...]]:
+        """The shape of each parameter of the classifier, which is `name` in torchvision."""
 
 
-class Safetensors:
-    """The parameters in a file."""
-
-    def __init__(self, path: Path, network: str) -> None:
-        safetensors = require("safetensors")
-        self._misfit = f"{path} does not hold the weights of {network}"
-        try:
-            self._tensors = dict(safetensors.deserialize(read_bytes(path)))
-        except safetensors.SafetensorError as error:
-            raise FileError(
-                f"{path} is truncated, or is no safetensors file ({error}). "
-                "Fetch it again, or save the state dict with safetensors"
-            ) from error
-
-    def _entry(self, name: str) -> tuple[tuple[int, ...], str, bytes]:
-        if name not in self._tensors:
-            raise ModelError(f"{self._misfit}: it lacks {name!r}. Use torchvision's names")
-        entry = self._tensors[name]
-        return tuple(entry["shape"]), entry["dtype"], entry["data"]
-
-    def take(self, name: str, *shape: int) -> Array:
-        """A float32 array, which must have this shape. Each is taken once."""
-        found, dtype, content = self._entry(name)
-        if found != shape:
-            raise ModelError(f"{self._misfit}: {name!r} is {found}, and must be {shape}")
+def _read_safetensors(path: Path) -> dict[str, Array]:
+    safetensors = require("safetensors")
+    try:
+        entries = safetensors.deserialize(read_bytes(path))
+    except safetensors.SafetensorError as error:
+        raise FileError(
+            f"{path} is truncated, or is no safetensors file ({error}). "
+            "Fetch it again, or save the state dict with safetensors"
+        ) from error
+    arrays = {}
+    for name, entry in entries:
+        dtype, content = entry["dtype"], entry["data"]
         if dtype == "BF16":
             values = (np.frombuffer(content, "<u2").astype(np.uint32) << 16).view(np.float32)
         elif dtype in _FLOAT_TYPES:
-            values = np.frombuffer(content, _FLOAT_TYPES[dtype]).astype(np.float32)
+            values = np.frombuffer(content, _FLOAT_TYPES[dtype])
         else:
-            raise ModelError(f"{self._misfit}: {name!r} is {dtype}, and must be float")
+            # Only counters are not float, and none is used.
+            values = np.zeros(math.prod(entry["shape"]), np.int8)
+        arrays[name] = values.reshape(entry["shape"])
+    return arrays
+
+
+class Stored:
+    """The parameters in a safetensors file, or in a checkpoint of PyTorch's."""
+
+    def __init__(self, path: Path, network: str) -> None:
+        self._misfit = f"{path} does not hold the weights of {network}"
+        pickled = path.suffix.lower() in _CHECKPOINTS
+        tensors = read_state(path) if pickled else _read_safetensors(path)
+        # DataParallel, torch.compile and Lightning each put their own name before every other.
+        while len({name.partition(".")[:2] for name in tensors}) == 1 and "." in min(tensors):
+            tensors = {name.partition(".")[2]: value for name, value in tensors.items()}
+        self._tensors = tensors
+
+    def take(self, name: str, *shape: int) -> Array:
+        """A float32 array, which must have this shape. Each is taken once."""
+        if name not in self._tensors:
+            raise ModelError(f"{self._misfit}: it lacks {name!r}. Use torchvision's names")
+        values = self._tensors.pop(name)
+        if values.shape != shape:
+            raise ModelError(f"{self._misfit}: {name!r} is {values.shape}, and must be {shape}")
+        if values.dtype.kind != "f":
+            raise ModelError(f"{self._misfit}: {name!r} must be float")
         if not np.isfinite(values).all():
             raise ModelError(f"{self._misfit}: {name!r} has values that are not finite")
-        del self._tensors[name]
-        return values.reshape(shape)
+        return values.astype(np.float32)
 
-    def classes(self, classifier: str) -> int:
-        """The number of outputs of the layer of this name."""
-        return math.prod(self._entry(f"{classifier}.bias")[0])
+    def head(self, name: str) -> dict[str, tuple[int, ...]]:
+        """The shape of each parameter of the classifier, which is `name` in torchvision."""
+        root = name.partition(".")[0]
+        shapes = {k: v.shape for k, v in self._tensors.items() if k.startswith(f"{root}.")}
+        if not any(key.endswith(".weight") and len(shapes[key]) == 2 for key in shapes):
+            raise ModelError(f"{self._misfit}: it lacks '{name}.weight'. Use torchvision's names")
+        if odd := [key for key in shapes if not re.fullmatch(rf"{root}(\.[0-9]+)*\.\w+", key)]:
+            raise ModelError(
+                f"{self._misfit}: {odd[0]!r} is no part of a Sequential, so the order of the "
+                "classifier's layers is unknown. Give convloom.load the module itself"
+            )
+        return shapes
 
     def check_all_taken(self) -> None:
         """Refuse the file of a deeper network, whose first layers have the same names."""
@@ -88,6 +112,6 @@ class Seeded:
             return self._random.uniform(0.8, 1.2, shape).astype(np.float32)
         return self._random.normal(0, 0.1, shape).astype(np.float32)
 
-    def classes(self, classifier: str) -> int:
-        """ImageNet's class count."""
-        return 1000
+    def head(self, name: str) -> dict[str, tuple[int, ...]]:
+        """One layer with ImageNet's class count, for any number of features."""
+        return {f"{name}.weight": (1000, -1), f"{name}.bias": (1000,)}

@@ -18,12 +18,15 @@ from convloom.importers.darknet.weights import Role, write_weights
 from convloom.importers.model import ImportedModel
 
 
-class _Seeded:
+class Seeded:
+    """Gives random arrays, and keeps them in the order of a weights file."""
+
     def __init__(self, seed: int) -> None:
         self.random = np.random.default_rng(seed)
         self.arrays: list[Array] = []
 
     def take(self, role: Role, *shape: int) -> Array:
+        """A float32 array that suits this role."""
         if role in (Role.SCALE, Role.VARIANCE):
             values = self.random.uniform(0.7, 1.3, shape).astype(np.float32)
         else:
@@ -40,7 +43,7 @@ def _probe(shape: tuple[int, ...], random: np.random.Generator) -> Array:
     return np.asarray(0.8 * colour + 0.2 * random.random(shape, np.float32), np.float32)
 
 
-def _level(graph: Graph, random: np.random.Generator) -> None:
+def level(graph: Graph, random: np.random.Generator) -> None:
     """Scale each layer's weights in place, so that its result on a probe has an RMS near one."""
     inputs = {name: _probe(tensor.shape, random) for name, tensor in graph.inputs.items()}
     for node, result in steps(graph, inputs):
@@ -59,9 +62,9 @@ def _level(graph: Graph, random: np.random.Generator) -> None:
 def _seed(
     sections: Sequence[Section], size: tuple[int, int] | None, seed: int
 ) -> tuple[ImportedModel, list[Array]]:
-    source = _Seeded(seed)
+    source = Seeded(seed)
     model = build(sections, source, size)
-    _level(model.graph, source.random)
+    level(model.graph, source.random)
     return model, source.arrays
 
 

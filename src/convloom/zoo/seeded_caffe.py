@@ -8,12 +8,12 @@ from convloom.importers.caffe import read_description
 from convloom.importers.caffe.caffemodel import Blobs, Weights, write_caffemodel
 from convloom.importers.caffe.network import build
 from convloom.importers.darknet.weights import Role
-from convloom.zoo.seeded import _level, _Seeded
+from convloom.zoo.seeded import level, Seeded
 
 
 class _SeededLayers(Weights):
     def __init__(self, seed: int) -> None:
-        self.source = _Seeded(seed)
+        self.source = Seeded(seed)
         self.layers: list[tuple[str, list[Array]]] = []
 
     def blobs(self, layer: str) -> Blobs:
@@ -34,5 +34,5 @@ def write_seeded_caffemodel(
     """Write a real `.caffemodel`, levelled for inputs of about 0 to 1 at its own size or `size`."""
     weights = _SeededLayers(seed)
     model = build(read_description(user_path(prototxt)), weights, size)
-    _level(model.graph, weights.source.random)
+    level(model.graph, weights.source.random)
     write_caffemodel(path, weights.layers)

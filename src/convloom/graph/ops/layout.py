@@ -153,6 +153,31 @@ class Spread(Operator):
 
 
 @dataclass(frozen=True)
+class Interleave(Operator):
+    """Weaves maps together: channel (c * rows + dy) * columns + dx gives pixel (dy, dx) of each
+    block of channel c. The result is cut to `size`. Pairs are (rows, columns)."""
+
+    block: tuple[int, int]
+    size: tuple[int, int]
+
+    def infer(self, *inputs: TensorType) -> TensorType:
+        batch, channels, *sides = map_shape(inputs[0])
+        axes = zip(self.size, self.block, sides, strict=True)
+        fits = all(step > 0 and 0 < size <= step * side for size, step, side in axes)
+        if not fits or channels % math.prod(self.block):
+            raise ModelError(f"{self} does not fit {inputs[0]}")
+        return TensorType((batch, channels // math.prod(self.block), *self.size), inputs[0].dtype)
+
+    def run(self, *inputs: Array) -> Array:
+        (batch, _, height, width), (rows, columns) = inputs[0].shape, self.block
+        blocks = inputs[0].reshape(batch, -1, rows, columns, height, width)
+        whole = blocks.transpose(0, 1, 4, 2, 5, 3).reshape(
+            batch, -1, height * rows, width * columns
+        )
+        return whole[:, :, : self.size[0], : self.size[1]].copy()
+
+
+@dataclass(frozen=True)
 class SpaceToDepth(Operator):
     """Moves pixel (dy, dx) of each block of channel c to channel (dy * block + dx) * C + c."""
 

@@ -30,6 +30,12 @@ class FakeQuantize(Operator):
             raise ModelError("its scale must be positive and finite")
         return inputs[0]
 
+    def equals(self, other: Operator) -> bool:
+        """Whether another operator rounds just as this does."""
+        return isinstance(other, FakeQuantize) and all(
+            np.array_equal(value, vars(other)[name]) for name, value in vars(self).items()
+        )
+
     def along(self, rank: int) -> tuple[Array, Array]:
         """The scale and the zero point, shaped to broadcast over a tensor of this rank."""
         shape = (-1, *[1] * (rank - self.axis - 1)) if self.scale.size > 1 else ()

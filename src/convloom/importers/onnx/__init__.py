@@ -13,13 +13,16 @@ import numpy as np
 from convloom.errors import FileError, ModelError, UsageError
 from convloom.graph.core import Array, TensorType
 from convloom.importers.model import ImportedModel, checked_outputs
+from convloom.importers.onnx import quantized
 from convloom.importers.onnx.arithmetic import FLOAT_TYPES
 from convloom.importers.onnx.batch import one_frame
-from convloom.importers.onnx.convert import Converter
+from convloom.importers.onnx.convert import IMPORTERS, Converter
 from convloom.importers.onnx.file import FileNode, OnnxFile
 
+LAYERS = tuple(IMPORTERS)
 RANGES_KEY = "convloom.ranges"
 """Metadata that holds JSON: {tensor: [lows, highs]}, with one pair or one for each channel."""
+_MOST_NOTES = 3
 _CHANNEL_COUNTS = (1, 3, 4)
 
 
@@ -62,7 +65,9 @@ def _input_type(
 ) -> TensorType:
     """An input as float32, with a symbolic batch of one and a symbolic map of `size`."""
     declared, where = file.inputs[name], f"{file.path}: the input {name!r}"
-    if declared.dtype not in FLOAT_TYPES and {node.kind for node in readers} != {"Cast"}:
+    converting = {"Cast", *(quantized.IMPORTERS if declared.dtype in quantized.LIMITS else ())}
+    converted = readers and {node.kind for node in readers} <= converting
+    if declared.dtype not in FLOAT_TYPES and not converted:
         kinds = ", ".join(sorted({f"{node.kind} {node.name!r}" for node in readers}))
         raise ModelError(f"{where}, read by {kinds}, is {declared.dtype}: export it as float")
     if declared.shape is None:
@@ -122,7 +127,18 @@ def read_onnx(
 
     With `opencv`, `size` overrides one that the file fixes, as a blob's does in OpenCV.
     """
-    file, names = OnnxFile(path), None
+    return import_file(OnnxFile(path), size, outputs, force_size=opencv)
+
+
+def import_file(
+    file: OnnxFile,
+    size: tuple[int, int] | None,
+    outputs: Sequence[str] | None,
+    *,
+    force_size: bool = False,
+) -> ImportedModel:
+    """The same, for a file that is parsed already."""
+    names = None
     if outputs:
         names = checked_outputs(outputs, {name for node in file.nodes for name in node.outputs})
     names = names or file.outputs
@@ -130,8 +146,14 @@ def read_onnx(
     for name in file.inputs:
         readers = [node for node in nodes if name in node.reads]
         if readers or name in names or not outputs:
-            inputs[name] = _input_type(file, name, readers, size, opencv)
-    graph = one_frame(Converter(file, inputs).convert(nodes, names))
+            inputs[name] = _input_type(file, name, readers, size, force_size)
+    converter = Converter(file, inputs)
+    graph = one_frame(converter.convert(nodes, names))
     return ImportedModel(
-        graph, "onnx", labels=file.labels, metadata=file.metadata, ranges=_ranges(file)
+        graph,
+        "onnx",
+        labels=file.labels,
+        notes=tuple(converter.context.notes[:_MOST_NOTES]),
+        metadata=file.metadata,
+        ranges=_ranges(file),
     )

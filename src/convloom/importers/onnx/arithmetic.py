@@ -49,6 +49,23 @@ def _elu(call: Call) -> Value:
     return _plain(Activation(ActivationKind.ELU, slope=call.get("alpha", 1.0)), call)
 
 
+def _selu(call: Call) -> Value:
+    elu = Activation(ActivationKind.ELU, slope=call.get("alpha", 1.6732632423543772))
+    return call.emit(Mul(), _plain(elu, call), np.array(call.get("gamma", 1.0507009873554805)))
+
+
+def _celu(call: Call) -> Value:
+    alpha, elu = np.array(call.get("alpha", 1.0)), Activation(ActivationKind.ELU, slope=1.0)
+    if alpha <= 0:
+        raise ModelError(f"it needs a positive alpha, not {alpha}")
+    return call.emit(Mul(), call.emit(elu, call.emit(Div(), call.input(), alpha)), alpha)
+
+
+def _softsign(call: Call) -> Value:
+    divisor = call.emit(Add(), _plain(Unary(UnaryKind.ABS), call), np.array(1))
+    return call.emit(Div(), call.input(), divisor)
+
+
 def _hard_sigmoid(call: Call) -> Value:
     slope, offset = call.get("alpha", 0.2), call.get("beta", 0.5)
     return _plain(Activation(ActivationKind.HARD_SIGMOID, slope=slope, offset=offset), call)
@@ -92,10 +109,10 @@ def _softmax(call: Call, log: bool = False) -> Value:
     return call.reshape(call.emit(Softmax(axis, log), rows), shape)
 
 
-def _dropout(call: Call) -> Value:
+def _dropout(call: Call) -> list[Value]:
     if call.has(2) and call.constant(2).any():
         raise ModelError("it is in training mode: export the network after model.eval()")
-    return call.input()
+    return [call.input(), np.ones(call.shape(), bool)] if call.wants(1) else [call.input()]
 
 
 def _cast(call: Call) -> Value:
@@ -118,6 +135,7 @@ IMPORTERS: dict[str, Importer] = {
     "Cast": _cast,
     "CastLike": _cast_like,
     "Ceil": partial(_plain, Unary(UnaryKind.CEIL)),
+    "Celu": _celu,
     "Clip": _clip,
     "Div": partial(_chain, Div()),
     "Dropout": _dropout,
@@ -142,9 +160,11 @@ IMPORTERS: dict[str, Importer] = {
     "Pow": partial(_chain, Pow()),
     "Reciprocal": partial(_plain, Unary(UnaryKind.RECIPROCAL)),
     "Relu": partial(_plain, Activation(ActivationKind.RELU)),
+    "Selu": _selu,
     "Sigmoid": partial(_plain, Activation(ActivationKind.SIGMOID)),
     "Softmax": _softmax,
     "Softplus": partial(_plain, Activation(ActivationKind.SOFTPLUS)),
+    "Softsign": _softsign,
     "Sqrt": partial(_plain, Unary(UnaryKind.SQRT)),
     "Sub": partial(_chain, Sub()),
     "Sum": partial(_chain, Add()),

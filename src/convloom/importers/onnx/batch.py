@@ -9,18 +9,23 @@ from convloom.graph.ops.conv import MatMul
 from convloom.graph.ops.custom import CustomLayer
 from convloom.graph.ops.elementwise import Binary, Constant, Softmax
 from convloom.graph.ops.layout import Concat, Gather, Pad, Reshape, Slice, Transpose
-from convloom.graph.ops.pool import Interpolate, Reduce
+from convloom.graph.ops.norm import LpNormalize, MeanVarianceNorm
+from convloom.graph.ops.pool import Interpolate, MaxPoolIndices, Reduce
+from convloom.graph.ops.ranking import ArgExtreme
+from convloom.graph.ops.rounding import FakeQuantize
 
 
 def _keeps_frames_apart(graph: Graph, node: Node, frames: int) -> bool:
     """Whether each frame's rows of the result, along axis 0, come from its own rows alone."""
     op, shape = node.op, graph.types[node.output].shape
-    if not shape or shape[0] % frames or isinstance(op, CustomLayer):
+    if not shape or shape[0] % frames or isinstance(op, CustomLayer | MaxPoolIndices):
         return False
-    if isinstance(op, Concat | Slice | Gather | Softmax | Interpolate):
+    if isinstance(op, Concat | Slice | Gather | Softmax | Interpolate | ArgExtreme):
         return op.axis != 0
-    if isinstance(op, Reduce):
+    if isinstance(op, Reduce | LpNormalize | MeanVarianceNorm):
         return 0 not in op.axes
+    if isinstance(op, FakeQuantize):
+        return op.axis != 0
     if isinstance(op, Transpose):
         return op.order[0] == 0
     if isinstance(op, Pad):

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Sequence
+from copy import copy
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,6 +14,7 @@ from convloom.graph.builder import Builder, unique_name
 from convloom.graph.core import Array, Operator
 from convloom.graph.ops.elementwise import Constant
 from convloom.graph.ops.layout import Reshape, Slice
+from convloom.graph.ops.rounding import FakeQuantize
 from convloom.importers.onnx.file import FileNode, OnnxFile
 
 Value = str | Array
@@ -20,21 +23,44 @@ Value = str | Array
 T = TypeVar("T")
 
 
-class Call:
-    """One node of the file, of which at least one input is not constant."""
+@dataclass(frozen=True, eq=False)
+class Context:
+    """What the nodes of one import share."""
 
-    def __init__(
-        self,
-        file: OnnxFile,
-        node: FileNode,
-        inputs: Sequence[Value | None],
-        builder: Builder,
-        reserved: Container[str],
-    ) -> None:
-        self.file, self.node, self.inputs, self.opset = file, node, inputs, file.opset
-        self.unread = file.attributes(node)
+    file: OnnxFile
+    builder: Builder
+    reserved: Container[str]
+    """The file's own names of tensors."""
+    needed: set[str] = field(default_factory=set)
+    """Those that something reads."""
+    grids: dict[str, FakeQuantize] = field(default_factory=dict)
+    """How each of the file's tensors of integers was rounded, by its name there."""
+    notes: list[str] = field(default_factory=list)
+
+
+class Call:
+    """One node of the file."""
+
+    def __init__(self, context: Context, node: FileNode, inputs: Sequence[Value | None]) -> None:
+        self.file, self.grids, self.opset = context.file, context.grids, context.file.opset
+        self.node, self.inputs = node, inputs
+        self.unread = self.file.attributes(node)
         """The attributes that the operator's function has not looked at."""
-        self._attributes, self._builder, self._reserved = dict(self.unread), builder, reserved
+        self._attributes, self._context, self._builder = dict(self.unread), context, context.builder
+
+    def with_inputs(self, inputs: Sequence[Value | None]) -> Call:
+        """The same node and attributes, on other values."""
+        other = copy(self)
+        other.inputs = inputs
+        return other
+
+    def wants(self, index: int) -> bool:
+        """Whether something reads an optional output."""
+        return index < len(self.node.outputs) and self.node.outputs[index] in self._context.needed
+
+    def note(self, text: str) -> None:
+        """Tell the user something about this node."""
+        self._context.notes.append(f"{self.node.kind} {self.node.name!r} {text}")
 
     def get(self, name: str, default: T) -> T:
         """An attribute."""
@@ -110,7 +136,8 @@ class Call:
         return self._builder.add(f"{self.node.name}_constant", constant, output=self._fresh_name())
 
     def _fresh_name(self) -> str:
-        return unique_name(f"{self.node.outputs[0]}_step", self._reserved, self._builder.types)
+        wanted = f"{self.node.outputs[0]}_step"
+        return unique_name(wanted, self._context.reserved, self._builder.types)
 
     def reshape(self, value: Value, shape: Sequence[int]) -> Value:
         """A value in another shape."""

@@ -15,13 +15,14 @@ from convloom.graph.core import Graph, TensorType
 from convloom.graph.ops.elementwise import Constant
 from convloom.graph.ops.layout import Reshape
 from convloom.importers.custom import custom_layers, is_registered
-from convloom.importers.onnx import arithmetic, layers, resize, shapes
-from convloom.importers.onnx.call import Call, Importer, Value
+from convloom.importers.onnx import arithmetic, layers, quantized, resize, shapes
+from convloom.importers.onnx.call import Call, Context, Importer, Value
 from convloom.importers.onnx.file import FileNode, OnnxFile
 
 IMPORTERS: dict[str, Importer] = {
     **arithmetic.IMPORTERS,
     **layers.IMPORTERS,
+    **quantized.IMPORTERS,
     **resize.IMPORTERS,
     **shapes.IMPORTERS,
 }
@@ -29,15 +30,12 @@ IMPORTERS: dict[str, Importer] = {
 # Attributes that mean nothing at inference, or nothing in the forms that are supported.
 _IDLE_ATTRIBUTES = frozenset(
     (
-        "extrapolation_value",
-        "momentum",
         "nearest_mode",
         "ratio",
         "round_mode",
         "saturate",
         "seed",
         "stash_type",
-        "storage_order",
     )
 )
 _UNSUPPORTED = "this operator is not supported"
@@ -53,10 +51,13 @@ class Converter:
 
     def __init__(self, file: OnnxFile, inputs: dict[str, TensorType]) -> None:
         self._file, self._builder = file, Builder(inputs)
-        self._reserved = {name for node in file.nodes for name in node.outputs}
+        reserved = {name for node in file.nodes for name in node.outputs}
+        self.context = Context(file, self._builder, reserved)
         self._values: dict[str, Value] = {name: name for name in inputs}
         self._names = {name: name for name in inputs}
         """The file's name for each tensor of the builder's that has one."""
+        self._positions: set[str] = set()
+        """The file's tensors of indices, which float32 holds but would divide wrongly."""
         self._faults: dict[str, list[str]] = defaultdict(list)
         """The names of the nodes that have each fault."""
 
@@ -86,6 +87,7 @@ class Converter:
         self, nodes: Sequence[FileNode], outputs: Sequence[str], *, outermost: bool
     ) -> None:
         needed = set(outputs).union(*(node.reads for node in nodes))
+        self.context.needed.update(needed)
         for node in nodes:
             try:
                 results = self._results(node)
@@ -101,7 +103,8 @@ class Converter:
                 for name, value in zip(node.outputs, results, strict=False):
                     self._values[name] = value
                     # Two branches may use one name, so theirs do not reach the graph.
-                    if outermost and name and isinstance(value, str):
+                    real = name not in self.context.grids
+                    if outermost and name and real and isinstance(value, str):
                         self._names.setdefault(value, name)
 
     def _results(self, node: FileNode) -> Sequence[Value] | None:
@@ -113,7 +116,7 @@ class Converter:
         inputs = [self._value(name) if name else None for name in node.inputs]
         constants = [value for value in inputs if not isinstance(value, str)]
         if (kind := _users_kind(node)) is not None:
-            call = Call(self._file, node, inputs, self._builder, self._reserved)
+            call = Call(self.context, node, inputs)
             given = [value for value in inputs if value is not None]
             tensors = [value for value in given if isinstance(value, str)]
             results = custom_layers(kind, self._builder, given, call.unread)
@@ -122,7 +125,8 @@ class Converter:
             return [np.asarray(attributes["value"])]
         if node.kind == "If" and constants:
             return self._branch(node, bool(constants[0]))
-        if len(constants) == len(inputs) and self._file.can_evaluate(node):
+        folds = len(constants) == len(inputs) and node.kind not in quantized.IMPORTERS
+        if folds and self._file.can_evaluate(node):
             return self._file.evaluate(node, constants)
         if node.kind not in IMPORTERS:
             raise ModelError(_UNSUPPORTED)
@@ -140,8 +144,17 @@ class Converter:
         return None
 
     def _call(self, node: FileNode, inputs: Sequence[Value | None]) -> Sequence[Value]:
-        call = Call(self._file, node, inputs, self._builder, self._reserved)
-        result = IMPORTERS[node.kind](call)
+        call, importer = Call(self.context, node, inputs), IMPORTERS[node.kind]
+        if self._positions.intersection(node.inputs):
+            if node.kind not in (*shapes.IMPORTERS, "Cast", "Identity"):
+                raise ModelError("arithmetic on integers is not supported")
+            self._positions.update(() if node.kind in ("Cast", "Shape", "Size") else node.outputs)
+        elif node.kind in ("ArgMax", "ArgMin", "MaxPool"):
+            self._positions.update(filter(None, node.outputs[node.kind == "MaxPool" :]))
+        if node.kind in quantized.IMPORTERS or self.context.grids.keys().isdisjoint(node.inputs):
+            result = importer(call)
+        else:
+            result = quantized.on_integers(call, importer)
         if ignored := sorted(call.unread.keys() - _IDLE_ATTRIBUTES):
             raise ModelError(f"the attribute {ignored[0]} is not supported")
         return result if isinstance(result, list) else [result]
@@ -176,6 +189,10 @@ class Converter:
         assert value is not None
         if not isinstance(value, str):
             value = self._builder.add(name, Constant(value.astype(np.float32)))
+        elif name in self.context.grids:
+            maker = next(node for node in self._file.nodes if name in node.outputs)
+            call = Call(self.context, maker, [value])
+            value = quantized.integers(call, value, self.context.grids[name])
         elif value != name and (
             value in self._builder.inputs or self._names[value] in set(outputs) - {name}
         ):

@@ -69,9 +69,13 @@ class FileInput:
 class OnnxFile:
     """A parsed model, whose tensors are decoded when they are asked for."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, model: Any = None) -> None:
+        """With a `model` that is in memory, `path` is only what messages call it."""
         self.path, self._onnx = path, require("onnx")
-        self._model = self._parse()
+        self._model = self._parse() if model is None else model
+        if self._model.functions:
+            self._model = require("onnx.inliner").inline_local_functions(self._model)
+        self.producer: str = self._model.producer_name
         self.opset: int = max(
             entry.version for entry in self._model.opset_import if entry.domain in _STANDARD_DOMAINS
         )
@@ -112,14 +116,18 @@ class OnnxFile:
             names += [node.name, node.op_type, node.domain, *node.input, *node.output]
         if not all(isinstance(name, str) for name in names):
             raise fault
-        return require("onnx.inliner").inline_local_functions(model) if model.functions else model
+        return model
 
     def _describe(self, value: Any) -> FileInput:
         tensor = value.type.tensor_type
         if not value.type.HasField("tensor_type"):
             return FileInput(None, "no tensor")
+        # Some exporters write a map's open size as 0. Elsewhere that is an empty axis.
+        least = int(len(tensor.shape.dim) == 4)
         shape = tuple(
-            axis.dim_value if axis.dim_value > 0 else axis.dim_param or "?"
+            axis.dim_value
+            if axis.HasField("dim_value") and axis.dim_value >= least
+            else axis.dim_param or "?"
             for axis in tensor.shape.dim
         )
         return FileInput(

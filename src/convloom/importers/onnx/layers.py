@@ -14,15 +14,22 @@ from convloom.graph.ops.conv import Conv, Linear, MatMul
 from convloom.graph.ops.elementwise import (
     Add,
     ChannelScale,
-    Div,
     Mul,
-    Sub,
     Unary,
     UnaryKind,
     batch_norm,
 )
 from convloom.graph.ops.layout import Spread, Transpose
-from convloom.graph.ops.pool import AveragePool, LocalResponseNorm, MaxPool, Reduce, ReduceKind
+from convloom.graph.ops.norm import LpNormalize, MeanVarianceNorm
+from convloom.graph.ops.pool import (
+    AveragePool,
+    LocalResponseNorm,
+    MaxPool,
+    MaxPoolIndices,
+    Reduce,
+    ReduceKind,
+)
+from convloom.graph.ops.ranking import ArgExtreme
 from convloom.graph.window import Window
 from convloom.importers.onnx.call import Call, Importer, Value
 
@@ -132,8 +139,10 @@ def _conv_transpose(call: Call) -> Value:
     return _from_map(call, y)
 
 
-def _max_pool(call: Call) -> Value:
-    return _on_map(call, MaxPool(_rounded_up(call, _window(call, call.need("kernel_shape")))))
+def _max_pool(call: Call) -> list[Value]:
+    window = _rounded_up(call, _window(call, call.need("kernel_shape")))
+    indices = MaxPoolIndices(window, bool(call.get("storage_order", 0)))
+    return [_on_map(call, op) for op in (MaxPool(window), indices)[: 1 + call.wants(1)]]
 
 
 def _average_pool(call: Call) -> Value:
@@ -165,6 +174,12 @@ def _reduce(kind: ReduceKind, call: Call) -> Value:
     return y if keep else call.reshape(y, [size for at, size in enumerate(shape) if at not in axes])
 
 
+def _arg_extreme(call: Call, *, largest: bool) -> Value:
+    shape, axis = call.shape(), call.axis(call.get("axis", 0))
+    y = call.emit(ArgExtreme(axis, largest, bool(call.get("select_last_index", 0))), call.input())
+    return y if call.get("keepdims", 1) else call.reshape(y, shape[:axis] + shape[axis + 1 :])
+
+
 def _gemm(call: Call) -> Value:
     x, transposed = call.input(), call.get("transB", 0)
     alpha, beta = call.get("alpha", 1.0), call.get("beta", 1.0)
@@ -184,21 +199,60 @@ def _matmul(call: Call) -> Value:
     return call.emit(Linear(weight, np.zeros(len(weight), np.float32)), left)
 
 
-def _batch_norm(call: Call) -> Value:
-    call.only("training_mode", 0)
+def _batch_norm(call: Call) -> list[Value]:
     call.only("spatial", 1)
     gamma, beta, mean, variance = (call.weights(index) for index in range(1, 5))
-    return call.emit(
-        batch_norm(gamma, beta, mean, variance, call.get("epsilon", 1e-5)), call.input()
-    )
+    x, epsilon, kept = call.input(), call.get("epsilon", 1e-5), call.get("momentum", 0.9)
+    if not call.get("training_mode", 0):
+        return [call.emit(batch_norm(gamma, beta, mean, variance, epsilon), x)]
+    call.note("uses each input's own statistics, as in training: export after model.eval()")
+    axes = (0, *range(2, len(call.shape())))
+    y = call.emit(ChannelScale(gamma, beta), call.emit(MeanVarianceNorm(axes, epsilon), x))
+    centred = call.emit(MeanVarianceNorm(axes, divide=False), x)
+
+    def running(before: Array, values: Value) -> Value:
+        seen = call.reshape(call.emit(Reduce(ReduceKind.MEAN, axes), values), before.shape)
+        return call.emit(Add(), call.emit(Mul(), seen, np.array(1 - kept)), before * kept)
+
+    return [y, running(mean, x), running(variance, call.emit(Mul(), centred, centred))]
 
 
 def _standardised(call: Call, first_axis: int) -> Value:
-    mean = Reduce(ReduceKind.MEAN, tuple(range(first_axis, len(call.shape()))))
-    centred = call.emit(Sub(), call.input(), call.emit(mean, call.input()))
-    variance = call.emit(mean, call.emit(Mul(), centred, centred))
-    padded = call.emit(Add(), variance, np.array(call.get("epsilon", 1e-5)))
-    return call.emit(Div(), centred, call.emit(Unary(UnaryKind.SQRT), padded))
+    axes = tuple(range(first_axis, len(call.shape())))
+    return call.emit(MeanVarianceNorm(axes, call.get("epsilon", 1e-5)), call.input())
+
+
+def _group_norm(call: Call) -> Value:
+    shape, groups = call.shape(), call.need("num_groups")
+    grouped = call.reshape(call.input(), (shape[0], groups, math.prod(shape[1:]) // groups))
+    y = call.reshape(_standardised(call.with_inputs([grouped]), 2), shape)
+    # Before opset 21 they are given by group.
+    gamma, beta = (call.weights(at).repeat(shape[1] // call.weights(at).size) for at in (1, 2))
+    return call.emit(ChannelScale(gamma, beta), y)
+
+
+def _mean_variance_norm(call: Call) -> Value:
+    axes = tuple(sorted({call.axis(axis) for axis in call.get("axes", [0, 2, 3])}))
+    return call.emit(MeanVarianceNorm(axes, outer_epsilon=1e-9), call.input())
+
+
+def _lp_norm(call: Call) -> Value:
+    norm = LpNormalize((call.axis(call.get("axis", -1)),), float(call.get("p", 2)))
+    return call.emit(norm, call.input())
+
+
+def _reduce_l1(call: Call) -> Value:
+    sizes = call.emit(Unary(UnaryKind.ABS), call.input())
+    return _reduce(ReduceKind.SUM, call.with_inputs([sizes, *call.inputs[1:]]))
+
+
+def _reduce_squares(call: Call) -> Value:
+    squares = call.emit(Mul(), call.input(), call.input())
+    return _reduce(ReduceKind.SUM, call.with_inputs([squares, *call.inputs[1:]]))
+
+
+def _reduce_l2(call: Call) -> Value:
+    return call.emit(Unary(UnaryKind.SQRT), _reduce_squares(call))
 
 
 def _instance_norm(call: Call) -> Value:
@@ -216,6 +270,8 @@ def _lrn(call: Call) -> Value:
 
 
 IMPORTERS: dict[str, Importer] = {
+    "ArgMax": partial(_arg_extreme, largest=True),
+    "ArgMin": partial(_arg_extreme, largest=False),
     "AveragePool": _average_pool,
     "BatchNormalization": _batch_norm,
     "Conv": _conv,
@@ -223,14 +279,20 @@ IMPORTERS: dict[str, Importer] = {
     "Gemm": _gemm,
     "GlobalAveragePool": partial(_global_pool, ReduceKind.MEAN),
     "GlobalMaxPool": partial(_global_pool, ReduceKind.MAX),
+    "GroupNormalization": _group_norm,
     "InstanceNormalization": _instance_norm,
     "LRN": _lrn,
     "LayerNormalization": _layer_norm,
+    "LpNormalization": _lp_norm,
     "MatMul": _matmul,
     "MaxPool": _max_pool,
+    "MeanVarianceNormalization": _mean_variance_norm,
+    "ReduceL1": _reduce_l1,
+    "ReduceL2": _reduce_l2,
     "ReduceMax": partial(_reduce, ReduceKind.MAX),
     "ReduceMean": partial(_reduce, ReduceKind.MEAN),
     "ReduceMin": partial(_reduce, ReduceKind.MIN),
     "ReduceProd": partial(_reduce, ReduceKind.PRODUCT),
     "ReduceSum": partial(_reduce, ReduceKind.SUM),
+    "ReduceSumSquare": _reduce_squares,
 }

@@ -10,11 +10,13 @@ import numpy as np
 
 from convloom.errors import ModelError
 from convloom.graph.core import Array
+from convloom.graph.ops.elementwise import Add, Mul
 from convloom.graph.ops.layout import Gather, Upsample
 from convloom.graph.ops.pool import Interpolate
 from convloom.importers.onnx.call import Call, Importer, Value
 
 _LONGEST_AXIS = 1 << 20
+_CROP = "tf_crop_and_resize"
 
 # A position this near to a half is a tie, as it is for ONNX Runtime.
 _TIE = 1e-6
@@ -32,13 +34,20 @@ class _Axis:
     source: int
     target: int
     scale: float
+    region: tuple[float, float]
+    """The part of the source that `tf_crop_and_resize` shows, from 0 to 1."""
 
 
-def _axes(call: Call) -> list[_Axis]:
+def _axes(call: Call, mode: str) -> list[_Axis]:
     """The axes that change."""
     shape, policy = call.shape(), call.get("keep_aspect_ratio_policy", "stretch")
     axes = [call.axis(axis) for axis in call.get("axes", list(range(len(shape))))]
     sources, targets = [shape[axis] for axis in axes], call.integers(3)
+    regions = [(0.0, 1.0)] * len(axes)
+    if mode == _CROP:
+        if targets is None:
+            raise ModelError(f"runtimes disagree on the size of {_CROP} with scales: give sizes")
+        regions = list(zip(*call.weights(1).reshape(2, len(axes)).tolist(), strict=True))
     if targets is None:
         scales = call.get("scales", list[float]()) or list(
             call.constant(2 if call.opset > 10 else 1)
@@ -53,19 +62,36 @@ def _axes(call: Call) -> list[_Axis]:
             targets = [math.floor(scales[0] * size + 0.5) for size in sources]
     if min(targets) < 1 or max(targets) > _LONGEST_AXIS:
         raise ModelError(f"it resizes {shape} to {targets}, outside 1 to {_LONGEST_AXIS}")
-    every = map(_Axis, axes, sources, targets, map(float, scales))
-    return [axis for axis in every if axis.scale != 1]
+    every = map(_Axis, axes, sources, targets, map(float, scales), regions)
+    return [axis for axis in every if axis.scale != 1 or axis.region != (0, 1)]
 
 
-def _positions(axis: _Axis, mode: str) -> Array:
+def _aligned_length(call: Call, axis: _Axis) -> float:
+    """The length whose corners `align_corners` aligns. A scale may give one that is not whole.
+
+    The cases that ONNX published with opset 19 keep the fraction. PyTorch drops it.
+    """
+    length = axis.scale * axis.source
+    whole = math.isclose(length, axis.target, rel_tol=1e-6) or call.has(3)
+    if whole or call.opset < 19 or call.file.producer == "pytorch":
+        return axis.target
+    call.note(
+        f"aligns the corners of a length of {length:.4g}, as ONNX 1.17's test cases do, where "
+        f"ONNX Runtime takes {axis.target}: give it sizes in place of scales to settle this"
+    )
+    return length
+
+
+def _positions(call: Call, axis: _Axis, mode: str) -> Array:
     """Where in the source each output lies. In float32, since nearest must break ties alike."""
     x, scale = np.arange(axis.target, dtype=np.float32), np.float32(axis.scale)
     if mode == "align_corners":
-        if not math.isclose(axis.scale * axis.source, axis.target, rel_tol=1e-6):
-            raise ModelError(
-                "runtimes disagree on align_corners when a scale gives no whole size: give sizes"
-            )
-        return x * (axis.source - 1) / max(axis.target - 1, 1)
+        return x * (axis.source - 1) / max(_aligned_length(call, axis) - 1, 1)
+    if mode == _CROP:
+        (start, stop), last = axis.region, axis.source - 1
+        if axis.target == 1:
+            return x + (start + stop) / 2 * last
+        return x * (stop - start) * last / (axis.target - 1) + start * last
     if mode == "asymmetric":
         return x / scale
     if mode == "tf_half_pixel_for_nn":
@@ -87,7 +113,7 @@ def _nearest(call: Call, axes: list[_Axis], mode: str) -> Value:
     repeats = {2: 1, 3: 1}
     for axis in axes:
         rounding = named if call.opset > 10 else "floor" if axis.scale > 1 else "ceil"
-        positions = _ROUNDINGS[rounding](_positions(axis, mode))
+        positions = _ROUNDINGS[rounding](_positions(call, axis, mode))
         indices = np.clip(positions, 0, axis.source - 1).astype(np.int64)
         repeated = np.arange(axis.source).repeat(axis.target // axis.source)
         if len(call.shape()) == 4 and axis.axis in repeats and np.array_equal(indices, repeated):
@@ -105,9 +131,21 @@ def _cubic(distance: Array, a: float) -> Array:
 
 
 def _resize(call: Call) -> Value:
-    method, axes = call.get("mode", "nearest"), _axes(call)
     default = "half_pixel" if call.opset > 10 else "asymmetric"
-    mode, a = call.get("coordinate_transformation_mode", default), call.get("cubic_coeff_a", -0.75)
+    mode = call.get("coordinate_transformation_mode", default)
+    axes, outside = _axes(call, mode), call.get("extrapolation_value", 0.0)
+    y = _sampled(call, axes, mode)
+    for axis in axes if mode == _CROP else ():
+        positions = _positions(call, axis, mode).reshape(
+            -1, *[1] * len(call.shape()[axis.axis + 1 :])
+        )
+        if not (inside := (positions >= 0) & (positions <= axis.source - 1)).all():
+            y = call.emit(Add(), call.emit(Mul(), y, inside), ~inside * outside)
+    return y
+
+
+def _sampled(call: Call, axes: list[_Axis], mode: str) -> Value:
+    method, a = call.get("mode", "nearest"), call.get("cubic_coeff_a", -0.75)
     antialias, inside_only = call.get("antialias", 0), call.get("exclude_outside", 0)
     if method == "nearest":
         return _nearest(call, axes, mode)
@@ -117,7 +155,7 @@ def _resize(call: Call) -> Value:
     for axis in axes:
         stretch = min(axis.scale, 1) if antialias else 1
         reach = math.ceil((2 if method == "cubic" else 1) / stretch)
-        positions = _positions(axis, mode)[:, None]
+        positions = _positions(call, axis, mode)[:, None]
         indices = np.floor(positions).astype(np.int64) + np.arange(1 - reach, reach + 1)
         distance = np.abs(indices - positions) * stretch
         weights = _cubic(distance, a) if method == "cubic" else np.maximum(1 - distance, 0)
