@@ -164,7 +164,8 @@ class Session:
         return replace(found, input=path)
 
     def _frames(self, inputs: Inputs) -> list[Frame]:
-        return split(self.network.graph, inputs, finite=isinstance(self.network, Program))
+        finite, integers = isinstance(self.network, Program), self.network.integer_inputs
+        return split(self.network.graph, inputs, finite=finite, integers=integers)
 
     @contextmanager
     def _turn(self) -> Iterator[Engine]:
