@@ -100,6 +100,7 @@ class DetectionOutput(Operator):
     centre_size: bool = True
     """Whether offsets move the centre and scale the size. If not, they move the corners."""
     variance_in_offsets: bool = False
+    """If so, the priors' variances are not used, and need not be there."""
     y_first: bool = False
     """Whether offsets are (y, x, height, width), as TensorFlow's are."""
     normalized: bool = True
@@ -112,11 +113,13 @@ class DetectionOutput(Operator):
     """Multiplies `nms_threshold` after each box that is kept, while that is above a half."""
 
     def infer(self, *inputs: TensorType) -> TensorType:
-        if len(inputs) != 3 or len(inputs[2].shape) < 3 or inputs[2].shape[:2] != (1, 2):
+        planes = ((1, 2), (1, 1)) if self.variance_in_offsets else ((1, 2),)
+        if len(inputs) != 3 or len(inputs[2].shape) < 3 or inputs[2].shape[:2] not in planes:
             raise ModelError("it takes offsets, scores, and priors of 1 x 2 x (4 * their count)")
-        offsets, scores, priors = (math.prod(tensor.shape) for tensor in inputs)
-        count, boxes = priors // 8, 1 if self.share_location else self.classes
-        if (offsets, scores, priors) != (4 * count * boxes, count * self.classes, 8 * count):
+        offsets, scores, corners = (math.prod(tensor.shape) for tensor in inputs)
+        corners //= inputs[2].shape[1]
+        count, boxes = corners // 4, 1 if self.share_location else self.classes
+        if (offsets, scores, corners) != (4 * count * boxes, count * self.classes, 4 * count):
             raise ModelError(
                 f"{count:,} priors and {self.classes} classes need {4 * count * boxes:,} offsets "
                 f"and {count * self.classes:,} scores, not {inputs[0]} and {inputs[1]}"
@@ -146,12 +149,12 @@ class DetectionOutput(Operator):
 
     def decode(self, offsets: Array, priors: Array) -> Array:
         """Every box's corners, as (prior, class, 4)."""
-        corners, variances = priors.reshape(2, -1, 1, 4)
+        corners = priors[0, 0].reshape(-1, 1, 4)
         moves = offsets.reshape(len(corners), -1, 4)
         if self.y_first:
             moves = moves[..., [1, 0, 3, 2]]
         if not self.variance_in_offsets:
-            moves = moves * variances
+            moves = moves * priors[0, 1].reshape(-1, 1, 4)
         if self.centre_size:
             sizes = self._sides(corners)
             centres = moves[..., :2] * sizes + (corners[..., :2] + sizes / 2)

@@ -20,7 +20,7 @@ class Layer:
     block: Block
     kind: str
     name: str
-    """With a number after it, if the file's own name for it is taken."""
+    """As in OpenCV: a convolution has its top's name, and a repeated name is numbered."""
     reads: tuple[str, ...]
     makes: tuple[str, ...]
     """The first has the layer's name, and the others are NAME.1, NAME.2 and so on."""
@@ -34,8 +34,8 @@ class Description:
     inputs: dict[str, tuple[int, ...] | None]
     """Each input's shape, where the file gives it."""
     layers: tuple[Layer, ...]
-    blobs: dict[str, str]
-    """The tensor that each blob holds in the end."""
+    aliases: dict[str, str]
+    """The tensor that each blob holds in the end, and that of each layer by the file's name."""
 
     def unconnected(self) -> list[Layer]:
         """The layers that make something and feed no other, which are the network's outputs."""
@@ -110,6 +110,7 @@ def describe(net: Block) -> Description:
     blocks, inputs = _blocks(net), _declared_inputs(net)
     net.refuse_unread(_NET_KEYS)
     blobs, taken, repeats, layers = {name: name for name in inputs}, set(inputs), Counter[str](), []
+    aliases: dict[str, str] = {}
     for block in blocks:
         kind, name, tops = block.text("type"), block.text("name", ""), block.texts("top")
         block.owner = f"layer {name!r} ({kind})"
@@ -123,13 +124,15 @@ def describe(net: Block) -> Description:
             if bottom not in blobs:
                 raise block.fault("bottom", f"names {bottom!r}, which no earlier layer makes")
         reads = tuple(blobs[bottom] for bottom in block.texts("bottom"))
-        name = name or "".join(tops[:1]) or kind
         repeats[name] += 1
-        name = unique_name(f"{name}_{repeats[name] - 1}" if repeats[name] > 1 else name, taken)
+        own = f"{name}_{repeats[name] - 1}" if repeats[name] > 1 else name
+        by_top = not name or kind in ("Convolution", "CONVOLUTION")
+        name = unique_name(tops[0] if tops and by_top else own or kind, taken)
         makes = tuple(unique_name(f"{name}.{at}" if at else name, taken) for at in range(len(tops)))
         taken.update((name, *makes))
+        aliases.update(zip([own], makes, strict=False))
         blobs.update(zip(tops, makes, strict=True))
         layers.append(Layer(block, kind, name, reads, makes))
     if clash := {tensor for layer in layers for tensor in layer.makes}.intersection(inputs):
         raise ModelError(f"{net.source} has an input and a layer that are both {min(clash)!r}")
-    return Description(net.source, inputs, tuple(layers), blobs)
+    return Description(net.source, inputs, tuple(layers), blobs | aliases)

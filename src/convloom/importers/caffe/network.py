@@ -144,7 +144,7 @@ def _wanted(net: Description, outputs: Sequence[str] | None) -> dict[str, str]:
     """The tensor of each output. A name is a layer's before it is a blob's."""
     if not outputs:
         return {tensor: tensor for layer in net.unconnected() for tensor in layer.makes}
-    known = {blob: tensor for blob, tensor in net.blobs.items() if tensor not in net.inputs}
+    known = {name: tensor for name, tensor in net.aliases.items() if tensor not in net.inputs}
     known |= {tensor: tensor for layer in net.layers for tensor in layer.makes}
     return {name: known[name] for name in checked_outputs(outputs, known)}
 
