@@ -35,6 +35,6 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 # A stamp for each extra of pyproject.toml.
-.venv/has-%: pyproject.toml | $(BIN)/pip
+.venv/has-%: pyproject.toml setup.py | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.[all,$*]'
 	@touch $@

@@ -37,7 +37,7 @@ def saved(folder, model):
 @pytest.mark.parametrize(("backend", "seed"), [("sim", None), ("rtl", None), ("rtl", 7)])
 def test_a_device_agrees_with_the_reference_on_every_tensor(saved, backend, seed):
     program, photo = convloom.load(saved), squares(red=(1, 4))
-    reference = convloom.Session(program)
+    reference = convloom.Session(program, "reference")
     with convloom.Session(program, backend, stall_seed=seed) as session:
         assert session.report is None
         for call in ("trace", "run"):

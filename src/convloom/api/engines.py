@@ -20,7 +20,7 @@ from convloom.runtime.program import Program
 from convloom.runtime.report import Report
 from convloom.vision.photos import Pixels
 
-DEFAULT_BACKEND = "reference"
+DEFAULT_BACKEND = "cpu"
 
 
 class Engine(Protocol):
@@ -67,6 +67,11 @@ class _Reference:
         """NumPy holds nothing between frames."""
 
 
+def _copied(tensors: Frame) -> Frame:
+    """A runner's results may lie in memory that its next frame uses."""
+    return {name: tensor.copy() for name, tensor in tensors.items()}
+
+
 class HostEngine:
     """A model's or a program's graph on a back end of the host."""
 
@@ -87,7 +92,7 @@ class HostEngine:
         return self.runner.placement
 
     def run(self, frame: Frame) -> Frame:
-        return self.runner.run(frame)
+        return _copied(self.runner.run(frame))
 
     def run_pixels(self, pixels: Pixels) -> Frame:
         assert self._network.preprocess is not None
@@ -101,7 +106,7 @@ class HostEngine:
             if isinstance(self._network, Program):
                 names = tuple(n for n, t in graph.types.items() if t.dtype.startswith("int"))
             self._tracing = self._open(replace(graph, outputs=names))
-        return self._tracing.run(frame)
+        return _copied(self._tracing.run(frame))
 
     def close(self) -> None:
         self.runner.close()

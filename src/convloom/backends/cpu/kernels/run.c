@@ -1,0 +1,81 @@
+// The library's entry points. It is built once for each instruction set, and has no global state.
+#include <sched.h>
+#include <time.h>
+
+#include "step.h"
+#include "vector.h"
+#include "finish.h"
+#include "dense.h"
+#include "winograd.h"
+#include "window.h"
+#include "values.h"
+
+const struct traits convloom_traits = {
+    LANES, TILE_ROWS, TILE_VECTORS, WINOGRAD_ROWS, WINOGRAD_VECTORS, WINOGRAD_DEPTH, PRODUCTS};
+const int64_t convloom_sources_digest = SOURCES_DIGEST;
+
+// Ask the portable build, which runs anywhere. The names are those of targets.py.
+int convloom_supports(const char *target) {
+#if defined(__x86_64__)
+#define HAS __builtin_cpu_supports
+  int avx2 = HAS("avx2") && HAS("fma");
+  int avx512 = avx2 && HAS("avx512f") && HAS("avx512bw") && HAS("avx512dq") && HAS("avx512vl");
+  if (!strcmp(target, "avx512vnni")) return avx512 && HAS("avx512vnni");
+  if (!strcmp(target, "avx512")) return avx512;
+  if (!strcmp(target, "avx2")) return avx2;
+#elif defined(__aarch64__)
+  if (!strcmp(target, "neon")) return 1;
+#endif
+  return !strcmp(target, "portable");
+}
+
+// Subnormal numbers, which dead channels are full of, are many times slower on x86.
+#if defined(__SSE2__)
+#define FLUSH_TO_ZERO 0x8040
+#define float_mode __builtin_ia32_stmxcsr
+#define set_float_mode __builtin_ia32_ldmxcsr
+#else
+#define FLUSH_TO_ZERO 0
+#define float_mode() 0
+#define set_float_mode(mode) (void)(mode)
+#endif
+
+static __attribute__((noinline)) void run_task(const struct step *s, int task, void *scratch) {
+  int first = task * s->block, last = least(first + s->block, s->height);
+  switch (s->kernel) {
+    case DENSE: dense(s, task); break;
+    case WINOGRAD: winograd(s, task, scratch); break;
+    case WINDOW: window(s, task); break;
+    case PREPARE: prepare(s, task); break;
+    case ELEMENTWISE: elementwise(s, first, last); break;
+    case MOVE: move(s, first, last); break;
+    case QUANTIZE: quantize(s, first, last); break;
+    case DEQUANTIZE: dequantize(s, first, last); break;
+  }
+}
+
+// Tasks are numbered through the whole job, and each waits for those of earlier steps. So the job
+// is right with any number of callers, whenever they arrive. Each brings its own scratch memory.
+void convloom_run(struct job *job, void *scratch) {
+  const unsigned callers_mode = float_mode();
+  for (int index = 0, start = 0; index < job->step_count; start += job->steps[index++].tasks) {
+    const struct step *s = job->steps + index;
+    for (int spins = 0; __atomic_load_n(&job->done, __ATOMIC_ACQUIRE) < start; spins++)
+      if (spins > 2000) sched_yield();
+    set_float_mode(s->kernel < MOVE ? callers_mode | FLUSH_TO_ZERO : callers_mode);
+    int task = __atomic_load_n(&job->taken, __ATOMIC_RELAXED), end = start + s->tasks;
+    while (task < end) {
+      if (!__atomic_compare_exchange_n(&job->taken, &task, task + 1, 0, __ATOMIC_RELAXED,
+                                       __ATOMIC_RELAXED))
+        continue;
+      run_task(s, task - start, scratch);
+      if (__atomic_add_fetch(&job->done, 1, __ATOMIC_ACQ_REL) == end) {
+        struct timespec now;
+        clock_gettime(CLOCK_MONOTONIC, &now);
+        job->finish_seconds[index] = now.tv_sec + now.tv_nsec * 1e-9;
+      }
+      task = __atomic_load_n(&job->taken, __ATOMIC_RELAXED);
+    }
+  }
+  set_float_mode(callers_mode);
+}

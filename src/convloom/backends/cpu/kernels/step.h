@@ -1,0 +1,96 @@
+// What Python plans and the kernels do. abi.py reads the enums and structs of this file.
+//
+// Maps are (rows, columns, channels). Every array has 64 bytes to spare at its end, so a load may
+// take a whole vector. Stores are exact.
+#include <stdint.h>
+
+enum kernel { DENSE, WINOGRAD, WINDOW, PREPARE, ELEMENTWISE, MOVE, QUANTIZE, DEQUANTIZE };
+enum type { FLOAT32, INT8, INT16 };
+enum mode { WEIGH, WEIGH_WIDE, MEAN, MAXIMUM, MINIMUM, ADD, SUB, MUL, DIV, COPY };
+enum function {
+  IDENTITY,
+  CLIP,
+  LEAKY,
+  SIGMOID,
+  SILU,
+  HARD_SWISH,
+  HARD_SIGMOID,
+  MISH,
+  TANH,
+  SOFTPLUS,
+  ELU,
+  GELU,
+  GELU_TANH,
+  TABLE
+};
+// The rows of an integer output stage. Its shift is split in two, of which one is zero.
+enum coefficient {
+  BIAS,
+  LEFT,
+  RIGHT,
+  GAIN,
+  SLOPE,
+  RESIDUAL_GAIN,
+  RESIDUAL_ZERO,
+  ZERO,
+  LOW,
+  HIGH,
+  COEFFICIENTS
+};
+
+struct activation {
+  int32_t function;
+  float low, high, offset;
+  const float *slopes;
+};
+
+// Words that lie side by side under a window, such as one kernel row.
+struct span {
+  int32_t offset_bytes;
+  // Shift the sums right by a byte, and add a row of the weights: the bias, or a correction.
+  int32_t opens_pass;
+};
+
+struct step {
+  int32_t kernel, mode, tasks;
+  int32_t input_type, output_type, residual_type, weight_type;
+  const char *input, *second, *residual, *weights, *fill;
+  char *output;
+
+  int32_t height, width, channels, groups;
+  int32_t output_height, output_width, outputs;
+  int32_t kernel_rows, kernel_columns, stride_down, stride_across, dilation_down, dilation_across;
+  int32_t top, left;
+
+  // A task takes `block` pixels, tiles or rows, and one of `parts` shares of the panels.
+  int32_t block, parts;
+  // DENSE
+  const struct span *spans;
+  int32_t span_count, span_words, panel_rows;
+  // WINDOW: the part of the output to make.
+  int32_t first_row, first_column, last_column;
+  // ELEMENTWISE: each operand's steps, in values. MOVE: where each run starts, or -1 for `fill`.
+  int32_t input_row, input_column, second_row, second_column;
+  const int64_t *sources;
+  int32_t run_bytes;
+  // QUANTIZE, DEQUANTIZE
+  const double *scales, *zeros;
+
+  struct activation before, after;
+  const int32_t *stage, *table;
+  int32_t residual_first;
+};
+
+// Steps that run one after another, each shared among the threads that call `convloom_run`.
+struct job {
+  const struct step *steps;
+  double *finish_seconds;
+  int32_t step_count, taken, done;
+};
+
+// What the planner must know of a build.
+struct traits {
+  int32_t lanes, tile_rows, tile_vectors, winograd_rows, winograd_vectors, winograd_depth;
+  // How many byte products `dot` sums in a lane: 4 of unsigned by signed bytes, or 2 of int16.
+  int32_t products;
+};

@@ -1,0 +1,72 @@
+"""Which nodes the kernels can run."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from convloom.backends.cpu import layers
+from convloom.graph.core import Graph, Node, Operator
+from convloom.graph.ops import elementwise, layout
+from convloom.graph.ops.activation import Activation
+from convloom.graph.ops.conv import Conv, Linear
+from convloom.graph.ops.integer import Dequantize, IntAveragePool, IntConv, Quantize
+from convloom.graph.ops.pool import AveragePool, MaxPool
+
+ON_MAPS: dict[type[Operator], Callable[..., list[Any]]] = {
+    Conv: layers.conv,
+    IntConv: layers.conv,
+    MaxPool: layers.max_pool,
+    AveragePool: layers.average_pool,
+    IntAveragePool: layers.integer_pool,
+    elementwise.ChannelScale: layers.channel_scale,
+    Quantize: layers.convert,
+    Dequantize: layers.convert,
+}
+"""The planners of operators whose tensors are all maps with their channels last."""
+ARITHMETIC: dict[type[Operator], str] = {
+    Activation: "COPY",
+    elementwise.Add: "ADD",
+    elementwise.Sub: "SUB",
+    elementwise.Mul: "MUL",
+    elementwise.Div: "DIV",
+    elementwise.Maximum: "MAXIMUM",
+    elementwise.Minimum: "MINIMUM",
+}
+MOVERS: tuple[type[Operator], ...] = (
+    *(layout.Concat, layout.Slice, layout.Gather, layout.Reshape, layout.Transpose, layout.Pad),
+    *(layout.Upsample, layout.Spread, layout.Interleave, layout.SpaceToDepth, layout.Reorg),
+)
+OPERATORS = frozenset((*ON_MAPS, *ARITHMETIC, *MOVERS, Linear))
+
+_LARGEST_VALUES = 1 << 27
+"""The kernels count in 32 bits. This leaves room for padding, and for bytes widened to words."""
+
+
+def has_kernel(graph: Graph, node: Node, quantized: bool) -> bool:
+    """Whether the node's operator and types suit a kernel."""
+    kind, types = type(node.op), [graph.types[name] for name in (*node.inputs, node.output)]
+    window = getattr(node.op, "window", None)
+    sizes = [math.prod(each.shape) for each in types]
+    if window is not None:
+        _, channels, height, width = types[0].shape
+        sizes.append(channels * (height + sum(window.pads)) * (width + sum(window.pads)))
+    if kind not in OPERATORS or not 0 < min(sizes) <= max(sizes) <= _LARGEST_VALUES:
+        return False
+    if kind in MOVERS:
+        return True
+    if kind in (IntConv, IntAveragePool, Quantize, Dequantize, MaxPool):
+        return all(each.dtype in ("float32", "int8", "int16") for each in types)
+    # A program's float sums keep the reference's order, since they may decide later integers.
+    if quantized or any(each.dtype != "float32" for each in types):
+        return False
+    by_channel = isinstance(node.op, elementwise.ChannelScale) or any(
+        np.ndim(each.slope)
+        for each in (node.op, getattr(node.op, "activation", None))
+        if isinstance(each, Activation)
+    )
+    rank = len(types[-1].shape)
+    return kind is Linear or not by_channel or rank == 4 or (rank == 2 and kind in ARITHMETIC)

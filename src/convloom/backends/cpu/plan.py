@@ -1,0 +1,145 @@
+"""Lays a graph's tensors out in one arena, and turns its nodes into steps."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from convloom.backends.cpu import layers
+from convloom.backends.cpu.operators import ARITHMETIC, MOVERS, ON_MAPS, has_kernel
+from convloom.backends.cpu.steps import ALIGNMENT_BYTES, Steps, address, by_rows
+from convloom.graph.core import Array, Graph, Node
+from convloom.graph.ops.activation import Activation
+from convloom.graph.ops.conv import Linear
+from convloom.graph.ops.elementwise import Constant
+from convloom.graph.ops.integer import IntConv, Quantize
+from convloom.graph.ops.layout import Pad, Reshape, Transpose
+from convloom.passes.memory import plan_memory
+
+_CHANNELS_LAST = 0, 2, 3, 1
+_LONGEST_RUN_BYTES = 1 << 16
+
+
+class Plan:
+    """`tensors` are views in the graph's own shapes, whatever their order in memory."""
+
+    def __init__(self, graph: Graph, steps: Steps) -> None:
+        self._graph, self._steps = graph, steps
+        quantized = any(isinstance(node.op, Quantize | IntConv) for node in graph.nodes)
+        native = {node for node in graph.nodes if has_kernel(graph, node, quantized)}
+        self._channels_last = _channels_last(graph, native)
+        memory = plan_memory(graph, self._channels_last, ALIGNMENT_BYTES)
+        # Constants follow the activations, so that a mover finds all its values by one offset.
+        offsets, size_bytes = dict(memory.offsets_bytes), memory.activation_bytes
+        constants = {n.output: n.op.value for n in graph.nodes if isinstance(n.op, Constant)}
+        for name, value in constants.items():
+            offsets[name] = size_bytes
+            size_bytes += value.nbytes + -value.nbytes % ALIGNMENT_BYTES
+        self._arena = steps.zeros((size_bytes,), np.uint8)
+        self.tensors = {
+            name: self._shaped(name, self._arena[at : at + kind.size_bytes].view(kind.dtype))
+            for name, at in offsets.items()
+            for kind in [graph.types[name]]
+        }
+        for name, value in constants.items():
+            self.tensors[name][...] = value
+        self.work: dict[Node, list[Any] | None] = {}
+        """Each node's steps, or None if it is left to NumPy."""
+        for node in graph.nodes:
+            if node.output in memory.elided or node.output in constants:
+                self.work[node] = []
+            else:
+                self.work[node] = self._plan(node) if node in native else None
+        steps.finish()
+
+    def _shaped(self, name: str, flat: Array) -> Array:
+        shape = self._graph.types[name].shape
+        if name not in self._channels_last:
+            return flat.reshape(shape)
+        return flat.reshape([shape[axis] for axis in _CHANNELS_LAST]).transpose(0, 3, 1, 2)
+
+    def _as_stored(self, name: str, tensor: Array) -> Array:
+        return tensor.transpose(_CHANNELS_LAST) if name in self._channels_last else tensor
+
+    def _plan(self, node: Node) -> list[Any] | None:
+        op, tensors = node.op, [self.tensors[name] for name in (node.output, *node.inputs)]
+        if isinstance(op, Linear):
+            return layers.linear(self._steps, op, *tensors)
+        if isinstance(op, MOVERS):
+            return [self._move(node)]
+        if type(op) in ARITHMETIC:
+            return self._arithmetic(node)
+        frames = zip(*(tensor.transpose(_CHANNELS_LAST) for tensor in tensors), strict=True)
+        return [step for maps in frames for step in ON_MAPS[type(op)](self._steps, op, *maps)]
+
+    def _arithmetic(self, node: Node) -> list[Any] | None:
+        """One step, if all the tensors can be seen as matrices of one shape."""
+        shape = self.tensors[node.output].shape
+        views = [
+            self._as_stored(node.output, np.broadcast_to(self.tensors[name], shape))
+            for name in (node.output, *node.inputs)
+        ]
+        activation = getattr(node.op, "activation", None)
+        activation = node.op if isinstance(node.op, Activation) else activation
+        last = max(len(shape) - 1, 0)
+        # A slope for each channel needs the channels as columns. Otherwise, long rows are faster.
+        by_channel = activation is not None and np.ndim(activation.slope)
+        splits = [last] if by_channel else range(last + 1)
+        for split in sorted(splits, key=lambda at: abs(math.prod(views[0].shape[at:]) - 1024)):
+            matrices = [view.reshape(math.prod(view.shape[:split]), -1) for view in views]
+            if all(
+                address(matrix) == address(view)
+                and (matrix.shape[1] == 1 or matrix.strides[1] <= 4)
+                for matrix, view in zip(matrices, views, strict=True)
+            ):
+                mode = ARITHMETIC[type(node.op)]
+                return [
+                    layers.elementwise(self._steps, mode, activation, matrices[0], matrices[1:])
+                ]
+        return None
+
+    def _move(self, node: Node) -> Any:
+        """Runs the operator on the places of its values, and copies what that says, in runs."""
+        result, op = self.tensors[node.output], node.op
+        size, places = result.itemsize, []
+        for name in node.inputs:
+            # From one up, so that the zeros which an operator makes stand for its padding.
+            first = 1 + address(self.tensors[name]) - address(self._arena)
+            end = first + self.tensors[name].nbytes
+            kind = np.int32 if self._arena.nbytes < 1 << 30 else np.int64
+            places.append(self._shaped(name, np.arange(first, end, size, dtype=kind)))
+        moved = (replace(op, value=0) if isinstance(op, Pad) else op).run(*places)
+        sources = self._as_stored(node.output, moved).ravel() - 1
+        before, after = sources[:-1], sources[1:]
+        follows = np.where(before < 0, after < 0, after - before == size)
+        run = int(np.gcd.reduce(np.flatnonzero(~follows) + 1, initial=len(sources)))
+        while run * size > _LONGEST_RUN_BYTES and run % 2 == 0:
+            run //= 2
+        runs, fill = len(sources) // run, op.value if isinstance(op, Pad) else 0
+        return self._steps.step(
+            "MOVE",
+            **by_rows(runs, run),
+            height=runs,
+            run_bytes=run * size,
+            input=self._arena,
+            output=result,
+            sources=self._steps.constant(sources[::run], np.int64),
+            fill=self._steps.constant(np.full(run * (sources < 0).any(), fill), result.dtype),
+        )
+
+
+def _channels_last(graph: Graph, native: set[Node]) -> set[str]:
+    """The maps that a window's kernel touches, and those that keep their axes from such a map."""
+    on_maps = (node for node in native if type(node.op) in ON_MAPS)
+    chosen = {name for node in on_maps for name in (*node.inputs, node.output)}
+    for node in graph.nodes:
+        if len(graph.types[node.output].shape) != 4:
+            continue
+        if node in native and type(node.op) in ARITHMETIC:
+            chosen.update(n for n in (*node.inputs, node.output) if len(graph.types[n].shape) == 4)
+        elif not isinstance(node.op, Reshape | Transpose) and chosen.intersection(node.inputs):
+            chosen.add(node.output)
+    return chosen

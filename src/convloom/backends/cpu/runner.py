@@ -1,0 +1,113 @@
+"""Runs a plan: each stretch of steps in one call for each thread, and the rest in NumPy."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import time
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor, wait
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from convloom.backends import NUMPY
+from convloom.backends.cpu.abi import Job, Step
+from convloom.backends.cpu.library import Library
+from convloom.backends.cpu.plan import Plan
+from convloom.backends.cpu.steps import Steps, address
+from convloom.graph.core import Array, Graph, Node
+
+
+class _Stretch:
+    """The steps of nodes that follow each other."""
+
+    def __init__(self, steps: Steps, work: list[tuple[Node, Any]]) -> None:
+        self.names = [node.name for node, _ in work]
+        self.table = steps.zeros((len(work) * ctypes.sizeof(Step),), np.uint8)
+        self.table[:] = np.frombuffer(b"".join(bytes(step) for _, step in work), np.uint8)
+        self.finish_seconds = steps.zeros((len(work),), np.float64)
+        self.start_seconds = 0.0
+
+
+class CpuRunner:
+    """A graph on the C kernels. It shares nothing with another runner."""
+
+    def __init__(self, graph: Graph, library: Library, threads: int | None) -> None:
+        threads = min(threads or _cores(), _cores())
+        self._graph, self._library = graph, library
+        self.memory = Steps(library.traits, threads)
+        plan = Plan(graph, self.memory)
+        self._tensors = plan.tensors
+        self.placement = {n.name: NUMPY if work is None else "cpu" for n, work in plan.work.items()}
+        self._numpy_seconds: dict[str, float] = {}
+        self._order: list[Node | _Stretch] = []
+        busy = [(node, work) for node, work in plan.work.items() if work != []]
+        for in_numpy, group in groupby(busy, lambda pair: pair[1] is None):
+            if in_numpy:
+                self._order += (node for node, _ in group)
+            else:
+                steps = [(node, step) for node, work in group for step in work or ()]
+                self._order.append(_Stretch(self.memory, steps))
+        size = (self.memory.scratch_bytes,)
+        self._scratch = [self.memory.zeros(size, np.uint8) for _ in range(threads)]
+        self._helpers = ThreadPoolExecutor(max(threads - 1, 1), "convloom-cpu")
+
+    @property
+    def seconds(self) -> Mapping[str, float]:
+        """What each node took in the last frame."""
+        seconds = dict.fromkeys(self.placement, 0.0) | self._numpy_seconds
+        for each in self._order:
+            if isinstance(each, _Stretch):
+                times = np.diff(each.finish_seconds, prepend=each.start_seconds).tolist()
+                for name, taken in zip(each.names, times, strict=True):
+                    seconds[name] += taken
+        return seconds
+
+    def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        """The outputs, as views of the arena."""
+        tensors = self._tensors
+        for name in self._graph.inputs:
+            _assign(tensors[name], inputs[name])
+        for each in self._order:
+            start = time.monotonic()
+            if isinstance(each, _Stretch):
+                each.start_seconds = start
+                self._share(each)
+                continue
+            # In the reference's layout, so that sums have its order.
+            operands = (np.asarray(tensors[name], order="C") for name in each.inputs)
+            _assign(tensors[each.output], each.op.run(*operands))
+            self._numpy_seconds[each.name] = time.monotonic() - start
+        return {name: tensors[name] for name in self._graph.outputs}
+
+    def close(self) -> None:
+        """End the threads, and let go of the memory."""
+        self._helpers.shutdown()
+        self._tensors, self._scratch = {}, []
+        self.memory.blocks.clear()
+
+    def _share(self, stretch: _Stretch) -> None:
+        job = Job(address(stretch.table), address(stretch.finish_seconds), len(stretch.names))
+        helping = []
+        try:
+            for scratch in self._scratch[1:]:
+                helping.append(self._helpers.submit(self._library.run, job, address(scratch)))
+            self._library.run(job, address(self._scratch[0]))
+        finally:
+            # A helper that has not started, as in a forked child, is no longer needed.
+            wait([each for each in helping if not each.cancel()])
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _assign(target: Array, values: Array) -> None:
+    """NumPy copies along the target's last axis in memory, which for a photo has three values."""
+    if target.ndim == 4 and target.shape[1] <= 4 and not target.flags.c_contiguous:
+        for channel in range(target.shape[1]):
+            target[:, channel] = values[:, channel]
+    else:
+        target[...] = values

@@ -1,0 +1,36 @@
+"""The builds of the kernels. setup.py runs this file, so it imports only the standard library."""
+
+from __future__ import annotations
+
+import hashlib
+from pathlib import Path
+
+SOURCES = Path(__file__).parent / "kernels"
+FLAGS = ("-O2", "-g0", "-std=gnu11", "-fwrapv", "-ffp-contract=fast", "-fno-math-errno")
+_AVX512 = ("-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mfma")
+TARGETS = {
+    "avx512vnni": (*_AVX512, "-mavx512vnni"),
+    "avx512": _AVX512,
+    "avx2": ("-mavx2", "-mfma"),
+    "neon": ("-DCONVLOOM_NEON",),
+    "portable": (),
+}
+"""Each instruction set's flags, the fastest first."""
+
+
+def targets_of(machine: str) -> tuple[str, ...]:
+    """The builds for a kind of processor, as `platform.machine` names it."""
+    if machine.lower() in ("x86_64", "amd64"):
+        return "avx512vnni", "avx512", "avx2", "portable"
+    return ("neon", "portable") if machine.lower() in ("aarch64", "arm64") else ("portable",)
+
+
+def sources_digest() -> int:
+    """A number that a build keeps, so that one of other sources is never used."""
+    content = b"".join(path.read_bytes() for path in sorted(SOURCES.glob("*.[ch]")))
+    return int.from_bytes(hashlib.sha256(content).digest()[:7], "little")
+
+
+def flags_of(target: str) -> list[str]:
+    """All that a build passes to the compiler."""
+    return [*FLAGS, *TARGETS[target], f"-DSOURCES_DIGEST={sources_digest()}"]

@@ -1,0 +1,113 @@
+"""Each build of the kernels against the reference: native, under an emulator, and sanitized."""
+
+import ctypes
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support.cpu_cases import check_all
+
+from convloom.backends.cpu import abi, library
+from convloom.backends.cpu.runner import CpuRunner
+from convloom.backends.cpu.steps import address
+from convloom.backends.cpu.targets import SOURCES, flags_of
+from convloom.errors import MissingToolError, UsageError
+
+TESTS = Path(__file__).parents[1]
+
+
+@pytest.mark.parametrize("target", library.available_targets())
+def test_a_native_build_agrees_with_the_reference(target, monkeypatch):
+    monkeypatch.setenv("CONVLOOM_CPU", target)
+    assert library.find_library().target == target
+    check_all(library.find_library(), range(80))
+
+
+def pointer_offsets(struct):
+    for name, kind in struct._fields_:
+        offset = getattr(struct, name).offset
+        if kind is ctypes.c_void_p:
+            yield offset
+        elif issubclass(kind, ctypes.Structure):
+            yield from (offset + inner for inner in pointer_offsets(kind))
+
+
+class Emulated:
+    """Stands in for a library, and sends each job with all its memory to replay.c."""
+
+    def __init__(self, process):
+        self.process = process
+        self.traits = abi.Traits.from_buffer_copy(process.stdout.read(ctypes.sizeof(abi.Traits)))
+
+    def open(self, graph, library, threads):
+        runner = CpuRunner(graph, library, 1)
+        self.blocks = runner.memory.blocks
+        return runner
+
+    def send(self, *numbers):
+        self.process.stdin.write(np.array(numbers, np.int64).tobytes())
+
+    def run(self, job, scratch_address):
+        self.send(len(self.blocks))
+        for block in self.blocks:
+            self.send(address(block), block.size)
+            self.process.stdin.write(block)
+        offsets = list(pointer_offsets(abi.Step))
+        self.send(job.steps, job.finish_seconds, scratch_address, job.step_count)
+        self.send(len(offsets), *offsets)
+        self.process.stdin.flush()
+        for block in self.blocks:
+            assert self.process.stdout.readinto(block) == block.size
+
+
+def test_neon_agrees_with_the_reference_under_qemu(tmp_path):
+    compiler, qemu = "aarch64-linux-gnu-gcc", "qemu-aarch64-static"
+    if not (shutil.which(compiler) and shutil.which(qemu)):
+        pytest.skip("needs Debian's gcc-aarch64-linux-gnu and qemu-user-static")
+    source, program = Path(__file__).with_name("replay.c"), tmp_path / "replay"
+    options = [*flags_of("neon"), "-Wall", "-Werror", "-static", f"-I{SOURCES}"]
+    subprocess.run([compiler, *options, source, "-o", program, "-lm"], check=True)
+    with subprocess.Popen(
+        [qemu, program], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as process:
+        emulated = Emulated(process)
+        assert (emulated.traits.lanes, emulated.traits.tile_vectors) == (4, 4)
+        check_all(emulated, range(24), runner=emulated.open)
+
+
+SANITIZED = """
+import sys
+from convloom.backends.cpu.library import Library
+from support.cpu_cases import check_all
+check_all(Library(*sys.argv[1:]), range(40))
+"""
+
+
+@pytest.mark.parametrize("target", sorted({library.available_targets()[0], "portable"}))
+def test_the_kernels_are_clean_under_address_sanitizer(target):
+    path = library.compiled(target, ["gcc", "-fsanitize=address"])
+    runtime = subprocess.check_output(["gcc", "-print-file-name=libasan.so"], text=True).strip()
+    variables = {"LD_PRELOAD": runtime, "ASAN_OPTIONS": "detect_leaks=0"}
+    command = [sys.executable, "-c", SANITIZED, target, path]
+    result = subprocess.run(
+        command, cwd=TESTS, env=os.environ | variables, capture_output=True, text=True
+    )
+    assert result.returncode == 0, result.stderr[-3000:]
+
+
+def test_a_build_that_this_processor_lacks_is_refused(monkeypatch):
+    monkeypatch.setenv("CONVLOOM_CPU", "altivec")
+    with pytest.raises(UsageError, match=r"CONVLOOM_CPU is 'altivec'.*portable"):
+        library.find_library()
+
+
+def test_a_stale_build_is_not_used_and_the_missing_compiler_is_named(monkeypatch):
+    monkeypatch.setattr(library, "sources_digest", lambda: 1)
+    monkeypatch.setattr(library, "_load", library._load.__wrapped__)
+    monkeypatch.setenv("CC", "no-such-compiler")
+    with pytest.raises(MissingToolError, match=r"apt install gcc.*--backend reference"):
+        library.find_library()

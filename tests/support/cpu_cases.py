@@ -1,0 +1,143 @@
+"""Graphs that reach every path of the cpu kernels, for each build to be held to the reference."""
+
+import numpy as np
+
+from convloom.backends.cpu.runner import CpuRunner
+from convloom.graph.builder import Builder
+from convloom.graph.core import Graph, TensorType
+from convloom.graph.execute import execute
+from convloom.graph.ops import elementwise, layout, pool
+from convloom.graph.ops.activation import Activation, ActivationKind
+from convloom.graph.ops.conv import Conv, Linear
+from convloom.graph.ops.integer import Dequantize, Quantize
+from convloom.graph.window import Window
+from support.integer_networks import random_network
+
+_CHANNELS = 1, 3, 8, 17, 32, 45, 70, 130
+_BINARY = (
+    elementwise.Add,
+    elementwise.Sub,
+    elementwise.Mul,
+    elementwise.Maximum,
+    elementwise.Minimum,
+)
+
+
+class _FloatNetwork:
+    def __init__(self, seed):
+        self.random = random = np.random.default_rng(seed)
+        shape = 1 + (seed % 7 == 0), self.pick(_CHANNELS), *map(int, random.integers(1, 34, 2))
+        self.builder = Builder({"x": TensorType(shape)})
+        self.inputs = {"x": self.values(*shape)}
+
+    def pick(self, choices):
+        return choices[self.random.integers(len(choices))]
+
+    def values(self, *shape):
+        return self.random.standard_normal(shape, np.float32)
+
+    def activation(self, channels):
+        kind = self.pick([None, None, ActivationKind.RELU, ActivationKind.LEAKY, *ActivationKind])
+        slope = self.pick([0.1, self.values(channels)]) if kind is ActivationKind.LEAKY else 0.3
+        return kind and Activation(kind, slope, low=-0.5, high=1.5, offset=0.4)
+
+    def window(self, x):
+        if self.random.random() < 0.4:
+            return self.pick([Window(), Window((3, 3), pads=(1, 1, 1, 1))])
+        kernel, stride, dilation = (
+            tuple(map(int, self.random.integers(1, most, 2))) for most in (6, 3, 3)
+        )
+        extent, size = Window(kernel, dilation=dilation).extent, self.builder.shape(x)[2:]
+        before = [int(self.random.integers(side)) for side in kernel]
+        after = [max(self.pick([0, 1]), extent[i] - size[i] - before[i]) for i in (0, 1)]
+        return Window(kernel, stride, dilation, (*before, *after))
+
+    def conv(self, x, window, outputs, groups=1, residual=()):
+        shape = outputs, self.builder.shape(x)[1] // groups, *window.kernel
+        weight = self.values(*shape) / np.float32(np.sqrt(np.prod(shape[1:])))
+        stages = self.activation(outputs), self.activation(outputs) if residual else None
+        op = Conv(weight, self.values(outputs), window, groups, *stages)
+        return self.builder.add("conv", op, x, *residual)
+
+    def grow(self, x):
+        add, (batch, channels, height, width) = self.builder.add, self.builder.shape(x)
+        same = self.pick([Window(), Window((3, 3), pads=(1, 1, 1, 1))])
+        groups = self.pick([each for each in (1, 2, 3, 5, channels) if channels % each == 0])
+        shapes = [(), (width,), (1, channels, 1, 1), (1, 1, height, width), (height, 1)]
+        other = elementwise.Constant(self.values(*self.pick(shapes)))
+        border = ((0, 0), (0, 1), (1, 0), (2, 1))
+        choices = [
+            lambda: self.conv(x, self.window(x), self.pick(_CHANNELS)),
+            lambda: self.conv(x, Window((3, 3), pads=(2, 0, 1, 2)), self.pick(_CHANNELS)),
+            lambda: self.conv(self.conv(x, same, 40), same, channels, residual=[x]),
+            lambda: self.conv(x, self.window(x), channels, channels),
+            lambda: self.conv(x, self.window(x), groups * self.pick([1, 2, 3]), groups),
+            lambda: add("pool", pool.AveragePool(self.window(x)), x),
+            lambda: add("pool", pool.MaxPool(Window((3, 2), (2, 1), pads=(1, 1, 1, 0))), x),
+            lambda: add("join", layout.Concat(self.pick([1, 2])), x, self.conv(x, same, channels)),
+            lambda: add("slice", layout.Slice(1, channels // 3, channels), x),
+            lambda: add("turn", layout.Transpose((0, 1, 3, 2)), x),
+            lambda: add("shape", layout.Reshape((batch, channels, width, height)), x),
+            lambda: add("pad", layout.Pad(border, self.pick(list(layout.PadMode)), 2.5), x),
+            lambda: add("spread", layout.Spread((2, 1)), x),
+            lambda: add("pair", self.pick(_BINARY)(), x, self.conv(x, same, channels)),
+            lambda: add("broadcast", self.pick(_BINARY)(), add("constant", other), x),
+            lambda: add("activation", self.activation(channels) or elementwise.Softmax(1), x),
+            lambda: add("scale", elementwise.ChannelScale(*self.values(2, channels)), x),
+        ]
+        return self.pick(choices)()
+
+
+def float_network(seed):
+    network, x = _FloatNetwork(seed), "x"
+    for _ in range(4):
+        x = network.grow(x)
+    batch, *rest = network.builder.shape(x)
+    size = int(np.prod(rest))
+    flat = network.builder.add("flat", layout.Reshape((batch, size)), x)
+    linear = Linear(network.values(5, size) / np.float32(np.sqrt(size)), network.values(5))
+    return network.builder.graph([x, network.builder.add("linear", linear, flat)]), network.inputs
+
+
+def integer_network(seed):
+    graph, x = random_network(seed)
+    return graph, {"x": x}
+
+
+def conversions(bits):
+    """Halves, which round to even, and values beyond the range."""
+    builder = Builder({"x": TensorType((1, 3, 9, 40))})
+    scale, zero = np.array([0.5, 0.013, 3.0], np.float32), np.array([0, -7.25, 100], np.float32)
+    whole = builder.add("whole", Quantize(scale, zero, bits), "x")
+    graph = builder.graph([whole, builder.add("real", Dequantize(scale, zero), whole)])
+    steps = np.arange(-180, 180).reshape(9, 40) / 2 * (1 if bits == 8 else 401)
+    return graph, {
+        "x": (steps * np.array([1, 3, 1])[:, None, None] * scale[:, None, None])[None].astype("f")
+    }
+
+
+def check(graph, inputs, library, threads=2, exact=False, runner=CpuRunner):
+    """As planned, where tensors share memory, and then with every tensor kept."""
+    expected = execute(graph, inputs, keep=graph.producers)
+    for outputs in (graph.outputs, tuple(graph.producers)):
+        opened = runner(Graph(graph.inputs, graph.nodes, outputs), library, threads)
+        found = opened.run(inputs)
+        assert tuple(found) == outputs
+        for name, values in found.items():
+            if exact:
+                np.testing.assert_array_equal(values, expected[name], name, strict=True)
+            else:
+                assert abs(values - expected[name]).max() <= 2e-5 * max(
+                    abs(expected[name]).max(), 1
+                )
+        opened.close()
+    if exact:
+        assert set(opened.placement.values()) == {"cpu"}
+
+
+def check_all(library, seeds, **options):
+    for seed in seeds:
+        check(*float_network(seed), library, **options)
+        check(*integer_network(seed), library, exact=True, **options)
+    for bits in (8, 16):
+        check(*conversions(bits), library, exact=True, **options)
