@@ -12,9 +12,11 @@ if TYPE_CHECKING:
     from convloom.api.loading import load
     from convloom.api.model import Model
     from convloom.api.session import Session
+    from convloom.importers.custom import register_layer
     from convloom.runtime.program import Program
+    from convloom.training.finetuning import finetune
 
-__all__ = ["Error", "Model", "Program", "Session", "compile", "load"]
+__all__ = ["Error", "Model", "Program", "Session", "compile", "finetune", "load", "register_layer"]
 __version__ = "0.1.0"
 
 # Imported on first use, so that `convloom --help` does not wait for NumPy.
@@ -23,15 +25,19 @@ _HOMES = {
     "Program": "convloom.runtime.program",
     "Session": "convloom.api.session",
     "compile": "convloom.api.compiling",
+    "finetune": "convloom.training.finetuning",
     "load": "convloom.api.loading",
+    "register_layer": "convloom.importers.custom",
 }
 
 
 def __getattr__(name: str) -> Any:
+    if name == "dnn":
+        return import_module("convloom.dnn")
     if name not in _HOMES:
         raise AttributeError(f"module 'convloom' has no attribute {name!r}")
     return getattr(import_module(_HOMES[name]), name)
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+    return sorted({*globals(), *__all__, "dnn"})

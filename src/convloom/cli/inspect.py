@@ -16,6 +16,7 @@ from convloom.contract.hardware import Board
 from convloom.errors import UsageError
 from convloom.passes.memory import plan_memory
 from convloom.quantize.placement import host_reasons
+from convloom.quantize.unrounding import without_rounding
 from convloom.runtime.program import Program
 
 
@@ -58,8 +59,10 @@ def _check_board(source: str, program: Program, board: Board | None) -> None:
 
 
 def _describe(network: Model | Program, board: Board | None) -> dict[str, Any]:
-    graph, memory = network.graph, plan_memory(network.graph)
     compiled = isinstance(network, Program)
+    # A quantized file's rounding becomes the scales of its program, and is no layer there.
+    graph = network.graph if compiled else without_rounding(network.graph, {})[0]
+    memory = plan_memory(graph)
     if isinstance(network, Program):
         reasons, on_host = network.host_reasons, {node.name for node in network.host_nodes}
     else:

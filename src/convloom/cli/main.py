@@ -9,6 +9,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option, Typer
 
 import convloom
+from convloom.cli.finetune import finetune
 from convloom.cli.options import (
     BOARD_HELP,
     BackendFlags,
@@ -205,6 +206,9 @@ def explore(
 
     asked = ExploreFlags(output, pick, trials, precision, calibration, scheduler, threads)
     explore(network, flags, board, asked, json)
+
+
+app.command()(finetune)
 
 
 @app.command()

@@ -15,7 +15,15 @@ from convloom.contract.layout import MapLayout, pack_table
 from convloom.errors import CompileError
 from convloom.graph.core import Array, Graph, Node
 from convloom.graph.ops.integer import INTEGER_TYPES, IntAveragePool, IntConv
-from convloom.graph.ops.layout import Concat, Gather, Reorg, Slice, SpaceToDepth, Upsample
+from convloom.graph.ops.layout import (
+    Concat,
+    Gather,
+    Interleave,
+    Reorg,
+    Slice,
+    SpaceToDepth,
+    Upsample,
+)
 from convloom.graph.ops.pool import MaxPool
 
 _MOST_PHOTO_CHANNELS = 4
@@ -122,8 +130,10 @@ class _Lowering:
         elif isinstance(op, Slice) and self.is_view(node, op):
             result.within = self.read(node.inputs[0])
             result.first_plane = op.start // self.accelerator.word_bytes
-        elif isinstance(op, Slice | Gather | SpaceToDepth | Reorg | Upsample):
-            period = op.scale if isinstance(op, Upsample) else (1, 1)
+        elif isinstance(op, Slice | Gather | SpaceToDepth | Reorg):
+            self.move(node.name, self.read(node.inputs[0]), result, op.run)
+        elif isinstance(op, Upsample | Interleave):
+            period = op.scale if isinstance(op, Upsample) else op.block
             self.move(node.name, self.read(node.inputs[0]), result, op.run, period)
         else:
             raise CompileError("the accelerator has no such operator")

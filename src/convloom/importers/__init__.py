@@ -45,7 +45,7 @@ def read_model(
         raise FileError(
             f"cannot read {path}: {'it is a folder' if file.is_dir() else 'no such file'}"
         )
-    suffix = file.suffix.lower()
+    suffix = ".prototxt" if file.name.lower().endswith(".prototxt.txt") else file.suffix.lower()
     partner = None if weights is None else user_path(weights)
     if suffix in FORMATS:
         importer = import_module(f"{__name__}.{FORMATS[suffix]}")
