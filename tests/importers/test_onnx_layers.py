@@ -1,4 +1,4 @@
-"""Operators that ONNX's own cases do not cover here, against ONNX Runtime, and on the accelerator."""
+"""Layers between two convolutions, against ONNX Runtime and on the accelerator."""
 
 import numpy as np
 import onnx

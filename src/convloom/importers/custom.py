@@ -11,7 +11,7 @@ import numpy as np
 from convloom.errors import ModelError, UsageError
 from convloom.graph.builder import Builder
 from convloom.graph.core import Array
-from convloom.graph.ops.custom import FUNCTIONS, CustomLayer, LayerFunction, call_layer
+from convloom.graph.ops.custom import FUNCTIONS, CustomLayer, LayerFunction, call_layer, frozen
 
 CURE = "give it a function with convloom.register_layer"
 """For the message that refuses a layer."""
@@ -52,7 +52,9 @@ def custom_layers(
     if any(math.prod(shape) > _LARGEST_INPUT for shape in shapes):
         raise ModelError(f"its inputs, {shapes}, are too large for a layer of the user's")
     stored = {str(key): _storable(value) for key, value in attributes.items()}
-    trial = [np.ones(builder.shape(v), np.float32) if isinstance(v, str) else v for v in inputs]
+    trial = [
+        np.ones(builder.shape(v), np.float32) if isinstance(v, str) else frozen(v) for v in inputs
+    ]
     with np.errstate(all="ignore"):
         results = call_layer(kind, trial, stored)
     constants = tuple(None if isinstance(value, str) else value for value in inputs)

@@ -11,7 +11,16 @@ from convloom.errors import ModelError, UsageError
 from convloom.graph.core import Array, Graph, Node, Operator
 from convloom.graph.ops.activation import Activation
 from convloom.graph.ops.conv import Conv
-from convloom.graph.ops.layout import Concat, Gather, Pad, Reshape, Slice, Transpose, Upsample
+from convloom.graph.ops.layout import (
+    Concat,
+    Gather,
+    Pad,
+    Reshape,
+    Slice,
+    Spread,
+    Transpose,
+    Upsample,
+)
 from convloom.graph.ops.pool import AveragePool, Interpolate, MaxPool
 from convloom.quantize.activations import bounds, last_activation
 from convloom.quantize.lowering import Lowered
@@ -24,7 +33,9 @@ Ranges = Mapping[str, Range]
 
 def keeps_values(op: Operator) -> bool:
     """Whether each of an operator's results is one of its inputs' values, or zero."""
-    return isinstance(op, (*MOVES, Reshape, Transpose)) or (isinstance(op, Pad) and not op.value)
+    return isinstance(op, (*MOVES, Reshape, Spread, Transpose)) or (
+        isinstance(op, Pad) and not op.value
+    )
 
 
 def carried_ranges(graph: Graph, lowered: Lowered, ranges: Ranges) -> dict[str, Range]:

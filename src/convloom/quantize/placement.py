@@ -15,6 +15,7 @@ from convloom.graph.ops.layout import (
     Reshape,
     Slice,
     SpaceToDepth,
+    Spread,
     Transpose,
     Upsample,
 )
@@ -25,6 +26,8 @@ from convloom.quantize.rewriting import is_map, upstream
 MOVES = (MaxPool, Concat, Slice, Gather, Upsample, SpaceToDepth, Reorg)
 """Operators whose result is made of their inputs' values, and so has their scales."""
 _COMPUTES = (Conv, AveragePool, Activation, ChannelScale, Add, Pad)
+ACCELERATED = (*MOVES, *_COMPUTES, Linear, Spread)
+"""What the accelerator runs in some of its forms, itself or rewritten."""
 
 _DECODING = "it decodes the last layer's result, which needs float's range and precision"
 _STRANDED = "it lies between host operators, with no convolution to repay the transfer"

@@ -36,8 +36,9 @@ def without_rounding(graph: Graph, ranges: Ranges) -> tuple[Graph, Ranges]:
     known = along_moves(plain, {**found, **ranges})
     fused = optimize(plain)
     for node in fused.nodes:
-        if (inner := _between_stages(plain, node)) in known:
-            known[f"{node.output}:part"] = known[inner]
+        for role, inner in _inner_tensors(plain, node).items():
+            if inner in known:
+                known[f"{node.output}:{role}"] = known[inner]
     return fused, known
 
 
@@ -126,13 +127,13 @@ def _interval(node: Node, inputs: list[_Interval]) -> _Interval:
     return _ANY
 
 
-def _between_stages(plain: Graph, fused: Node) -> str | None:
-    """The tensor at which a layer is cut in two, if one output stage cannot do all of it."""
+def _inner_tensors(plain: Graph, fused: Node) -> dict[str, str]:
+    """The tensors within a layer with a residual, by their role if it is cut in two again."""
     conv, add = fused.op, plain.producers.get(fused.output)
-    if not isinstance(conv, Conv) or conv.activation is None or len(fused.inputs) == 1:
-        return None
     if add is not None and isinstance(add.op, Activation):
         add = plain.producers.get(add.inputs[0])
-    if add is None or conv.activation.kind is not ActivationKind.CLIP:
-        return add and add.output
-    return next((name for name in add.inputs if name != fused.inputs[1]), None)
+    if not isinstance(conv, Conv) or len(fused.inputs) == 1 or add is None:
+        return {}
+    term = next((name for name in add.inputs if name != fused.inputs[1]), add.output)
+    clips = conv.activation is not None and conv.activation.kind is ActivationKind.CLIP
+    return {"term": term, "part": term if clips else add.output}

@@ -17,15 +17,22 @@ FUNCTIONS: dict[str, LayerFunction] = {}
 """What this process has registered, by the layer's type."""
 
 
+def frozen(constant: Array) -> Array:
+    """A view that cannot be written. A layer's tensors are copies, so it may work on those."""
+    view = constant.view()
+    view.flags.writeable = False
+    return view
+
+
 def call_layer(kind: str, inputs: Sequence[Array], attributes: dict[str, Any]) -> list[Array]:
-    """All the results of a registered layer. It gets copies, so it may work in place."""
+    """All the results of a registered layer."""
     if kind not in FUNCTIONS:
         raise ModelError(
             f"the network has a layer of the user's, {kind!r}, which is not registered: "
             f"call convloom.register_layer({kind!r}, function) before running it"
         )
     try:
-        results = FUNCTIONS[kind]([np.array(value) for value in inputs], dict(attributes))
+        results = FUNCTIONS[kind](list(inputs), dict(attributes))
         several = results if isinstance(results, list | tuple) else [results]
         if not several or any(result is None for result in several):
             raise ModelError(f"the function registered for {kind!r} must return its result")
@@ -56,7 +63,7 @@ class CustomLayer(Operator):
 
     def run(self, *inputs: Array) -> Array:
         tensors = iter(inputs)
-        given = [next(tensors) if value is None else value for value in self.constants]
+        given = [np.array(next(tensors)) if c is None else frozen(c) for c in self.constants]
         results = call_layer(self.kind, given, self.attributes)[self.result :]
         if not results or results[0].shape != self.shape:
             raise ModelError(
