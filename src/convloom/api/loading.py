@@ -118,7 +118,7 @@ def from_imported(imported: ImportedModel, source: str, *, cut: bool = False) ->
             )
         after = None
     after = after or _detector(imported) or find_postprocess(graph)
-    return Model(graph, before, after, imported.notes, imported.ranges)
+    return Model(graph, before, after, imported.notes, imported.ranges, imported.integer_inputs)
 
 
 def _import(

@@ -68,7 +68,7 @@ class Image2BlobParams:
             raise UsageError("it takes rows of x, y, width and height, and needs both sizes")
         corner, sides = np.split(rects.reshape(-1, 4).astype(np.float32), 2, axis=1)
         if self.paddingmode == DNN_PMODE_NULL:
-            corner, sides = corner * (image / blob), sides * (image / blob)
+            corner, sides = corner * image / blob, sides * image / blob
         elif self.paddingmode == DNN_PMODE_CROP_CENTER:
             factor = (blob / image).max()
             margin = (image * factor - blob).astype(np.float64) / 2
