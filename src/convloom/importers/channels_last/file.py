@@ -1,0 +1,106 @@
+"""A file's graph, whichever of the two formats it came in."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from convloom.errors import ModelError, UsageError
+from convloom.graph.ops.rounding import FakeQuantize
+from convloom.importers.channels_last.call import FileNode, Importer
+from convloom.importers.channels_last.flow import NCHW, NHWC, Allowance, Order, check_shape
+
+_CHANNEL_COUNTS = (1, 3, 4)
+
+
+@dataclass(frozen=True, eq=False)
+class FileInput:
+    """What the file says about an input."""
+
+    shape: tuple[int | None, ...]
+    """An axis that the file leaves open is None."""
+    layout: Order | None
+    """The order that its first layer gives a map, unless a transpose comes before that."""
+    rounding: FakeQuantize | None = None
+
+    @property
+    def order(self) -> Order:
+        """The order of an input of four axes."""
+        first, last = (self.shape[axis] in _CHANNEL_COUNTS for axis in (1, 3))
+        return self.layout or (NCHW if first and not last else NHWC)
+
+
+@dataclass(frozen=True, eq=False)
+class FileGraph:
+    """Nodes in any order, and the functions that import their kinds."""
+
+    path: Path
+    nodes: Sequence[FileNode]
+    inputs: Mapping[str, FileInput]
+    layers: Mapping[str, Importer]
+    pointwise: Container[str]
+    """The kinds that work value by value, and so may lie between the two ends of a dilation."""
+    channelwise: Container[str]
+    """The other such kinds: they take a map first, and constants that are no maps."""
+    allowance: Allowance
+    cure: str
+    """How to get a file without the operators that are refused."""
+
+    @cached_property
+    def makers(self) -> dict[str, FileNode]:
+        """The node that makes each tensor."""
+        return {name: node for node in self.nodes for name in node.outputs}
+
+    def needed(self, outputs: Sequence[str]) -> list[FileNode]:
+        """The nodes that the outputs depend on, in the file's order as far as that can run."""
+        wanted = set(self._after_their_inputs([self._maker(name) for name in outputs]))
+        return self._after_their_inputs([node for node in self.nodes if node in wanted])
+
+    def shape(self, name: str, size: tuple[int, int] | None) -> tuple[int, ...]:
+        """An input's shape, with an open batch of one and a map of `size`."""
+        declared = self.inputs[name]
+        shape, where = list(declared.shape), f"{self.path}: the input {name!r}"
+        shown = "x".join("?" if length is None else str(length) for length in shape)
+        if shape and shape[0] is None:
+            shape[0] = 1
+        for side in (0, 1) if len(shape) == 4 else ():
+            axis = declared.order.index(side + 2)
+            if size is not None and (shape[axis] is None or name == next(iter(self.inputs))):
+                shape[axis] = size[side]
+            elif shape[axis] is None:
+                raise UsageError(f"{where} is {shown}: choose its size with --size HxW")
+        if None in shape or 0 in shape:
+            raise ModelError(
+                f"{where} is {shown}. Only its batch, height and width may be open: "
+                "export it with the rest fixed"
+            )
+        fixed = tuple(length or 0 for length in shape)
+        try:
+            check_shape(fixed)
+        except ModelError as error:
+            raise ModelError(f"{where} is too large: {error}") from error
+        return fixed
+
+    def _maker(self, tensor: str) -> FileNode | None:
+        if tensor and tensor not in self.makers and tensor not in self.inputs:
+            raise ModelError(f"{self.path} uses {tensor!r}, which nothing makes. {self.cure}")
+        return self.makers.get(tensor)
+
+    def _after_their_inputs(self, roots: Sequence[FileNode | None]) -> list[FileNode]:
+        done: dict[FileNode, None] = {}
+        started, pending = set(), [(root, False) for root in reversed(roots)]
+        while pending:
+            node, ready = pending.pop()
+            if node is None or node in done:
+                continue
+            if ready:
+                done[node] = None
+                continue
+            if node in started:
+                raise ModelError(f"{self.path} has a loop through {node.name!r}. {self.cure}")
+            started.add(node)
+            pending.append((node, True))
+            pending += ((self._maker(x), False) for x in reversed(node.inputs + node.guards))
+        return list(done)

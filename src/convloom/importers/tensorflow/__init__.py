@@ -1,0 +1,101 @@
+"""TensorFlow's frozen graphs, alone or with the text graph that OpenCV takes beside one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from convloom.errors import FileError, UsageError
+from convloom.graph.core import Graph
+from convloom.importers.channels_last.convert import convert
+from convloom.importers.model import ImportedModel, checked_outputs
+from convloom.importers.tensorflow.layers import LAYERS
+from convloom.importers.tensorflow.messages import SCHEMA
+from convloom.importers.tensorflow.network import Network, split_port, tensor_name
+
+__all__ = ["LAYERS", "layer_names", "read_model"]
+
+_FROZEN, _TEXT = ".pb", ".pbtxt"
+
+
+def read_model(
+    file: Path,
+    partner: Path | None,
+    size: tuple[int, int] | None,
+    outputs: Sequence[str] | None,
+    *,
+    opencv: bool = False,
+) -> ImportedModel:
+    """The model in a .pb, a .pbtxt or both.
+
+    With `opencv`, maps enter and leave it as NCHW, and a partner is used only if it is given.
+    """
+    network = _read(file, partner, search=not opencv)
+    nodes = network.graph()
+    if outputs:
+        listed = [outputs] if isinstance(outputs, str) else outputs
+        spelled = {tensor_name(*split_port(name)): name for name in listed}
+        graph = convert(nodes, checked_outputs(list(spelled), nodes.makers), size, opencv=opencv)
+        graph = _renamed(graph, spelled)
+    else:
+        ends = [name for node in network.ends for name in network.outputs_of(node)]
+        graph = convert(nodes, ends, size, opencv=opencv, guessed=True)
+    notes = tuple(f"the input {name!r} is taken to be false" for name in network.flags)
+    return ImportedModel(graph, "tensorflow", notes=notes)
+
+
+def layer_names(file: Path, partner: Path | None = None) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The nodes that depend on an input, in the file's order, and those that nothing reads."""
+    network = _read(file, partner, search=False)
+    nodes = network.graph()
+    live, layers = set(nodes.inputs), []
+    for node in nodes.needed(network.ends):
+        if node.kind != "Shape" and live.intersection(node.inputs):
+            live.update(node.outputs)
+            layers.append(node.name)
+    return tuple(layers), tuple(name for name in network.ends if name in live)
+
+
+def _renamed(graph: Graph, names: dict[str, str]) -> Graph:
+    """The graph with its outputs as the user spelled them, such as `scores:0`."""
+    nodes = tuple(
+        replace(
+            node,
+            inputs=tuple(names.get(name, name) for name in node.inputs),
+            output=names.get(node.output, node.output),
+        )
+        for node in graph.nodes
+    )
+    return Graph(graph.inputs, nodes, tuple(names[name] for name in graph.outputs))
+
+
+def _beside(file: Path, suffix: str) -> Path | None:
+    spellings = (file.with_suffix(each) for each in (suffix, suffix.upper()))
+    return next((path for path in spellings if path.is_file()), None)
+
+
+def _read(file: Path, partner: Path | None, *, search: bool) -> Network:
+    is_text = file.suffix.lower() == _TEXT
+    if partner is not None and partner.suffix.lower() == file.suffix.lower() in (_FROZEN, _TEXT):
+        raise UsageError(f"give one {_FROZEN} and one {_TEXT}, not {file} and {partner}")
+    other = partner or (_beside(file, _FROZEN if is_text else _TEXT) if search else None)
+    binary, text = (other, file) if is_text else (file, other)
+    frozen = _frozen_nodes(binary) if binary else ()
+    written = SCHEMA.read_text("GraphDef", text, "a text graph", True).node if text else ()
+    # A label map has the same suffix, and may lie beside the model under its name.
+    if text and not written and text in (file, partner):
+        raise FileError(f"{text} has no nodes: give the text graph, and a label map as --labels")
+    size_bytes = sum(path.stat().st_size for path in (binary, text) if path)
+    return Network(text if text and written else file, frozen, written, size_bytes)
+
+
+def _frozen_nodes(path: Path) -> Sequence[Any]:
+    nodes: Sequence[Any] = SCHEMA.read_binary("GraphDef", path, "a frozen TensorFlow graph").node
+    if not nodes:
+        raise FileError(
+            f"{path} is not a frozen TensorFlow graph. A SavedModel must be frozen first, with "
+            "convert_variables_to_constants_v2, or converted to TFLite"
+        )
+    return nodes

@@ -1,0 +1,60 @@
+"""TFLite models: float, with narrow weights, or quantized throughout."""
+
+from __future__ import annotations
+
+import io
+import zipfile
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+
+from convloom.errors import UsageError
+from convloom.importers.channels_last.convert import convert
+from convloom.importers.model import ImportedModel, checked_outputs
+from convloom.importers.tflite.file import TfliteFile
+from convloom.importers.tflite.layers import LAYERS
+from convloom.importers.tflite.network import Network
+
+__all__ = ["LAYERS", "layer_names", "read_model"]
+
+_LONGEST_LABELS_BYTES = 1 << 22
+
+
+def read_model(
+    file: Path,
+    partner: Path | None,
+    size: tuple[int, int] | None,
+    outputs: Sequence[str] | None,
+    *,
+    opencv: bool = False,
+) -> ImportedModel:
+    """The model in a file. With `opencv`, maps enter and leave it as NCHW, as OpenCV's do."""
+    if partner is not None:
+        raise UsageError(f"{file} is a TFLite model, which holds its own weights: drop --weights")
+    stored = TfliteFile(file)
+    network = Network(stored, [outputs] if isinstance(outputs, str) else outputs or ())
+    names = checked_outputs(outputs, network.graph.makers) if outputs else network.outputs
+    graph = convert(network.graph, names, size, opencv=opencv)
+    integers = {name: code for name, code in network.integer_inputs.items() if name in graph.inputs}
+    labels = _packed_labels(stored.content) if names == network.outputs else None
+    return ImportedModel(graph, "tflite", labels=labels, integer_inputs=integers)
+
+
+def layer_names(file: Path, partner: Path | None = None) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The whole name of each operator's first result, in order, and the file's outputs."""
+    stored = TfliteFile(file)
+    network = Network(stored, [tensor.name for tensor in stored.tensors])
+    layers = (node.outputs[0] for node in network.graph.nodes if node.constant is None)
+    return tuple(layers), network.outputs
+
+
+def _packed_labels(content: bytes) -> tuple[str, ...] | None:
+    """The lines of the one text file that TFLite's metadata tools zip onto a model, if any."""
+    try:
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            (entry,) = (each for each in archive.infolist() if each.filename.endswith(".txt"))
+            with archive.open(entry) as packed:
+                text = packed.read(_LONGEST_LABELS_BYTES).decode("utf-8-sig")
+    except (zipfile.BadZipFile, zlib.error, ValueError, RuntimeError, EOFError, OSError):
+        return None
+    return tuple(line.strip() for line in text.strip().splitlines())

@@ -1,0 +1,229 @@
+"""Reads a TFLite flatbuffer into plain values. Its accessors check no offset and no length."""
+
+from __future__ import annotations
+
+import math
+import re
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from convloom.errors import FileError, ModelError
+from convloom.extras import require
+from convloom.files import read_bytes
+from convloom.graph.core import Array
+from convloom.importers.channels_last.call import MOST_PARTS
+from convloom.importers.channels_last.flow import Allowance, check_shape
+
+_IDENTIFIER = b"TFL3"
+_FAULTS = (struct.error, ValueError, TypeError, LookupError, ArithmeticError, AssertionError)
+_DTYPES = {"bool", "float16", "float32", "float64"} | {
+    f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
+}
+_ENUMS = {"padding": "Padding", "fused_activation_function": "ActivationFunctionType"}
+
+
+@dataclass(frozen=True, eq=False)
+class StoredTensor:
+    """A tensor's entry."""
+
+    name: str
+    shape: tuple[int, ...]
+    open_axes: tuple[int, ...]
+    """Those whose length in `shape` is only a stand-in."""
+    dtype: str
+    scale: Array
+    """Empty unless the tensor is quantized."""
+    zero: Array
+    scaled_axis: int
+    content: Array | None
+    """A constant's bytes."""
+    sparse: bool
+
+    def array(self, allowance: Allowance) -> Array:
+        """A constant's values, which are float32 if they are quantized or narrower."""
+        assert self.content is not None
+        if self.sparse:
+            raise ModelError("sparse weights are not supported: convert the model without them")
+        if self.dtype not in _DTYPES:
+            raise ModelError(f"a constant of {self.dtype} is not supported")
+        check_shape(self.shape)
+        dtype = np.dtype(self.dtype).newbyteorder("<")
+        if math.prod(self.shape) * dtype.itemsize != len(self.content):
+            raise ModelError(f"{len(self.content):,} bytes are not {self.dtype} of {self.shape}")
+        allowance.spend(math.prod(self.shape))
+        values = self.content.view(dtype).reshape(self.shape)
+        if dtype.kind == "f":
+            return values.astype(np.float32)
+        if not self.scale.size:
+            return values.copy()
+        # Older converters give a bias the axis of its filters.
+        axis = self.scaled_axis if values.ndim > 1 else 0
+        if self.scale.size > 1 and self.shape[axis : axis + 1] != self.scale.shape:
+            raise ModelError(f"{self.scale.size} scales do not fit axis {axis} of {self.shape}")
+        along = (-1, *[1] * (values.ndim - axis - 1)) if self.scale.size > 1 else ()
+        steps = values.astype(np.float64) - self.zero.reshape(along if self.zero.size > 1 else ())
+        return np.asarray(steps * self.scale.reshape(along), np.float32)
+
+
+@dataclass(frozen=True, eq=False)
+class StoredOperator:
+    """An operator's entry. Tensors go by their index, and -1 is an input left out."""
+
+    kind: str
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+    options: dict[str, Any]
+
+
+class TfliteFile:
+    """The first subgraph of a file, which is the one that runs."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.content, self._schema = path, read_bytes(path), require("tflite")
+        if self.content[4:8] != _IDENTIFIER:
+            raise FileError(f"{path} is not a TFLite model: fetch or convert it again")
+        # Entries may share their lists, so a small file could otherwise spell out huge ones.
+        self._unread = 4 * len(self.content)
+        self._kinds = self._names("BuiltinOperator")
+        self._types, self._tables = self._names("TensorType"), self._names("BuiltinOptions")
+        with self._reading("its list of subgraphs"):
+            self._model = self._schema.Model.GetRootAs(self.content, 0)
+            self._buffers = self._model.BuffersLength()
+            self._codes = self._model.OperatorCodesLength()
+            graph = self._model.Subgraphs(_within(0, self._model.SubgraphsLength()))
+            tensors, operators = graph.TensorsLength(), graph.OperatorsLength()
+            self._spend(16 * (tensors + operators))
+        self.tensors: list[StoredTensor] = []
+        for index in range(tensors):
+            with self._reading(f"tensor {index}"):
+                self.tensors.append(self._tensor(graph.Tensors(index)))
+        with self._reading("its inputs and outputs"):
+            self.inputs = self._indices(graph.InputsAsNumpy())
+            self.outputs = self._indices(graph.OutputsAsNumpy())
+        self.operators: list[StoredOperator] = []
+        for index in range(operators):
+            with self._reading(f"operator {index}"):
+                self.operators.append(self._operator(graph.Operators(index)))
+
+    @contextmanager
+    def _reading(self, place: str) -> Iterator[None]:
+        try:
+            yield
+        except _FAULTS as error:
+            raise FileError(
+                f"{self.path} is truncated or damaged at {place}: fetch or convert it again"
+            ) from error
+
+    def _names(self, enum: str) -> dict[int, str]:
+        members = vars(getattr(self._schema, enum)).items()
+        return {number: name for name, number in members if not name.startswith("_")}
+
+    def _spend(self, size_bytes: int) -> None:
+        self._unread -= size_bytes
+        if self._unread < 0:
+            raise ValueError("its entries overlap")
+
+    def _list(self, vector: Array | int) -> Array:
+        """The accessors give 0 for a list that is absent."""
+        values = vector if isinstance(vector, np.ndarray) else np.zeros(0, np.int32)
+        self._spend(values.size)
+        return values
+
+    def _text(self, text: bytes | None) -> str:
+        self._spend(len(text or b""))
+        return (text or b"").decode(errors="replace")
+
+    def _indices(self, vector: Array | int, least: int = 0) -> tuple[int, ...]:
+        indices = self._list(vector).tolist()
+        if len(indices) > MOST_PARTS or not all(least <= i < len(self.tensors) for i in indices):
+            raise IndexError("it lists a tensor that is not there")
+        return tuple(indices)
+
+    def _tensor(self, entry: Any) -> StoredTensor:
+        dtype = self._types.get(entry.Type(), f"type {entry.Type()}").lower()
+        scale, zero, axis = np.zeros(0, np.float32), np.zeros(1, np.int64), 0
+        quantization = entry.Quantization()
+        if quantization is not None and "int" in dtype:
+            scale, axis = self._list(quantization.ScaleAsNumpy()), quantization.QuantizedDimension()
+            stored = self._list(quantization.ZeroPointAsNumpy())
+            zero = stored if stored.size else zero
+        signature = self._list(entry.ShapeSignatureAsNumpy())
+        return StoredTensor(
+            self._text(entry.Name()),
+            tuple(self._list(entry.ShapeAsNumpy()).tolist()),
+            tuple(np.flatnonzero(signature < 0).tolist()),
+            dtype,
+            scale if (scale != 0).any() else scale[:0],
+            zero,
+            axis,
+            self._content(entry.Buffer()),
+            entry.Sparsity() is not None,
+        )
+
+    def _content(self, index: int) -> Array | None:
+        if not index:
+            return None
+        buffer = self._model.Buffers(_within(index, self._buffers))
+        if buffer.Offset() > 1:
+            # Newer converters may store the bytes after the flatbuffer.
+            return np.frombuffer(self.content, np.uint8, buffer.Size(), buffer.Offset())
+        return buffer.DataAsNumpy() if buffer.DataLength() else None
+
+    def _operator(self, entry: Any) -> StoredOperator:
+        code = self._model.OperatorCodes(_within(entry.OpcodeIndex(), self._codes))
+        kind = self._kinds.get(code.BuiltinCode(), f"operator {code.BuiltinCode()}")
+        if kind == "CUSTOM":
+            kind = self._text(code.CustomCode())
+            options = self._custom_options(self._list(entry.CustomOptionsAsNumpy()).tobytes())
+        else:
+            options = self._options(entry)
+        inputs = self._indices(entry.InputsAsNumpy(), least=-1)
+        return StoredOperator(kind, inputs, self._indices(entry.OutputsAsNumpy()), options)
+
+    def _options(self, entry: Any) -> dict[str, Any]:
+        """The numbers and lists of an operator's table, by their names in the schema."""
+        name, stored = self._tables.get(entry.BuiltinOptionsType(), "NONE"), entry.BuiltinOptions()
+        if name == "NONE" or stored is None:
+            return {}
+        table, options = getattr(self._schema, name)(), {}
+        table.Init(stored.Bytes, stored.Pos)
+        for method, function in vars(type(table)).items():
+            plain = not method.endswith(("Length", "IsNone")) and callable(function)
+            if plain and function.__code__.co_argcount == 1:
+                key = re.sub(r"\B(?=[A-Z])", "_", method.removesuffix("AsNumpy")).lower()
+                value = function(table)
+                if method.endswith("AsNumpy"):
+                    value = self._list(value).tolist()
+                elif isinstance(value, bytes):
+                    value = self._text(value)
+                elif key in _ENUMS:
+                    value = self._names(_ENUMS[key]).get(value, str(value))
+                options[key] = value
+        return options
+
+    def _custom_options(self, content: bytes) -> dict[str, Any]:
+        """The numbers and strings of a FlexBuffer's map, or else the bytes as `options`."""
+        options = {}
+        try:
+            stored = require("flatbuffers.flexbuffers").GetRoot(content).AsMap
+            for index in range(_within(len(stored), len(content))):
+                key, value = self._text(stored.Keys[index].AsKeyBytes), stored[index]
+                if value.IsNumeric or value.IsBool:
+                    options[key] = value.Value
+                elif value.IsString:
+                    options[key] = self._text(value.AsStringBytes)
+        except _FAULTS:
+            return {"options": content}
+        return options
+
+
+def _within(index: int, length: int) -> int:
+    if not 0 <= index < length:
+        raise IndexError(index)
+    return index

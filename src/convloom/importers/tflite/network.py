@@ -1,0 +1,142 @@
+"""Names a TFLite file's tensors, and adds what each operator fuses and rounds."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from functools import partial
+
+import numpy as np
+
+from convloom.errors import ModelError
+from convloom.graph.ops.rounding import FakeQuantize
+from convloom.importers.channels_last.call import Call, FileNode, Importer
+from convloom.importers.channels_last.file import FileGraph, FileInput
+from convloom.importers.channels_last.flow import NHWC, Allowance, Tensor, Value
+from convloom.importers.tflite.file import StoredOperator, StoredTensor, TfliteFile
+from convloom.importers.tflite.layers import ACTIVATIONS, CHANNELWISE, LAYERS, MOVES, POINTWISE
+
+_CURE = (
+    "Cut the graph earlier with --outputs NAME, or convert the model again with the operators "
+    "that docs/operators.md lists"
+)
+_ROUNDED = ("int8", "uint8", "int16")
+
+
+class Network:
+    """A file as a `FileGraph`. Its inputs, its outputs and those `asked` for keep their names."""
+
+    def __init__(self, file: TfliteFile, asked: Collection[str]) -> None:
+        self._file, self._names = file, _names(file, set(asked))
+        self._tensors = dict(zip(self._names, file.tensors, strict=True))
+        self.outputs = tuple(dict.fromkeys(self._names[index] for index in file.outputs))
+        made = Counter(index for entry in file.operators for index in entry.outputs)
+        made.update(set(file.inputs))
+        if twice := [index for index, count in made.items() if count > 1]:
+            raise ModelError(f"{file.path} makes {self._names[twice[0]]!r} twice: convert it again")
+        allowance = Allowance(len(file.content))
+        constants = [
+            FileNode("constant", name, (), (name,), constant=partial(tensor.array, allowance))
+            for index, (name, tensor) in enumerate(self._tensors.items())
+            if tensor.content is not None and index not in made
+        ]
+        nodes = [self._node(entry) for entry in file.operators if entry.outputs]
+        inputs = {self._names[index]: self._input(index) for index in file.inputs}
+        layers = {kind: partial(self._finished, importer) for kind, importer in LAYERS.items()}
+        self.graph = FileGraph(
+            file.path, constants + nodes, inputs, layers, POINTWISE, CHANNELWISE, allowance, _CURE
+        )
+        self.integer_inputs = {
+            name: (self._tensors[name].dtype, float(x.rounding.scale[0]), int(x.rounding.zero[0]))
+            for name, x in inputs.items()
+            if x.rounding is not None
+        }
+
+    def _node(self, entry: StoredOperator) -> FileNode:
+        inputs = tuple(self._names[index] if index >= 0 else "" for index in entry.inputs)
+        outputs, options = tuple(self._names[index] for index in entry.outputs), entry.options
+        if entry.kind == "CAST":
+            options = {"result_type": self._tensors[outputs[0]].dtype}
+        return FileNode(entry.kind, _shortened(outputs[0]), inputs, outputs, options)
+
+    def _input(self, index: int) -> FileInput:
+        tensor, where = self._file.tensors[index], f"{self._file.path}: the input"
+        if not tensor.dtype.startswith(("float", "int", "uint")):
+            raise ModelError(f"{where} {tensor.name!r} is {tensor.dtype}: convert it as float")
+        # The converter stores an open axis with a length of one.
+        shape = tuple(
+            None if axis in tensor.open_axes and length == 1 else length
+            for axis, length in enumerate(tensor.shape)
+        )
+        turned = any(
+            entry.kind == "TRANSPOSE" for entry in _until_a_convolution(self._file.operators)
+        )
+        try:
+            return FileInput(shape, None if turned else NHWC, _rounding(tensor))
+        except ModelError as error:
+            raise ModelError(f"{where} {error}: convert the model again") from error
+
+    def _finished(self, importer: Importer, call: Call) -> list[Value]:
+        """An operator's results after its fused activation, and as its integers hold them."""
+        result, fused = importer(call), call.get("fused_activation_function", "NONE")
+        if fused not in (*ACTIVATIONS, "NONE"):
+            raise ModelError(f"a fused {fused} is not supported")
+        finished = []
+        results = [result] if isinstance(result, Tensor | np.ndarray) else result
+        for name, value in zip(call.node.outputs, results, strict=False):
+            assert value is not None
+            if fused in ACTIVATIONS:
+                value = call.each(ACTIVATIONS[fused], value)
+            rounding = _rounding(self._tensors[name])
+            if rounding is not None and not (fused == "NONE" and self._only_moves(call, name)):
+                value = call.each(rounding, value)
+            finished.append(value)
+        return finished
+
+    def _only_moves(self, call: Call, name: str) -> bool:
+        """Whether an operator's result is on its steps already, as its inputs were."""
+        result, inputs = self._tensors[name], [self._tensors[x] for x in call.node.inputs if x]
+        return call.node.kind in MOVES and all(
+            np.array_equal(tensor.scale, result.scale) and np.array_equal(tensor.zero, result.zero)
+            for tensor in inputs
+            if tensor.dtype not in ("int32", "int64")
+        )
+
+
+def _until_a_convolution(operators: Sequence[StoredOperator]) -> Sequence[StoredOperator]:
+    first = next((at for at, entry in enumerate(operators) if "_2D" in entry.kind), None)
+    return operators[:first]
+
+
+def _rounding(tensor: StoredTensor) -> FakeQuantize | None:
+    if tensor.dtype not in _ROUNDED or not tensor.scale.size:
+        return None
+    limits = np.iinfo(tensor.dtype)
+    if tensor.scale.size > 1 or tensor.zero.size > 1:
+        raise ModelError(f"{tensor.name!r} has several scales, which only a constant may have")
+    if not (0 < tensor.scale[0] < np.inf and limits.min <= tensor.zero[0] <= limits.max):
+        raise ModelError(f"{tensor.name!r} has a scale or a zero point that is out of range")
+    scale, zero = tensor.scale.astype(np.float32), tensor.zero.astype(np.float32)
+    return FakeQuantize(scale, zero, (int(limits.min), int(limits.max)))
+
+
+def _shortened(name: str) -> str:
+    """The converter lists, after a tensor's name, those of all the nodes that it fused."""
+    return name.partition(";")[0]
+
+
+def _names(file: TfliteFile, asked: set[str]) -> list[str]:
+    """A name of its own for each tensor."""
+    ends = dict.fromkeys((*file.inputs, *file.outputs))
+    whole = ends | {at: None for at, tensor in enumerate(file.tensors) if tensor.name in asked}
+    results = (index for entry in file.operators for index in entry.outputs)
+    names: dict[int, str] = {}
+    taken = {""}
+    for index in dict.fromkeys((*whole, *results, *range(len(file.tensors)))):
+        name = file.tensors[index].name
+        name = name if index in whole else _shortened(name)
+        while name in taken:
+            name = f"{name or 'tensor'}_{index}"
+        names[index] = name
+        taken.add(name)
+    return [names[index] for index in range(len(file.tensors))]
