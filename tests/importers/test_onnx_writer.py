@@ -11,6 +11,8 @@ from convloom.graph.core import TensorType
 from convloom.graph.execute import execute
 from convloom.graph.ops.detection import DetectionOutput
 from convloom.graph.ops.layout import Reorg
+from convloom.graph.ops.ranking import ArgExtreme
+from convloom.graph.ops.rounding import FakeQuantize
 from convloom.importers.onnx.writer import to_onnx, write_onnx
 
 
@@ -44,6 +46,22 @@ def test_a_network_comes_back_with_the_same_nodes_and_weights(model, data, tmp_p
 def test_a_reorg_comes_back_as_one_so_that_it_stays_on_the_accelerator(tmp_path):
     write_onnx(case_graph("reorg"), tmp_path / "a.onnx")
     assert [node.op for node in convloom.load(tmp_path / "a.onnx").graph.nodes] == [Reorg(2)]
+
+
+@pytest.mark.parametrize(
+    "op",
+    [
+        ArgExtreme(1),
+        ArgExtreme(0, largest=False, last=True),
+        FakeQuantize(np.float32([0.3]), np.float32([-120])),
+        FakeQuantize(np.float32([0.1, 0.2, 0.01]), np.float32([0, 9, 200]), (0, 255)),
+    ],
+)
+def test_operators_that_round_or_rank(op):
+    builder = Builder({"x": TensorType((5, 3))})
+    model = to_onnx(builder.graph([builder.add("y", op, "x")])).SerializeToString()
+    x = np.random.default_rng(0).integers(-9, 9, (5, 3)).astype(np.float32) * np.float32(0.37)
+    assert np.array_equal(onnxruntime.InferenceSession(model).run(None, {"x": x})[0], op.run(x))
 
 
 def test_metadata_is_kept():

@@ -7,11 +7,13 @@ from pathlib import Path
 
 from convloom.datasets.samples import (
     Dataset,
+    Faults,
     Sample,
     Truth,
     class_index,
     content_lines,
     listed_photo,
+    noting,
 )
 from convloom.errors import FileError
 from convloom.files import read_text
@@ -44,17 +46,21 @@ def read_class_folders(folder: Path) -> Dataset | None:
     )
 
 
-def read_list(listing: Path) -> Dataset:
+def read_list(listing: Path, faults: Faults = None) -> Dataset:
     """Lines of a photo's path and its class's index."""
     samples = []
     for count, line in content_lines(read_text(listing)):
-        place = f"{listing}, line {count}"
-        row = _ROW.fullmatch(line)
-        if row is None:
-            raise FileError(
-                f"{place}: expected a photo's path and its class's index, such as "
-                f"'val/cat.jpg 281', but found {line[:80]!r}"
-            )
-        truth = Truth(class_index(row["index"], place))
-        samples.append(Sample(listed_photo(row["path"], listing, place), (truth,), place))
+        with noting(faults):
+            samples.append(_read_row(line, listing, f"{listing}, line {count}"))
     return Dataset(listing, "a list file", False, tuple(samples))
+
+
+def _read_row(line: str, listing: Path, place: str) -> Sample:
+    row = _ROW.fullmatch(line)
+    if row is None:
+        raise FileError(
+            f"{place}: expected a photo's path and its class's index, such as "
+            f"'val/cat.jpg 281', but found {line[:80]!r}"
+        )
+    truth = Truth(class_index(row["index"], place))
+    return Sample(listed_photo(row["path"], listing, place), (truth,), place)

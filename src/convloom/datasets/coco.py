@@ -8,10 +8,12 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from convloom.datasets.samples import Dataset, Sample, Truth, number
+from convloom.datasets.samples import Dataset, Faults, Sample, Truth, noting, number
 from convloom.errors import FileError
 from convloom.files import read_bytes, read_text
 from convloom.vision.photos import visible_entries
+
+_FLAGS = ("iscrowd", "difficult")
 
 
 def is_coco(file: Path) -> bool:
@@ -22,15 +24,22 @@ def is_coco(file: Path) -> bool:
     return b'"file_name"' in content and b'"bbox"' in content
 
 
-def read_coco(file: Path) -> Dataset:
+def read_coco(file: Path, faults: Faults = None) -> Dataset:
     """The annotations, with their photos found beside the file or beside its folder."""
-    dataset = read_coco_annotations(file)
+    dataset = read_coco_annotations(file, faults)
     photos = _locate(file, [sample.photo for sample in dataset.samples])
-    samples = zip(dataset.samples, photos, strict=True)
-    return replace(dataset, samples=tuple(replace(each, photo=photo) for each, photo in samples))
+    samples = []
+    for sample, photo in zip(dataset.samples, photos, strict=True):
+        with noting(faults):
+            if not photo.is_file():
+                raise FileError(
+                    f"{file} lists {photo}, which is missing: add it or remove its entry"
+                )
+            samples.append(replace(sample, photo=photo))
+    return replace(dataset, samples=tuple(samples))
 
 
-def read_coco_annotations(file: Path) -> Dataset:
+def read_coco_annotations(file: Path, faults: Faults = None) -> Dataset:
     """The annotations, with photos named as the file names them. Both are in order of id."""
     try:
         document = json.loads(read_text(file))
@@ -42,13 +51,15 @@ def read_coco_annotations(file: Path) -> Dataset:
     truths: dict[str, list[Truth]] = {key: [] for key in images}
     for count, entry in enumerate(_entries(file, document, "annotations")):
         place = f"{file}, annotations[{count}]"
-        image, category = (_key(_field(entry, key, place)) for key in ("image_id", "category_id"))
-        if image not in images:
-            raise FileError(f"{place}: no entry of 'images' has the id {image}. Add or mend it")
-        if category not in indices:
-            raise FileError(f"{place}: no category has the id {category}. Add or mend it")
-        crowd = _key(entry.get("iscrowd")).lower() in ("1", "true")
-        truths[image].append(Truth(indices[category], _read_box(entry, place), crowd))
+        with noting(faults):
+            image, kind = (_key(_field(entry, key, place)) for key in ("image_id", "category_id"))
+            if image not in images:
+                raise FileError(f"{place}: no entry of 'images' has the id {image}. Add or mend it")
+            if kind not in indices:
+                raise FileError(f"{place}: no category has the id {kind}. Add or mend it")
+            flags = (_key(entry.get(key)).lower() in ("1", "true") for key in _FLAGS)
+            box = _read_box(entry, place, strict=faults is None)
+            truths[image].append(Truth(indices[kind], box, *flags))
     samples = tuple(
         Sample(Path(PurePosixPath(name.replace("\\", "/"))), tuple(truths[key]), str(file))
         for key, name in images.items()
@@ -84,11 +95,11 @@ def _by_id(file: Path, document: Any, section: str, field: str) -> dict[str, str
     return dict(sorted(found.items(), key=lambda item: (len(item[0]), item[0])))
 
 
-def _read_box(entry: Any, place: str) -> tuple[float, float, float, float]:
+def _read_box(entry: Any, place: str, *, strict: bool) -> tuple[float, float, float, float]:
     box = _field(entry, "bbox", place)
     if isinstance(box, list) and len(box) == 4:
         x, y, width, height = (number(value, place) for value in box)
-        if width >= 0 and height >= 0:
+        if not strict or (width >= 0 and height >= 0):
             return x, y, x + width, y + height
     raise FileError(f"{place}: a bbox is [x, y, width, height] with no negative size, not {box}")
 
@@ -132,8 +143,4 @@ def _choose(file: Path, folders: Sequence[Path], names: Sequence[Path]) -> list[
             f"the photos of {file} may be in {folder} or in {others[0]}: "
             "move it into the folder that is meant"
         )
-    photos = [folder / name for name in names]
-    for photo in photos:
-        if not photo.is_file():
-            raise FileError(f"{file} lists {photo}, which is missing: add it or remove its entry")
-    return photos
+    return [folder / name for name in names]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +15,7 @@ from convloom.datasets.precision import PrecisionTally
 from convloom.datasets.samples import Dataset
 from convloom.errors import UsageError
 from convloom.vision.photos import Photo
-from convloom.vision.postprocess import Postprocess
+from convloom.vision.postprocess import DEFAULT_THRESHOLD, Postprocess
 from convloom.vision.results import Prediction
 
 THRESHOLD = 0.001
@@ -46,6 +46,11 @@ class ClassifierScore:
     images: int
     top1: float
     top5: float
+    precision: dict[str, float]
+    """For each class that the photos show. It is 0 for a class that is never answered."""
+    recall: dict[str, float]
+    confusion: dict[str, dict[str, int]]
+    """For each true class, how often each answer came first."""
     notes: tuple[str, ...]
 
 
@@ -60,6 +65,9 @@ class DetectorScore:
     ap50: dict[str, float]
     ap: dict[str, float]
     objects: dict[str, int]
+    precision: dict[str, float]
+    """Of the boxes that `run` would show, at an overlap of 0.5. With no box it is 0."""
+    recall: dict[str, float]
     notes: tuple[str, ...]
 
 
@@ -111,21 +119,42 @@ def evaluate_all(
     if dataset.has_boxes:
         threshold = THRESHOLD if threshold is None else threshold
         return _score_detector(dataset, postprocess, predict, threshold, nms, report)
-    return _score_classifier(dataset, predict, report)
+    return _score_classifier(dataset, postprocess, predict, report)
+
+
+def _names(postprocess: Postprocess, indices: Iterable[int]) -> dict[int, str]:
+    """Each class's label, with its index if another has the same."""
+    names = {index: postprocess.label(index) for index in indices}
+    uses = Counter(names.values())
+    return {i: name if uses[name] == 1 else f"{name} ({i})" for i, name in names.items()}
 
 
 def _score_classifier(
-    dataset: Dataset, predict: StreamPredictor, progress: Callable[[str, int, int], None]
+    dataset: Dataset,
+    postprocess: Postprocess,
+    predict: StreamPredictor,
+    progress: Callable[[str, int, int], None],
 ) -> ClassifierScore:
-    first = among_five = 0
+    among_five = 0
+    answers: dict[int, Counter[int]] = defaultdict(Counter)
     count = len(dataset.samples)
     results = predict((each.photo for each in dataset.samples), threshold=None, nms=None, top=5)
     for done, (sample, found) in enumerate(zip(dataset.samples, results, strict=True), start=1):
-        hits = [label.index == sample.truths[0].index for label in found.labels or []]
-        first += any(hits[:1])
-        among_five += any(hits)
+        truth, best = sample.truths[0].index, [label.index for label in found.labels or []]
+        answers[truth].update(best[:1])
+        among_five += truth in best
         progress("evaluating", done, count)
-    return ClassifierScore(count, first / count, among_five / count, dataset.notes)
+    given = sum(answers.values(), Counter[int]())
+    names, rows = _names(postprocess, {*answers, *given}), sorted(answers.items())
+    return ClassifierScore(
+        images=count,
+        top1=sum(row[index] for index, row in rows) / count,
+        top5=among_five / count,
+        precision={names[index]: row[index] / max(given[index], 1) for index, row in rows},
+        recall={names[index]: row[index] / max(row.total(), 1) for index, row in rows},
+        confusion={names[i]: {names[j]: row[j] for j in sorted(row)} for i, row in rows},
+        notes=dataset.notes,
+    )
 
 
 def _score_detector(
@@ -146,9 +175,8 @@ def _score_detector(
         tally.add(sample.truths, found.boxes or [])
         progress("evaluating", done, len(dataset.samples))
     precisions = tally.average_precisions()
-    names = {index: postprocess.label(index) for index in precisions}
-    uses = Counter(names.values())
-    names = {i: name if uses[name] == 1 else f"{name} ({i})" for i, name in names.items()}
+    names = _names(postprocess, precisions)
+    shown = {index: tally.hits(index, DEFAULT_THRESHOLD) for index in precisions}
     table = np.array(list(precisions.values()))
     return DetectorScore(
         images=len(dataset.samples),
@@ -157,5 +185,7 @@ def _score_detector(
         ap50={names[index]: float(row[0]) for index, row in precisions.items()},
         ap={names[index]: float(row.mean()) for index, row in precisions.items()},
         objects={names[index]: tally.truths[index] for index in precisions},
+        precision={names[index]: right / max(boxes, 1) for index, (right, boxes) in shown.items()},
+        recall={names[index]: right / tally.truths[index] for index, (right, _) in shown.items()},
         notes=dataset.notes,
     )

@@ -48,6 +48,13 @@ class PrecisionTally:
             result[index] = np.array([_average(each, self.truths[index]) for each in outcomes.T])
         return result
 
+    def hits(self, index: int, threshold: float) -> tuple[int, int]:
+        """Of a class's boxes that score above `threshold`: the right at IoU 0.5, and all."""
+        none = np.zeros((0, len(OVERLAPS)), np.int8)
+        outcomes = np.concatenate([none, *self._outcomes[index]])[:, 0]
+        counted = outcomes[(np.array(self._scores[index]) > threshold) & (outcomes != _IGNORED)]
+        return int((counted == _HIT).sum()), len(counted)
+
 
 def _match(truths: Sequence[Truth], boxes: Sequence[Box]) -> NDArray[np.int8]:
     """The outcome of each box, best first, at each overlap."""

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -46,6 +48,22 @@ class Dataset:
     """Whether a model trained on this layout would number the classes as `names` does."""
     notes: tuple[str, ...] = ()
     """What was left out or assumed, for the user to read."""
+
+
+Faults = list[str] | None
+"""Without a list, a reader raises its first fault. With one, it adds each fault's message and
+goes on, and it lets impossible boxes and unreadable photos through, for cleaning to find."""
+
+
+@contextmanager
+def noting(faults: Faults) -> Iterator[None]:
+    """Ends the block at a fault, which goes into the list if there is one."""
+    try:
+        yield
+    except FileError as error:
+        if faults is None:
+            raise
+        faults.append(str(error))
 
 
 def number(value: object, place: str) -> float:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 from pathlib import Path, PureWindowsPath
 from xml.etree import ElementTree
 
-from convloom.datasets.samples import Dataset, Sample, Truth, number
+from convloom.datasets.samples import Dataset, Faults, Sample, Truth, noting, number
 from convloom.errors import FileError
 from convloom.files import read_bytes, read_text
 
@@ -24,7 +24,9 @@ def is_voc(file: Path, photo_stems: Container[str]) -> bool:
     return emptied or file.parent.name.lower() == "annotations" or bool(_ROOT_TAG.search(content))
 
 
-def read_voc(path: Path, files: Sequence[Path], photos: Sequence[Path]) -> Dataset:
+def read_voc(
+    path: Path, files: Sequence[Path], photos: Sequence[Path], faults: Faults = None
+) -> Dataset:
     """The annotated ones among the photos. Classes are numbered as they first appear."""
     by_stem: dict[str, list[Path]] = defaultdict(list)
     for photo in photos:
@@ -32,18 +34,14 @@ def read_voc(path: Path, files: Sequence[Path], photos: Sequence[Path]) -> Datas
     names: dict[str, int] = {}
     samples = []
     for file in files:
-        root = _parse(file)
-        truths = tuple(
-            _read_object(element, f"{file}, object {count}", names)
-            for count, element in enumerate(root.findall("object"), start=1)
-        )
-        # Renamed pairs keep their old <filename>, so the file's own stem comes first.
-        stated = PureWindowsPath((root.findtext("filename") or "").strip())
-        candidates = by_stem.get(file.stem) or by_stem.get(stated.stem)
-        if not candidates:
-            raise FileError(f"the annotation {file} has no photo: add the photo or remove it")
-        photo = max(candidates, key=lambda each: (_nearness(each, file), each.name == stated.name))
-        samples.append(Sample(photo, truths, str(file)))
+        with noting(faults):
+            root = _parse(file)
+            photo = _photo_of(file, root, by_stem)
+            truths = tuple(
+                _read_object(element, f"{file}, object {count}", names, strict=faults is None)
+                for count, element in enumerate(root.findall("object"), start=1)
+            )
+            samples.append(Sample(photo, truths, str(file)))
     notes = []
     if unlabelled := len(set(photos) - {sample.photo for sample in samples}):
         notes.append(f"{unlabelled} photos have no XML file, and are left out")
@@ -52,6 +50,15 @@ def read_voc(path: Path, files: Sequence[Path], photos: Sequence[Path]) -> Datas
     return Dataset(
         path, "VOC XML", True, tuple(samples), tuple(names), ordered=False, notes=tuple(notes)
     )
+
+
+def _photo_of(file: Path, root: ElementTree.Element, by_stem: Mapping[str, list[Path]]) -> Path:
+    # Renamed pairs keep their old <filename>, so the file's own stem comes first.
+    stated = PureWindowsPath((root.findtext("filename") or "").strip())
+    candidates = by_stem.get(file.stem) or by_stem.get(stated.stem)
+    if not candidates:
+        raise FileError(f"the annotation {file} has no photo: add the photo or remove it")
+    return max(candidates, key=lambda each: (_nearness(each, file), each.name == stated.name))
 
 
 def _nearness(photo: Path, file: Path) -> int:
@@ -75,7 +82,9 @@ def _parse(file: Path) -> ElementTree.Element:
     return root
 
 
-def _read_object(element: ElementTree.Element, place: str, names: dict[str, int]) -> Truth:
+def _read_object(
+    element: ElementTree.Element, place: str, names: dict[str, int], *, strict: bool
+) -> Truth:
     def text(tag: str) -> str:
         found = (element.findtext(tag) or "").strip()
         if not found:
@@ -86,7 +95,7 @@ def _read_object(element: ElementTree.Element, place: str, names: dict[str, int]
         number(text(f"bndbox/{tag}"), f"{place}, <{tag}>")
         for tag in ("xmin", "ymin", "xmax", "ymax")
     )
-    if right < left or bottom < top:
+    if strict and (right < left or bottom < top):
         raise FileError(f"{place}: its box ends before it starts. Swap the minimum and maximum")
     flag = (element.findtext("difficult") or "").strip().lower()
     index = names.setdefault(text("name"), len(names))

@@ -5,7 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from convloom.datasets.samples import Dataset, Sample, Truth, class_index, content_lines, number
+from convloom.datasets.samples import (
+    Dataset,
+    Faults,
+    Sample,
+    Truth,
+    class_index,
+    content_lines,
+    noting,
+    number,
+)
 from convloom.errors import FileError
 from convloom.extras import require
 from convloom.files import read_text
@@ -16,7 +25,9 @@ _LARGEST_FRACTION = 1.5
 """Boxes overhang their photos a little, but a larger value is in pixels or percent."""
 
 
-def read_yolo(path: Path, photos: Sequence[Path], *, listed: bool = False) -> Dataset | None:
+def read_yolo(
+    path: Path, photos: Sequence[Path], faults: Faults = None, *, listed: bool = False
+) -> Dataset | None:
     """The photos with their labels, or None if none has a label file.
 
     A photo without a file shows no object. But unless the user `listed` the photos, a folder
@@ -34,17 +45,17 @@ def read_yolo(path: Path, photos: Sequence[Path], *, listed: bool = False) -> Da
     if len(files) < len(kept):
         notes.append(f"{len(kept) - len(files)} photos have no label file, and count as empty")
     if not listed:
-        _refuse_orphans(label_folders, set(files.values()))
+        _refuse_orphans(label_folders, set(files.values()), faults)
         if len(label_folders) > 1:
             notes.append(f"labels come from all of {', '.join(map(str, label_folders))}")
-    samples = tuple(
-        Sample(photo, _read_labels(files[photo], photo), str(files[photo]))
-        if photo in files
-        else Sample(photo, (), str(photo))
-        for photo in kept
-    )
+    samples = []
+    for photo in kept:
+        with noting(faults):
+            file = files.get(photo)
+            truths = _read_labels(file, photo, strict=faults is None) if file else ()
+            samples.append(Sample(photo, truths, str(file or photo)))
     names = _class_names([label_folders[0], path if path.is_dir() else path.parent])
-    return Dataset(path, "YOLO text", True, samples, names, notes=tuple(notes))
+    return Dataset(path, "YOLO text", True, tuple(samples), names, notes=tuple(notes))
 
 
 def _label_files(photos: Sequence[Path]) -> dict[Path, Path]:
@@ -71,29 +82,34 @@ def _twins(folder: Path) -> list[Path]:
     return []
 
 
-def _refuse_orphans(folders: Sequence[Path], used: set[Path]) -> None:
+def _refuse_orphans(folders: Sequence[Path], used: set[Path], faults: Faults) -> None:
     for file in (file for folder in folders for file in visible_entries(folder)):
         if file.suffix.lower() == ".txt" and file not in used:
             try:
-                rows = _read_rows(file)
+                rows = _read_rows(file, strict=True)
             except FileError:
                 continue  # A stray text file, or the list of class names.
-            if rows:
-                raise FileError(f"the labels {file} have no photo: add the photo or remove them")
+            with noting(faults):
+                if rows:
+                    raise FileError(
+                        f"the labels {file} have no photo: add the photo or remove them"
+                    )
 
 
-def _read_labels(file: Path, photo: Path) -> tuple[Truth, ...]:
-    height, width = photo_size(photo)
+def _read_labels(file: Path, photo: Path, *, strict: bool) -> tuple[Truth, ...]:
+    height = width = 1
+    with noting(None if strict else []):
+        height, width = photo_size(photo)
     return tuple(
         Truth(
             index,
             ((x - w / 2) * width, (y - h / 2) * height, (x + w / 2) * width, (y + h / 2) * height),
         )
-        for index, (x, y, w, h) in _read_rows(file)
+        for index, (x, y, w, h) in _read_rows(file, strict=strict)
     )
 
 
-def _read_rows(file: Path) -> list[tuple[int, list[float]]]:
+def _read_rows(file: Path, *, strict: bool) -> list[tuple[int, list[float]]]:
     rows = []
     for count, line in content_lines(read_text(file)):
         place = f"{file}, line {count}"
@@ -104,7 +120,8 @@ def _read_rows(file: Path) -> list[tuple[int, list[float]]]:
                 f"but found {line[:80]!r}"
             )
         box = [number(value, place) for value in rest]
-        if max(map(abs, box)) > _LARGEST_FRACTION or min(box[2:]) < 0:
+        in_pixels = min(box) > _LARGEST_FRACTION
+        if in_pixels or (strict and (max(map(abs, box)) > _LARGEST_FRACTION or min(box[2:]) < 0)):
             raise FileError(
                 f"{place}: the box {' '.join(rest)} is not in fractions of the photo. "
                 "Divide by its width and height"

@@ -6,13 +6,17 @@ import math
 from functools import partial
 
 import numpy as np
+from onnx import TensorProto
 
+from convloom.errors import ModelError
 from convloom.graph.core import Operator
 from convloom.graph.ops import elementwise
 from convloom.graph.ops.activation import Activation, ActivationKind
 from convloom.graph.ops.conv import MatMul
 from convloom.graph.ops.norm import LpNormalize, MeanVarianceNorm
 from convloom.graph.ops.pool import Reduce, ReduceKind
+from convloom.graph.ops.ranking import ArgExtreme
+from convloom.graph.ops.rounding import FakeQuantize
 from convloom.importers.onnx.writer.emitter import Emitter, Writer, along, integers
 
 _ACTIVATIONS = {
@@ -99,6 +103,22 @@ def _lp_normalize(out: Emitter, op: LpNormalize, x: str) -> str:
     return out.add("Div", x, norm if op.power >= 1 else out.add("Max", norm, math.sqrt(_TINY)))
 
 
+def _arg_extreme(out: Emitter, op: ArgExtreme, x: str) -> str:
+    kind = "ArgMax" if op.largest else "ArgMin"
+    positions = out.add(kind, x, axis=op.axis, select_last_index=int(op.last))
+    return out.add("Cast", positions, to=TensorProto.FLOAT)
+
+
+def _fake_quantize(out: Emitter, op: FakeQuantize, x: str) -> str:
+    kind = {(-128, 127): np.int8, (0, 255): np.uint8}.get(op.limits)
+    if kind is None:
+        raise ModelError(f"ONNX does not round to the integers {op.limits}: give the float model")
+    shape = (-1,) if op.scale.size > 1 else ()
+    grid = op.scale.reshape(shape), op.zero.astype(kind).reshape(shape)
+    whole = out.add("QuantizeLinear", x, *grid, axis=op.axis)
+    return out.add("DequantizeLinear", whole, *grid, axis=op.axis)
+
+
 WRITERS: dict[type, Writer] = {
     **{op: partial(_pairwise, kind) for op, kind in _PAIRWISE.items()},
     Activation: lambda out, op, x: activate(out, op, x, len(out.shape(x))),
@@ -107,6 +127,8 @@ WRITERS: dict[type, Writer] = {
     elementwise.Constant: lambda out, op: out.add("Identity", op.value),
     elementwise.Softmax: _softmax,
     elementwise.Unary: _unary,
+    ArgExtreme: _arg_extreme,
+    FakeQuantize: _fake_quantize,
     LpNormalize: _lp_normalize,
     MeanVarianceNorm: _mean_variance_norm,
     Reduce: lambda out, op, x: _reduced(out, op.kind, x, op.axes),

@@ -1,0 +1,165 @@
+"""Finds the photos and boxes that would mislead training or its scores. No file is changed."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from convloom.datasets.likeness import Likeness, Look, find_alike
+from convloom.datasets.samples import Sample, Truth
+from convloom.errors import FileError
+from convloom.vision.photos import read_photo
+
+_BLURRED = 0.15
+_BLURRED_SHARE = 0.25
+"""A blurred photo is below this share of the median sharpness too: a soft camera is no fault."""
+_OVERHANG = 0.1
+"""How far a box may reach beyond its photo, as a share of the photo's side."""
+_SAME_PLACE = 0.06
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A photo or a box that is left out."""
+
+    kind: Literal["duplicate", "near duplicate", "blurred", "unreadable", "impossible box"]
+    photo: str
+    detail: str
+
+    def __str__(self) -> str:
+        return f"{self.kind}: {self.photo} ({self.detail})"
+
+
+@dataclass(frozen=True)
+class _Seen:
+    sample: Sample
+    look: Look
+
+
+def clean(
+    samples: Sequence[Sample],
+    held_out: Sequence[Sequence[Sample]],
+    has_boxes: bool,
+    progress: Callable[[str, int, int], None],
+) -> tuple[list[list[Sample]], list[Finding]]:
+    """The usable `samples`, then each of the user's `held_out` sets, and what was left out.
+
+    A held-out set loses only what cannot be scored. Its photos' duplicates leave `samples`.
+    """
+    findings: list[Finding] = []
+    looks: dict[Path, Look] = {}
+    photos = dict.fromkeys(sample.photo for part in (samples, *held_out) for sample in part)
+    for done, photo in enumerate(photos, start=1):
+        try:
+            looks[photo] = Look.of(read_photo(photo))
+        except FileError as error:
+            findings.append(Finding("unreadable", str(photo), str(error.__cause__ or error)))
+        progress("checking photos", done, len(photos))
+    parts = []
+    for part in (samples, *held_out):
+        seen = [_Seen(each, looks[each.photo]) for each in part if each.photo in looks]
+        parts.append(_with_possible_boxes(seen, findings) if has_boxes else seen)
+    others = [each for part in parts[1:] for each in part]
+    parts[0] = _distinct(_sharp(parts[0], findings), others, has_boxes, findings)
+    return [[each.sample for each in part] for part in parts], findings
+
+
+def _with_possible_boxes(photos: Sequence[_Seen], findings: list[Finding]) -> list[_Seen]:
+    kept = []
+    for each in photos:
+        sample, truths = each.sample, []
+        for truth in sample.truths:
+            if fault := _impossible(truth, *each.look.size):
+                corners = ", ".join(f"{value:g}" for value in truth.xyxy)
+                detail = f"{corners} in {sample.source} {fault}"
+                findings.append(Finding("impossible box", str(sample.photo), detail))
+            else:
+                truths.append(truth)
+        # With all of its boxes gone, a photo would teach that its objects are background.
+        if truths or not sample.truths:
+            kept.append(_Seen(replace(sample, truths=tuple(truths)), each.look))
+    return kept
+
+
+def _impossible(truth: Truth, height: int, width: int) -> str | None:
+    box, sides = np.reshape(truth.xyxy, (2, 2)), np.array([width, height])
+    if (box[1] < box[0]).any():
+        return "ends before it starts"
+    if (box[1] == box[0]).any():
+        return "has no area"
+    inside = box.clip(0, sides)
+    if (np.abs(box - inside) > _OVERHANG * sides).any() or (inside[1] == inside[0]).any():
+        return f"lies outside the photo's {width}x{height} pixels"
+    return None
+
+
+def _sharp(photos: Sequence[_Seen], findings: list[Finding]) -> list[_Seen]:
+    known = [each.look.sharpness for each in photos if each.look.sharpness is not None]
+    usual = statistics.median(known or [0.0])
+    kept = []
+    for each in photos:
+        sharpness = each.look.sharpness
+        if sharpness is not None and sharpness < min(_BLURRED, _BLURRED_SHARE * usual):
+            detail = f"its sharpness is {sharpness:.3f}, and the median {usual:.2f}"
+            findings.append(Finding("blurred", str(each.sample.photo), detail))
+        else:
+            kept.append(each)
+    return kept
+
+
+def _distinct(
+    photos: Sequence[_Seen], held_out: Sequence[_Seen], has_boxes: bool, findings: list[Finding]
+) -> list[_Seen]:
+    """The photos that repeat no held-out photo and no larger one."""
+    if not photos:
+        return []
+    order = sorted(range(len(photos)), key=lambda at: -int(np.prod(photos[at].look.size)))
+    ranked = [*held_out, *(photos[at] for at in order)]
+    repeats: dict[int, Finding] = {}
+    disputed: dict[int, Finding] = {}
+    for at, alike in enumerate(find_alike([each.look for each in ranked])):
+        for other, likeness in alike.items() if at >= len(held_out) else ():
+            one, first = ranked[at], ranked[other]
+            agree = _same_labels(one, first)
+            # A fixed camera's frames are all similar, and differ in just what is labelled.
+            if likeness is Likeness.SIMILAR and (other in repeats or not agree):
+                continue
+            detail = "which is held out" if other < len(held_out) else "which is kept"
+            if other in repeats:
+                detail = "which is left out too"
+            elif not (agree or has_boxes) and other >= len(held_out):
+                detail = "which is in another class, so both are left out"
+                disputed[other] = _repeat(first, one, likeness, detail)
+            repeats.setdefault(at, _repeat(one, first, likeness, detail))
+    repeats |= disputed
+    findings += sorted(repeats.values(), key=lambda finding: finding.photo)
+    kept = (at for rank, at in enumerate(order, start=len(held_out)) if rank not in repeats)
+    return [photos[at] for at in sorted(kept)]
+
+
+def _repeat(one: _Seen, other: _Seen, likeness: Likeness, detail: str) -> Finding:
+    return Finding(
+        "duplicate" if likeness is Likeness.SAME else "near duplicate",
+        str(one.sample.photo),
+        f"of {other.sample.photo}, {detail}",
+    )
+
+
+def _same_labels(one: _Seen, other: _Seen) -> bool:
+    """Whether two photos have the same classes, with any boxes in about the same places."""
+    first, second = (
+        np.array(
+            [(t.index, *np.divide(t.xyxy, each.look.size[::-1] * 2)) for t in each.sample.truths]
+        ).reshape(-1, 5)
+        for each in (one, other)
+    )
+    mirrored = second[:, [0, 3, 2, 1, 4]] * (1, -1, 1, -1, 1) + (0, 1, 0, 1, 0)
+    return len(first) == len(second) and any(
+        (np.abs(first[:, None] - rows).max(axis=2) < _SAME_PLACE).any(axis=1).all()
+        for rows in (second, mirrored)
+    )

@@ -1,0 +1,1 @@
+"""Trains an imported network on the user's photos. Most modules here need PyTorch."""

@@ -1,0 +1,141 @@
+"""One fine-tuning, from a loaded model and prepared photos to the files."""
+
+from __future__ import annotations
+
+import hashlib
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from convloom.api.calibration import read_calibration
+from convloom.api.model import Model
+from convloom.datasets.preparation import Prepared
+from convloom.errors import MissingToolError, UsageError
+from convloom.graph.core import Graph
+from convloom.importers import read_model
+from convloom.importers.onnx import ranges_metadata
+from convloom.importers.onnx.writer import to_onnx, write_onnx
+from convloom.passes import optimize
+from convloom.quantize import PixelInput, measure_ranges
+from convloom.training.curves import plot_curves
+from convloom.training.feeds import Feed, Progress
+from convloom.training.phases import Phases
+from convloom.training.pictures import Pictures
+from convloom.training.recipes import Recipe
+from convloom.training.results import Finetuned
+from convloom.training.settings import Settings
+from convloom.training.workspace import Workspace, calibration_photos
+from convloom.vision.metadata import to_metadata
+
+_log = logging.getLogger("convloom")
+
+
+def choose_device(name: str | None) -> torch.device:
+    """The device of that name, or else a GPU if there is one."""
+    gpus = [f"cuda:{at}" for at in range(torch.cuda.device_count())]
+    if name is None:
+        return torch.device(gpus[0] if gpus else "cpu")
+    if name != "cpu" and name.partition(":")[0] != "cuda":
+        raise UsageError(f"--device is cpu, cuda or cuda:N, not {name!r}")
+    if name != "cpu" and (name if ":" in name else "cuda:0") not in gpus:
+        raise MissingToolError(
+            f"PyTorch finds no {name}: give --device {' or '.join(['cpu', *gpus])}, "
+            "or install a PyTorch with CUDA"
+        )
+    return torch.device(name)
+
+
+@contextmanager
+def repeatable(threads: int | None) -> Iterator[None]:
+    """Sets PyTorch's global state for training, and gives the caller's back afterwards."""
+    cudnn = torch.backends.cudnn
+    before = torch.get_num_threads(), cudnn.deterministic
+    torch.set_num_threads(threads or before[0])
+    cudnn.deterministic = True
+    try:
+        with torch.random.fork_rng(range(torch.cuda.device_count())), torch.enable_grad():
+            yield
+    finally:
+        torch.set_num_threads(before[0])
+        cudnn.deterministic = before[1]
+
+
+def train(
+    recipe: Recipe,
+    prepared: Prepared,
+    pictures: Pictures,
+    settings: Settings,
+    workspace: Workspace,
+    device: torch.device,
+    progress: Progress,
+) -> Finetuned:
+    """Train, write the model, and only then look at the test photos."""
+    graph, before, after = recipe.headed.graph, pictures.preprocess, recipe.headed.postprocess
+    metadata, parts = to_metadata(before, after), prepared.parts
+    fingerprint = _fingerprint(graph, metadata, prepared, settings)
+    checkpoints = {phase: workspace.checkpoint(fingerprint, phase) for phase in ("float", "int8")}
+    if others := set(workspace.folder.glob("checkpoint-*.pt")) - set(checkpoints.values()):
+        _log.warning("%s is of other photos or flags, so it is not resumed", min(others))
+    feed = Feed(pictures, next(iter(graph.inputs)), device, recipe.batch, augment=settings.augment)
+    samples = [sample for part in parts.values() for sample in part.samples]
+    phases = Phases(recipe, feed, parts["train"].samples, samples, device, progress)
+    sets = parts["train"], parts["val"], settings.seed
+
+    trainer = phases.in_float()
+    history = trainer.run(recipe.schedule, *sets, checkpoints["float"])
+    graph = trainer.network.twin.graph(graph)
+    if settings.qat:
+        graph = _as_compile_sees(graph, workspace.folder / "float.onnx", metadata)
+        photos = read_calibration(Model(graph, before), calibration_photos(parts["train"]))
+        pixels = PixelInput(before.mean, before.std)
+        ranges = measure_ranges(graph, photos, pixels=pixels, progress=progress)
+        trainer = phases.in_integers(graph, ranges, pixels)
+        history += trainer.run(recipe.qat_schedule, *sets, checkpoints["int8"])
+        graph, metadata = trainer.network.twin.graph(graph), metadata | ranges_metadata(ranges)
+
+    write_onnx(graph, workspace.output, metadata)
+    splits = workspace.write_splits(parts)
+    plot_curves(history, "accuracy" if after.head == "classify" else "mAP@0.5", workspace.curves)
+    progress("scoring", 0, 1)
+    report = Finetuned(
+        output=str(workspace.output),
+        folder=str(workspace.folder),
+        splits=splits,
+        calibration=str(workspace.calibration),
+        curves=str(workspace.curves),
+        labels=prepared.labels,
+        photos={name: len(part.samples) for name, part in parts.items()},
+        left_out=prepared.left_out,
+        notes=(*prepared.notes, *recipe.notes),
+        history=tuple(history),
+        precision=trainer.phase,
+        val=trainer.score(parts["val"])[1],
+        test=trainer.score(parts["test"])[1],
+    )
+    workspace.write_report(report)
+    for path in checkpoints.values():
+        path.unlink(missing_ok=True)
+    return report
+
+
+def _fingerprint(
+    graph: Graph, metadata: Mapping[str, str], prepared: Prepared, settings: Settings
+) -> str:
+    """Stands for all that decides the result. It also proves early that ONNX can hold the graph."""
+    digest = hashlib.sha256(to_onnx(graph, metadata).SerializeToString())
+    digest.update(repr(settings).encode())
+    for part in ("train", "val"):
+        for sample in prepared.parts[part].samples:
+            rows = np.array([(t.index, *t.xyxy, t.crowd, t.difficult) for t in sample.truths])
+            digest.update(part.encode() + sample.photo.read_bytes() + rows.tobytes())
+    return digest.hexdigest()[:12]
+
+
+def _as_compile_sees(graph: Graph, path: Path, metadata: Mapping[str, str]) -> Graph:
+    """The graph after a trip through a file, which may fuse it anew or split a rare operator."""
+    write_onnx(graph, path, metadata)
+    return optimize(read_model(path).graph)

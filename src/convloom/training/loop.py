@@ -1,0 +1,170 @@
+"""Runs the optimizer, scores as it goes, and keeps a checkpoint to go on from."""
+
+from __future__ import annotations
+
+import logging
+import math
+import pickle
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from convloom.datasets.evaluation import ClassifierScore, DetectorScore, evaluate_all
+from convloom.datasets.samples import Dataset
+from convloom.errors import FileError, UsageError
+from convloom.files import replacing
+from convloom.training.feeds import Feed, Progress
+from convloom.training.networks import FloatNetwork
+from convloom.training.recipes import Recipe, Schedule
+from convloom.training.results import Epoch
+from convloom.vision.results import Prediction
+
+_VALIDATIONS = 20
+_LARGEST_GRADIENT = 10.0
+_WORK_PER_SAVE = 10
+"""A large network's checkpoint is skipped until training has taken this many times as long."""
+_log = logging.getLogger("convloom")
+
+
+@dataclass(frozen=True, eq=False)
+class Trainer:
+    """One phase of training."""
+
+    phase: str
+    recipe: Recipe
+    network: FloatNetwork
+    feed: Feed
+    progress: Progress
+
+    def run(
+        self, schedule: Schedule, train: Dataset, val: Dataset, seed: int, checkpoint: Path
+    ) -> list[Epoch]:
+        """Train from the checkpoint on, or from the start. The result is the same either way."""
+        optimizer = self._optimizer(schedule)
+        history = self._resume(checkpoint, optimizer, schedule)
+        next_save = 0.0
+        for epoch in range(len(history), schedule.epochs):
+            random = np.random.default_rng([seed, epoch, *self.phase.encode()])
+            title = f"{self.phase} epoch {epoch + 1}/{schedule.epochs}{_latest(history)}"
+            loss = self._epoch(title, schedule, epoch, train, optimizer, random)
+            left = schedule.epochs - 1 - epoch
+            val_loss = val_score = None
+            if val.samples and left % max(1, schedule.epochs // _VALIDATIONS) == 0:
+                val_loss, score = self.score(val)
+                val_score = (
+                    score.top1 if isinstance(score, ClassifierScore) else score and score.map50
+                )
+            history.append(Epoch(self.phase, schedule.rate(epoch), loss, val_loss, val_score))
+            if (start := time.monotonic()) >= next_save or not left:
+                self._save(checkpoint, optimizer, history)
+                next_save = start + (1 + _WORK_PER_SAVE) * (time.monotonic() - start)
+        return history
+
+    @torch.no_grad()
+    def score(
+        self, dataset: Dataset
+    ) -> tuple[float | None, ClassifierScore | DetectorScore | None]:
+        """The loss on some photos, and what `eval` would say. With nothing to find, neither."""
+        truths = (truth for sample in dataset.samples for truth in sample.truths)
+        if all(truth.crowd or truth.difficult for truth in truths):
+            return None, None
+        self.network.twin.eval()
+        after, feed, losses = self.recipe.headed.postprocess, self.feed, []
+
+        def predict(_: Iterable[Path], /, **limits: Any) -> Iterator[Prediction]:
+            for start in range(0, len(dataset.samples), feed.batch):
+                samples = dataset.samples[start : start + feed.batch]
+                batch = feed.plain(samples)
+                outputs = self.network(batch.inputs)
+                losses.append(float(self.recipe.loss(outputs, batch.truths)) * len(samples))
+                for at, sample in enumerate(samples):
+                    frame = {name: each[at, None].cpu().numpy() for name, each in outputs.items()}
+                    yield after.decode(frame, feed.pictures.placement(sample.photo), **limits)
+
+        score = evaluate_all(dataset, after, predict)
+        self.network.release()
+        return sum(losses) / len(dataset.samples), score
+
+    def _epoch(
+        self,
+        title: str,
+        schedule: Schedule,
+        epoch: int,
+        train: Dataset,
+        optimizer: torch.optim.Optimizer,
+        random: np.random.Generator,
+    ) -> float:
+        twin, steps, total = self.network.twin.train(), self.feed.steps(train.samples), 0.0
+        torch.manual_seed(int(random.integers(1 << 62)))
+        batches = self.feed.epoch(train.samples, random, mosaics=epoch < schedule.mosaic_epochs)
+        for step, batch in enumerate(batches):
+            for group in optimizer.param_groups:
+                group["lr"] = schedule.rate(epoch + step / steps)
+            loss = self.recipe.loss(self.network(batch.inputs), batch.truths)
+            optimizer.zero_grad()
+            torch.autograd.backward(loss)
+            size = torch.nn.utils.clip_grad_norm_(twin.parameters(), _LARGEST_GRADIENT)
+            total += loss.item()
+            if not math.isfinite(total + float(size)):
+                raise UsageError(
+                    f"the loss is no longer finite in epoch {epoch + 1}: give a smaller "
+                    "--learning-rate, and check --mean and --std"
+                )
+            optimizer.step()
+            self.network.release()
+            self.progress(title, epoch * steps + step + 1, schedule.epochs * steps)
+        return total / steps
+
+    def _optimizer(self, schedule: Schedule) -> torch.optim.Optimizer:
+        learning = [each for each in self.network.twin.parameters() if each.requires_grad]
+        groups = [
+            {"params": [each for each in learning if each.ndim > 1]},
+            {"params": [each for each in learning if each.ndim == 1], "weight_decay": 0.0},
+        ]
+        return torch.optim.AdamW(groups, betas=(0.9, 0.99), weight_decay=schedule.decay, fused=True)
+
+    def _save(self, path: Path, optimizer: torch.optim.Optimizer, history: list[Epoch]) -> None:
+        state = {
+            "weights": self.network.twin.state_dict(),
+            "optimizer": optimizer.state_dict(),
+            "history": [asdict(each) for each in history],
+        }
+        with replacing(path) as temporary, temporary.open("wb") as file:
+            torch.save(state, file)
+
+    def _resume(
+        self, path: Path, optimizer: torch.optim.Optimizer, schedule: Schedule
+    ) -> list[Epoch]:
+        if not path.exists():
+            return []
+        try:
+            state = torch.load(path, "cpu", weights_only=True)
+            self.network.twin.load_state_dict(state["weights"])
+            optimizer.load_state_dict(state["optimizer"])
+            history = [Epoch(**each) for each in state["history"]]
+        except (
+            OSError,
+            RuntimeError,
+            ValueError,
+            LookupError,
+            TypeError,
+            EOFError,
+            pickle.PickleError,
+        ) as error:
+            raise FileError(
+                f"the checkpoint {path} is damaged: delete it to start again"
+            ) from error
+        self.network.release()
+        _log.warning("resuming %s after epoch %d of %d", path, len(history), schedule.epochs)
+        return history
+
+
+def _latest(history: list[Epoch]) -> str:
+    scores = [each.val_score for each in history if each.val_score is not None]
+    loss = f", loss {history[-1].loss:.3f}" if history else ""
+    return loss + (f", validation {scores[-1]:.1%}" if scores else "")

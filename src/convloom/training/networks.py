@@ -1,0 +1,121 @@
+"""The two forward passes of training: in float, and in the compiler's integers."""
+
+from __future__ import annotations
+
+from collections.abc import Container
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from convloom.backends import Options, Runner, open_runner
+from convloom.graph.core import Array
+from convloom.quantize import PixelInput, quantize
+from convloom.quantize.carried import Ranges
+from convloom.quantize.encoding import Encoding
+from convloom.quantize.quantizer import Quantized
+from convloom.training.twin import Tensors, Twin
+
+_DROPOUT = 0.5
+
+
+class FloatNetwork:
+    """A twin, with dropout on some tensors. If `brisk`, it trains in bfloat16 where it can."""
+
+    def __init__(self, twin: Twin, dropped: Container[str] = (), *, brisk: bool = False) -> None:
+        self.twin, self._dropped, self._brisk = twin, dropped, brisk
+
+    def __call__(self, inputs: Tensors) -> Tensors:
+        device = next(iter(inputs.values())).device
+        narrow = self._brisk and self.twin.training and _has_bfloat16(device)
+        with torch.autocast(device.type, torch.bfloat16, enabled=narrow):
+            outputs: Tensors = self.twin(inputs, self._drop)
+        return outputs
+
+    def release(self) -> None:
+        """Let go of all that was made from the weights: they have changed, or the work is over."""
+
+    def _drop(self, name: str, value: Tensor) -> Tensor:
+        dropping = name in self._dropped and self.twin.training
+        return functional.dropout(value, _DROPOUT) if dropping else value
+
+
+class IntegerNetwork(FloatNetwork):
+    """A twin whose every rounded tensor has the value that the compiled program gives it.
+
+    The compiler itself quantizes the present weights, and its integer graph runs beside the twin.
+    Gradients pass straight through the rounding, and stop where a value is far beyond its range.
+    """
+
+    def __init__(self, twin: Twin, ranges: Ranges, pixels: PixelInput | None) -> None:
+        super().__init__(twin)
+        self._ranges, self._pixels = ranges, pixels
+        self._quantized: Quantized | None = None
+        self._runner: Runner | None = None
+
+    @property
+    def quantized(self) -> Quantized:
+        """What `compile` would make of the present weights."""
+        if self._quantized is None:
+            self._quantized = quantize(self.twin.graph(), ranges=self._ranges, pixels=self._pixels)
+        return self._quantized
+
+    def __call__(self, inputs: Tensors) -> Tensors:
+        quantized, integers = self.quantized, self._integers(inputs)
+
+        def rounded(name: str, value: Tensor) -> Tensor:
+            # A hidden fully connected layer runs as a map of one pixel.
+            name = name if name in integers else f"{name}:map"
+            if name not in integers:
+                return value
+            return _straight_through(value, integers[name], quantized.encodings[name])
+
+        outputs: Tensors = self.twin(inputs, rounded)
+        return outputs
+
+    def release(self) -> None:
+        if self._runner is not None:
+            self._runner.close()
+        self._quantized = self._runner = None
+
+    def _integers(self, inputs: Tensors) -> dict[str, Array]:
+        """Every integer tensor of a batch, by the name of its float form."""
+        graph, names = self.quantized.graph, self.quantized.integer_names
+        if not names:
+            return {}
+        if self._runner is None:
+            options = Options("cpu", torch.get_num_threads())
+            self._runner = open_runner(replace(graph, outputs=tuple(names.values())), options)
+        stacks = [inputs[n].cpu().numpy().reshape(-1, *t.shape) for n, t in graph.inputs.items()]
+        batch = {
+            key: np.empty((len(stacks[0]), *graph.types[name].shape[1:]), np.int8)
+            for key, name in names.items()
+        }
+        for at, frame in enumerate(zip(*stacks, strict=True)):
+            arrays = map(np.ascontiguousarray, frame)
+            found = self._runner.run(dict(zip(graph.inputs, arrays, strict=True)))
+            for key, name in names.items():
+                batch[key][at] = found[name][0]
+        return batch
+
+
+def _has_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
+def _straight_through(value: Tensor, integers: Array, encoding: Encoding) -> Tensor:
+    step, zero = (
+        value.new_tensor(each).reshape(-1, *[1] * (value.ndim - 2))
+        for each in (encoding.step, encoding.zero)
+    )
+    exact = torch.empty_like(value).copy_(torch.from_numpy(integers).reshape(value.shape))
+    exact = exact.sub_(zero).mul_(step)
+    if not value.requires_grad:
+        return exact
+    # Rounding alone moves a value by less than this, and saturation by more.
+    passing = (value.detach() - exact).abs() < step * 8
+    return exact + (value - value.detach()) * passing

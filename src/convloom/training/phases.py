@@ -1,0 +1,76 @@
+"""Sets up the two phases of training: in float, and then aware of quantization."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+
+from convloom.datasets.samples import Sample
+from convloom.graph.core import Graph
+from convloom.graph.ops.conv import Linear
+from convloom.graph.ops.layout import Reshape
+from convloom.quantize import PixelInput
+from convloom.quantize.carried import Ranges
+from convloom.quantize.rewriting import spread
+from convloom.training.backbone import split_at
+from convloom.training.feeds import CachedFeed, Feed, Progress
+from convloom.training.loop import Trainer
+from convloom.training.networks import FloatNetwork, IntegerNetwork
+from convloom.training.recipes import Recipe
+from convloom.training.twin import Twin
+
+_MEASURED_PICTURES, _MEASURED_ROWS = 16, 256
+
+
+@dataclass(frozen=True, eq=False)
+class Phases:
+    """What both phases share. `samples` are those of all splits, and `train` the first of them."""
+
+    recipe: Recipe
+    feed: Feed
+    train: Sequence[Sample]
+    samples: Sequence[Sample]
+    device: torch.device
+    progress: Progress
+
+    @property
+    def cached(self) -> bool:
+        """Whether only a classifier's head learns, so that the backbone runs once for a photo."""
+        headed = self.recipe.headed
+        return headed.postprocess.head == "classify" and self.recipe.trained == set(headed.new)
+
+    def in_float(self) -> Trainer:
+        """The trainer of the graph with its new head."""
+        recipe, feed = self.recipe, self.feed
+        graph, new = recipe.headed.graph, recipe.headed.new
+        if self.cached:
+            fixed, graph = split_at(graph, recipe.trained)
+            feed = CachedFeed(feed, Twin(fixed).to(self.device), self.samples, self.progress)
+        twin = Twin(graph, recipe.trained, normalised=recipe.normalised, new=new).to(self.device)
+        taken = spread(len(self.train), _MEASURED_ROWS if self.cached else _MEASURED_PICTURES)
+        twin.measure(feed.plain([self.train[at] for at in taken]).inputs)
+        hidden = [name for name in new[:-1] if isinstance(graph.producers[name].op, Linear)]
+        network = FloatNetwork(twin, hidden, brisk=not self.cached)
+        return Trainer("float", recipe, network, feed, self.progress)
+
+    def in_integers(self, graph: Graph, ranges: Ranges, pixels: PixelInput) -> Trainer:
+        """The trainer of a trained graph, as the compiler would run it with these ranges."""
+        trained, feed = self.recipe.trained, self.feed
+        if not self.cached:
+            network = IntegerNetwork(Twin(graph, trained).to(self.device), ranges, pixels)
+            return Trainer("int8", self.recipe, network, feed, self.progress)
+        # The cut is at the last map, which is where the backbone's integers are.
+        row = graph.producers.get(graph.producers[self.recipe.headed.new[0]].inputs[0])
+        flattened = {row.output} if row and isinstance(row.op, Reshape) else set()
+        fixed, head = split_at(graph, trained | flattened)
+        backbone = IntegerNetwork(Twin(fixed).to(self.device), ranges, pixels)
+        feed = CachedFeed(feed, backbone, self.samples, self.progress)
+        entries = {
+            name: (each.step * (-128 - each.zero), each.step * (127 - each.zero))
+            for name, each in backbone.quantized.encodings.items()
+        }
+        backbone.release()
+        network = IntegerNetwork(Twin(head, trained).to(self.device), {**ranges, **entries}, None)
+        return Trainer("int8", self.recipe, network, feed, self.progress)

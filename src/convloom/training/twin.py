@@ -1,0 +1,114 @@
+"""A graph as a PyTorch module, and back."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Container, Mapping
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+
+from convloom.errors import ModelError
+from convloom.graph.core import Array, Graph, Node
+from convloom.graph.ops.conv import Conv, Linear
+from convloom.graph.ops.elementwise import Constant
+from convloom.training.layers import Layer, NormalisedLayer, StandardisedLayer
+from convloom.training.operators import Kernel, kernel_for
+
+Tensors = dict[str, Tensor]
+Amend = Callable[[str, Tensor], Tensor]
+"""Takes a tensor's name and value, and gives the value that later nodes are to read."""
+
+
+class _Fixed(nn.Module):
+    value: Tensor
+
+    def __init__(self, value: Array) -> None:
+        super().__init__()
+        self.register_buffer("value", torch.tensor(value.reshape(value.shape or 1)), False)
+
+    def forward(self) -> Tensor:
+        return self.value
+
+
+class Twin(nn.Module):
+    """Computes what a float graph does, for a batch of frames.
+
+    Layers go by the tensors that they make. The `trained` ones learn; of these, the `normalised`
+    convolutions get a batch norm, and the `new` layers have no learnt weights to protect.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        trained: Container[str] = (),
+        *,
+        normalised: Container[str] = (),
+        new: Container[str] = (),
+    ) -> None:
+        super().__init__()
+        self._graph = graph
+        self._kernels: dict[str, Kernel] = {}
+        for node in graph.nodes:
+            name, op = node.output, node.op
+            if isinstance(op, Conv) and name in normalised:
+                self._kernels[name] = NormalisedLayer(op, new=name in new)
+            elif isinstance(op, Linear) and name in new:
+                self._kernels[name] = StandardisedLayer(op)
+            elif isinstance(op, Conv | Linear):
+                self._kernels[name] = Layer(op, trained=name in trained, new=name in new)
+            elif isinstance(op, Constant):
+                self._kernels[name] = _Fixed(op.value)
+            else:
+                self._kernels[name] = self._kernel(node)
+        self._held = nn.ModuleList(k for k in self._kernels.values() if isinstance(k, nn.Module))
+
+    @property
+    def layers(self) -> dict[str, Layer]:
+        """The convolutions and fully connected layers."""
+        return {name: each for name, each in self._kernels.items() if isinstance(each, Layer)}
+
+    def forward(self, inputs: Mapping[str, Tensor], amend: Amend | None = None) -> Tensors:
+        """The outputs by name. Each input has its frames end to end along its first axis."""
+        amend = amend or (lambda _, value: value)
+        values = {name: amend(name, inputs[name]) for name in self._graph.inputs}
+        readers = Counter(name for node in self._graph.nodes for name in node.inputs)
+        for node in self._graph.nodes:
+            result = self._kernels[node.output](*(values[name] for name in node.inputs))
+            values[node.output] = amend(node.output, result)
+            readers.subtract(node.inputs)
+            for name in set(node.inputs).difference(self._graph.outputs):
+                if not readers[name]:
+                    del values[name]
+        return {name: values[name] for name in self._graph.outputs}
+
+    @torch.no_grad()
+    def measure(self, inputs: Mapping[str, Tensor]) -> None:
+        """Give the layers the statistics of this batch. The backbone's function stays as it is."""
+        for each in self.layers.values():
+            each.measuring = True
+        self(inputs)
+        for each in self.layers.values():
+            each.measuring = False
+
+    def graph(self, whole: Graph | None = None) -> Graph:
+        """The graph with the present weights, and the batch norms folded into them.
+
+        If the twin is of a part, the `whole` graph can be given to take them.
+        """
+        layers, whole = self.layers, whole or self._graph
+        nodes = tuple(
+            replace(node, op=layers[node.output].operator()) if node.output in layers else node
+            for node in whole.nodes
+        )
+        return Graph(whole.inputs, nodes, whole.outputs)
+
+    def _kernel(self, node: Node) -> Kernel:
+        kernel = kernel_for(node.op, [self._graph.types[name] for name in node.inputs])
+        if kernel is None:
+            raise ModelError(
+                f"node {node.name!r} is a {type(node.op).__name__}, which cannot be trained "
+                "through: cut the graph before it with --outputs"
+            )
+        return kernel

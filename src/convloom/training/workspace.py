@@ -1,0 +1,74 @@
+"""The folder beside the trained model: splits, calibration photos, curves and checkpoints."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import shutil
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from convloom.datasets.samples import Dataset
+from convloom.datasets.splitting import write_part
+from convloom.errors import FileError
+from convloom.files import PathLike, replacing, user_path
+from convloom.quantize.rewriting import spread
+from convloom.training.results import Finetuned
+
+_CALIBRATION_PHOTOS = 100
+_COPY_NAME = re.compile(r"train-\d{3}\.\w+")
+
+
+class Workspace:
+    """For `NAME.onnx`, the folder `NAME-training`. Nothing is written until it is asked for."""
+
+    def __init__(self, output: PathLike, inputs: Iterable[object]) -> None:
+        self.output = user_path(output)
+        if self.output.suffix.lower() != ".onnx" or self.output.is_dir():
+            raise FileError(f"-o names the model to write, such as bus.onnx, and not {output}")
+        if not os.access(self.output.parent, os.W_OK | os.X_OK):
+            raise FileError(
+                f"cannot write {output}: make the folder {self.output.parent}, or name another"
+            )
+        self.folder = self.output.with_name(f"{self.output.stem}-training")
+        self.calibration, self.curves = self.folder / "calibration", self.folder / "curves.png"
+        target, folder = self.output.resolve(), self.folder.resolve()
+        for given in (user_path(each) for each in inputs if isinstance(each, str | os.PathLike)):
+            if given.resolve() == target or folder in given.resolve().parents:
+                raise FileError(f"-o {output} would overwrite {given}: give it another name")
+            if given.resolve() in target.parents:
+                raise FileError(
+                    f"-o {output} lies within the dataset {given}, and would become part of it: "
+                    "write it somewhere else"
+                )
+
+    def checkpoint(self, fingerprint: str, phase: str) -> Path:
+        """A run with other photos or flags has another file, so neither spoils the other's."""
+        try:
+            self.folder.mkdir(exist_ok=True)
+        except OSError as error:
+            raise FileError(f"cannot make the folder {self.folder}: {error.strerror}") from error
+        return self.folder / f"checkpoint-{fingerprint}-{phase}.pt"
+
+    def write_splits(self, parts: Mapping[str, Dataset]) -> dict[str, str]:
+        """Write each split, and copy the calibration photos, in place of an earlier run's."""
+        self.calibration.mkdir(exist_ok=True)
+        for old in self.calibration.iterdir():
+            if _COPY_NAME.fullmatch(old.name):
+                old.unlink()
+        for number, photo in enumerate(calibration_photos(parts["train"])):
+            suffix = photo.suffix.lower() or ".jpg"
+            with replacing(self.calibration / f"train-{number:03}{suffix}") as temporary:
+                shutil.copyfile(photo, temporary)
+        return {name: str(write_part(part, self.folder / name)) for name, part in parts.items()}
+
+    def write_report(self, report: Finetuned) -> None:
+        """Write `report.json`."""
+        with replacing(self.folder / "report.json") as temporary:
+            temporary.write_text(json.dumps(report.to_json(), indent=1) + "\n")
+
+
+def calibration_photos(train: Dataset) -> list[Path]:
+    """Photos from all over the training set."""
+    return [train.samples[at].photo for at in spread(len(train.samples), _CALIBRATION_PHOTOS)]

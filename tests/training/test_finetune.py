@@ -1,0 +1,261 @@
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+from PIL import Image
+from support.scenes import COLOURS, boxed_photos, class_folders, tiny_classifier, tiny_yolo
+
+import convloom
+from convloom.cli.main import main
+from convloom.datasets import evaluate, read_dataset
+from convloom.errors import FileError, MissingToolError, UsageError
+from convloom.quantize import PixelInput
+from convloom.training.networks import IntegerNetwork
+from convloom.training.twin import Twin
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+UNIT = {"mean": 128, "std": 64}
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    home = tmp_path_factory.mktemp("inputs")
+    class_folders(home / "classes", 20)
+    for layout in ("voc", "yolo", "coco"):
+        boxed_photos(home / layout, layout, 30)
+    tiny_classifier(home / "classifier.onnx")
+    for kind in ("region", "yolo"):
+        tiny_yolo(home / f"{kind}.cfg", kind)
+    return home
+
+
+def _finetune(home, model, dataset, output, **flags):
+    flags = (UNIT if model.endswith("onnx") else {}) | flags
+    return convloom.finetune(home / model, home / dataset, output, threads=1, **flags)
+
+
+def _score(network, dataset):
+    with convloom.Session(network, "reference") as session:
+        return evaluate(read_dataset(dataset), network.postprocess, session.predict)
+
+
+def _changed(before, after):
+    old = {node.name: node.op for node in convloom.load(before).graph.nodes}
+    return [
+        node.name
+        for node in convloom.load(after).graph.nodes
+        if hasattr(node.op, "weight")
+        and not (node.name in old and np.array_equal(node.op.weight, old[node.name].weight))
+    ]
+
+
+def _command(capsys, *words):
+    with pytest.raises(SystemExit) as stopped:
+        main([str(word) for word in words])
+    return stopped.value.code or 0, *capsys.readouterr()
+
+
+def test_a_classifier_goes_from_photos_to_a_program_with_no_further_flags(home, tmp_path, capsys):
+    model, program, folder = (tmp_path / name for name in ("bus.onnx", "bus.loom", "bus-training"))
+    status, out, err = _command(
+        capsys, "finetune", home / "classifier.onnx", home / "classes", "-o", model,
+        "--mean", 128, "--std", 64, "--threads", 1,
+    )  # fmt: skip
+    assert status == 0, err
+    assert "28 train, 4 val, 8 test" in out and "8 test photos in float: accuracy 100.00%" in out
+    assert ["blue", "100.0%", "100.0%", "4", "0"] in [line.split() for line in out.splitlines()]
+    assert _changed(home / "classifier.onnx", model) == ["head.scores"]
+    assert {path.name for path in folder.iterdir()} == {
+        *("train.txt", "val.txt", "test.txt", "calibration", "curves.png", "report.json")
+    }
+    assert Image.open(folder / "curves.png").format == "PNG"
+    rates = [
+        each["learning_rate"]
+        for each in json.loads((folder / "report.json").read_text())["history"]
+    ]
+    assert rates == pytest.approx([1e-3] * 10 + [1e-4] * 10 + [1e-5] * 10)
+    trained_on = {
+        sample.photo.read_bytes() for sample in read_dataset(folder / "train.txt").samples
+    }
+    assert {path.read_bytes() for path in (folder / "calibration").iterdir()} == trained_on
+
+    compiling = "compile", model, "--board", "pynq-z2", "--calibration", folder / "calibration"
+    assert _command(capsys, *compiling, "-o", program)[0] == 0
+    out = _command(capsys, "eval", program, folder / "test.txt", "--threads", 1, "--json")[1]
+    assert json.loads(out)["confusion"] == {name: {name: 4} for name in COLOURS}
+
+
+@pytest.mark.parametrize(
+    ("flags", "trained"),
+    [
+        ({"hidden": 16}, ["head.hidden", "head.scores"]),
+        ({"unfreeze": True}, ["conv4", "head.scores"]),
+        ({"layers": 2, "outputs": "conv3"}, ["conv2", "conv3", "head.scores"]),
+    ],
+)
+def test_flags_choose_what_is_trained_and_onnx_runtime_agrees(flags, trained, home, tmp_path):
+    result = _finetune(home, "classifier.onnx", "classes", tmp_path / "a.onnx", epochs=12, **flags)
+    assert _changed(home / "classifier.onnx", result.output) == trained
+    assert result.history[-1].loss < 0.8 * result.history[0].loss
+    model = convloom.load(result.output)
+    assert _score(model, result.splits["test"]) == result.test
+    x = model.preprocess.tensor(model.preprocess.pixels(home / "classes/blue/0.png")[0])
+    (theirs,) = onnxruntime.InferenceSession(result.output).run(None, {"photo": x})
+    (ours,) = convloom.Session(model, "reference").run(x).values()
+    np.testing.assert_allclose(ours, theirs, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("model", "layout", "head", "grids", "precision"),
+    [
+        ("region.cfg", "voc", "region", [(4, 6)], "int16"),
+        ("yolo.cfg", "coco", "yolo", [(8, 12), (4, 6)], "int8"),
+        ("classifier.onnx", "yolo", "region", [(4, 4)], "int8"),
+    ],
+)
+def test_a_detector_learns_its_boxes_and_runs_in_one_segment(
+    model, layout, head, grids, precision, home, tmp_path
+):
+    result = _finetune(home, model, layout, tmp_path / "a.onnx", epochs=45, learning_rate=0.01)
+    assert result.test.map50 > 0.8
+    trained = convloom.load(result.output)
+    assert (trained.postprocess.head, trained.postprocess.labels) == (head, tuple(COLOURS))
+    assert [trained.graph.types[name].shape[2:] for name in trained.graph.outputs] == grids
+    assert _score(trained, result.splits["test"]).ap50 == pytest.approx(result.test.ap50)
+    program = convloom.compile(trained, "pynq-z2", result.calibration, precision=precision)
+    assert len(program.segments) == 1 and not program.host_reasons
+    assert _score(program, result.splits["test"]).map50 > 0.75
+
+
+@pytest.mark.parametrize(
+    ("model", "dataset", "flags"),
+    [
+        ("classifier.onnx", "classes", {}),
+        ("classifier.onnx", "classes", {"hidden": 16}),
+        ("region.cfg", "voc", {}),
+    ],
+)
+def test_aware_training_computes_what_the_program_does(model, dataset, flags, home, tmp_path):
+    result = _finetune(home, model, dataset, tmp_path / "a.onnx", epochs=4, qat_epochs=2, **flags)
+    assert [each.phase for each in result.history] == ["float"] * 4 + ["int8"] * 2
+    assert _changed(Path(result.folder, "float.onnx"), result.output)
+    trained = convloom.load(result.output)
+    program, before = convloom.compile(trained, "pynq-z2"), trained.preprocess
+    assert _score(program, result.splits["test"]) == result.test
+
+    layers = {node.output for node in trained.graph.nodes}
+    pixels = PixelInput(before.mean, before.std)
+    network = IntegerNetwork(Twin(trained.graph, layers), trained.ranges, pixels)
+    photos = sorted(Path(result.calibration).iterdir())[:3]
+    x = np.concatenate([before.tensor(before.pixels(photo)[0]) for photo in photos])
+    (ours,) = network({next(iter(trained.graph.inputs)): torch.tensor(x)}).values()
+    network.release()
+    (compiled,) = convloom.Session(program, "reference").run(x).values()
+    np.testing.assert_allclose(ours.detach(), compiled, rtol=1e-5, atol=1e-5)
+    ours.square().sum().backward()
+    assert all(layer.weight.grad.any() for layer in network.twin.layers.values())
+
+
+@pytest.mark.parametrize(
+    ("model", "dataset", "flags", "stop"),
+    [
+        ("classifier.onnx", "classes", {"hidden": 8}, "float epoch 3"),
+        ("yolo.cfg", "voc", {"qat_epochs": 2}, "float epoch 2"),
+        ("yolo.cfg", "voc", {"qat_epochs": 2}, "int8 epoch 2"),
+    ],
+)
+def test_an_interrupted_run_ends_in_the_very_same_file(model, dataset, flags, stop, home, tmp_path):
+    def run(name, **more):
+        return _finetune(home, model, dataset, tmp_path / name, epochs=3, **flags, **more)
+
+    def interrupt(what, done, total):
+        if what.startswith(stop):
+            raise KeyboardInterrupt
+
+    state, steps = torch.get_rng_state(), set()
+    whole = run("whole.onnx")
+    assert torch.equal(torch.get_rng_state(), state)
+    with pytest.raises(KeyboardInterrupt):
+        run("cut.onnx", progress=interrupt)
+    assert not (tmp_path / "cut.onnx").exists()
+    resumed = run("cut.onnx", progress=lambda what, *_: steps.add(what[: len(stop)]))
+    assert f"{stop[:-1]}1" not in steps and resumed.history == whole.history
+    assert Path(resumed.output).read_bytes() == Path(whole.output).read_bytes()
+    assert not list(Path(resumed.folder).glob("checkpoint*"))
+
+
+def test_a_checkpoint_serves_only_its_own_run_and_a_damaged_one_is_named(home, tmp_path, caplog):
+    def run(**flags):
+        return _finetune(home, "classifier.onnx", "classes", tmp_path / "a.onnx", epochs=2, **flags)
+
+    with pytest.raises(ZeroDivisionError):
+        run(progress=lambda what, *_: 1 / (not what.startswith("float epoch 2")))
+    (checkpoint,) = (tmp_path / "a-training").glob("checkpoint*")
+    assert len(run(seed=1).history) == 2 and "is not resumed" in caplog.text
+    checkpoint.write_bytes(checkpoint.read_bytes()[:900])
+    with pytest.raises(FileError, match=f"{checkpoint.name} is damaged: delete it"):
+        run()
+
+
+@pytest.mark.parametrize(
+    ("dataset", "flags", "error", "words"),
+    [
+        ("classes", {"mean": None, "std": None}, UsageError, "--preprocess"),
+        ("classes", {"epochs": 0}, UsageError, "--epochs is a whole number from 1"),
+        ("classes", {"learning_rate": float("nan")}, UsageError, "--learning-rate is a number"),
+        ("classes", {"head": "yolo"}, UsageError, "trains a classifier: drop --head yolo"),
+        ("classes", {"device": "cuda:99"}, MissingToolError, "finds no cuda:99"),
+        ("classes", {"learning_rate": 1e30, "layers": 5}, UsageError, "smaller --learning-rate"),
+        ("voc", {"hidden": 4}, UsageError, "trains a detector: drop --hidden"),
+        ("voc", {"outputs": "row"}, UsageError, "a detector needs a map"),
+    ],
+)
+def test_a_fault_is_named_and_no_model_is_written(dataset, flags, error, words, home, tmp_path):
+    with pytest.raises(error, match=words):
+        _finetune(home, "classifier.onnx", dataset, tmp_path / "a.onnx", **flags)
+    assert not (tmp_path / "a.onnx").exists()
+
+
+@pytest.mark.parametrize(
+    ("output", "words"),
+    [
+        ("classifier.onnx", "would overwrite"),
+        ("classes/a.onnx", "within the dataset"),
+        ("a.loom", "such as bus.onnx"),
+        ("missing/a.onnx", "make the folder"),
+    ],
+)
+def test_the_output_never_harms_an_input(output, words, home):
+    with pytest.raises(FileError, match=words):
+        _finetune(home, "classifier.onnx", "classes", home / output)
+
+
+def test_the_command_names_a_scarce_class_in_one_message(home, tmp_path, capsys):
+    photos = shutil.copytree(home / "classes", tmp_path / "photos")
+    (photos / "tram").mkdir()
+    words = "finetune", home / "classifier.onnx", photos, "--std", 64, "-o", tmp_path / "a.onnx"
+    status, out, err = _command(capsys, *words)
+    assert (status, out, err.count("error:")) == (2, "", 1)
+    assert "the class 'tram'" in err and "too few photos: 0" in err
+
+
+@pytest.mark.parametrize(
+    ("example", "dataset", "flags"),
+    [
+        ("bus_lane", "classes", "classifier.onnx --mean 128 --std 64"),
+        ("face_masks", "voc", "yolo.cfg --size 64x96"),
+    ],
+)
+def test_an_example_runs_on_a_users_folder(example, dataset, flags, home, tmp_path):
+    command = [sys.executable, EXAMPLES / example / "run.py", dataset, "-o", tmp_path / "out"]
+    command += ["--backend", "sim", "--epochs", "2", "--model", *flags.split()]
+    done = subprocess.run(command, cwd=home, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "in int8" in done.stdout and "on sim agrees" in done.stdout
+    assert len(list((tmp_path / "out").glob("annotated-*"))) == 1
