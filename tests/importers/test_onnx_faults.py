@@ -1,5 +1,7 @@
 """The forms that ONNX files come in, and the ways in which they go wrong."""
 
+import tracemalloc
+
 import numpy as np
 import onnx
 import pytest
@@ -291,3 +293,25 @@ def test_an_input_that_is_cast_is_taken_as_float32(path, dtype):
     onnx.save(model, path)
     ours = execute(read_model(path).graph, {"x": x.astype(np.float32)})["y"]
     assert relative_error(ours, onnx_runtime_outputs(path, {"x": x.astype(dtype)})["y"]) < 1e-6
+
+
+@pytest.mark.parametrize("external", [False, True])
+def test_loading_never_holds_a_third_copy_of_the_weights(path, external):
+    nodes, constants = [], {"ones": np.ones(128, np.float32)}
+    for at in range(16):
+        constants[f"w{at}"] = np.ones((128, 128, 3, 3), np.float32)
+        nodes.append(node("Conv", [f"x{at}", f"w{at}"], [f"c{at}"], pads=[1] * 4))
+        nodes.append(node("BatchNormalization", [f"c{at}", *["ones"] * 4], [f"x{at + 1}"]))
+    options = {"save_as_external_data": external, "location": "m.onnx.data"}
+    save_model(path, nodes, {"x0": [1, 128, 4, 4]}, ["x16"], constants, **options)
+    size = sum(value.nbytes for value in constants.values())
+    read_model(path)
+    tracemalloc.start()
+    try:
+        # The parsed file is one more copy while it is read, which Python does not count.
+        graph = read_model(path).graph
+        assert tracemalloc.get_traced_memory()[1] < 1.3 * size
+        optimize(graph)
+        assert tracemalloc.get_traced_memory()[1] < 2.3 * size
+    finally:
+        tracemalloc.stop()

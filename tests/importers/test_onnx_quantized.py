@@ -1,5 +1,7 @@
 """Models that ONNX Runtime's quantizer and PyTorch have quantized, against ONNX Runtime."""
 
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -103,6 +105,16 @@ def test_onnx_runtimes_models_match_and_compile_without_calibration(tmp_path, op
     unrounded = replace(model, graph=without_rounding(model.graph, {})[0])
     noise = steps_apart(unrounded, path, steps, np.mean)
     assert steps_apart(program, path, steps, np.mean) < min(1.5 * noise, 2)
+
+
+def test_the_command_needs_no_calibration_and_sim_is_bit_exact(tmp_path):
+    path, target = tmp_path / "quantized.onnx", tmp_path / "net.loom"
+    quantization.quantize_static(float_model(tmp_path / "float.onnx"), path, Reader())
+    command = "compile", path, "--board", "pynq-z2", "-o", target
+    subprocess.run([sys.executable, "-m", "convloom", *command], check=True, timeout=120)
+    program = convloom.load(target)
+    with convloom.Session(program, "sim") as sim, convloom.Session(program, "reference") as plain:
+        np.testing.assert_equal(sim.trace(SAMPLES[0]), plain.trace(SAMPLES[0]))
 
 
 def test_pytorchs_fake_quantization_keeps_its_integers(tmp_path):

@@ -15,7 +15,7 @@ from convloom.contract.hardware import Board
 from convloom.contract.isa import ISA_VERSION
 from convloom.errors import UsageError
 from convloom.files import PathLike
-from convloom.quantize import PixelInput, has_rounding, quantize
+from convloom.quantize import PixelInput, quantize
 from convloom.runtime.program import Program
 
 
@@ -42,8 +42,8 @@ def compile(
     if not isinstance(model, Model):
         raise UsageError(f"compile takes what convloom.load returns, not a {type(model).__name__}")
     precision = "int8" if precision is None else precision
-    carries_scales = bool(model.ranges) or has_rounding(model.graph)
-    samples = () if calibration is None and carries_scales else read_calibration(model, calibration)
+    settled = calibration is None and model.carries_scales
+    samples = () if settled else read_calibration(model, calibration)
     before = model.preprocess
     pixels = None
     if before and within_pixel_range(samples, before):

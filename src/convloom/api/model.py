@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from convloom.graph.core import Array, Graph
+from convloom.graph.ops.rounding import has_rounding
 from convloom.vision.postprocess import Postprocess
 from convloom.vision.preprocess import Preprocess
 
@@ -23,6 +24,11 @@ class Model:
     """The scales that the model carries, as `ImportedModel.ranges` has them."""
     integer_inputs: Mapping[str, tuple[str, float, int]] = field(default_factory=dict)
     """By input: the integer type, scale and zero point that a quantized file gives it."""
+
+    @property
+    def carries_scales(self) -> bool:
+        """Whether it was quantized, or trained for that, so that `compile` needs no calibration."""
+        return bool(self.ranges) or has_rounding(self.graph)
 
     def __repr__(self) -> str:
         inputs = ", ".join(map(str, self.graph.inputs.values()))

@@ -9,6 +9,7 @@ from pathlib import Path
 import convloom
 from convloom.api.calibration import list_calibration
 from convloom.api.loading import is_program
+from convloom.api.model import Model
 from convloom.boards import load_board
 from convloom.cli.console import Bars, note, say, say_json, say_table
 from convloom.cli.options import LoadFlags
@@ -37,6 +38,8 @@ def compile(
     with Bars() as bars:
         program = convloom.compile(model, board, photos, precision=precision, progress=bars.work)
     program.save(target)
+    if isinstance(model, Model) and model.carries_scales and photos:
+        note("the model's own scales are kept: the calibration fills only those that it lacks")
     if program.postprocess is None:
         note("the model does not say what its outputs mean, so run and eval will need --head")
     if as_json:

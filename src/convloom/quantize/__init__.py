@@ -3,6 +3,5 @@
 from convloom.quantize.lowering import PixelInput
 from convloom.quantize.precision import PRECISIONS
 from convloom.quantize.quantizer import Quantized, measure_ranges, quantize
-from convloom.quantize.unrounding import has_rounding
 
-__all__ = ["PRECISIONS", "PixelInput", "Quantized", "has_rounding", "measure_ranges", "quantize"]
+__all__ = ["PRECISIONS", "PixelInput", "Quantized", "measure_ranges", "quantize"]

@@ -15,8 +15,7 @@ from convloom.graph.ops.elementwise import Add, ChannelScale
 from convloom.graph.ops.layout import Concat, Pad, Reorg, Transpose
 from convloom.graph.window import Window
 from convloom.quantize.activations import STEEPEST_SLOPE, is_clamp, is_table, slopes
-from convloom.quantize.connected import connected_as_convolutions
-from convloom.quantize.placement import MOVES, host_tensors
+from convloom.quantize.placement import MOVES, host_tensors, with_plain_convolutions
 from convloom.quantize.rewriting import Names
 
 
@@ -58,7 +57,7 @@ class Lowered:
 
 def lower(graph: Graph, pixels: PixelInput | None) -> Lowered:
     """The same function as `graph`, in the accelerator's own operators wherever it runs them."""
-    graph = connected_as_convolutions(graph)
+    graph = with_plain_convolutions(graph)
     host = host_tensors(graph)
     photos = _photos(graph, pixels, host) if pixels is not None else {}
     lowering = _Lowering(graph, photos)

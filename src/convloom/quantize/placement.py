@@ -9,6 +9,7 @@ from convloom.graph.ops.elementwise import Add, ChannelScale, Softmax
 from convloom.graph.ops.layout import (
     Concat,
     Gather,
+    Interleave,
     Pad,
     PadMode,
     Reorg,
@@ -21,9 +22,10 @@ from convloom.graph.ops.layout import (
 )
 from convloom.graph.ops.pool import AveragePool, MaxPool
 from convloom.quantize.connected import connected_as_convolutions
+from convloom.quantize.phases import deconvolutions_in_phases
 from convloom.quantize.rewriting import is_map, upstream
 
-MOVES = (MaxPool, Concat, Slice, Gather, Upsample, SpaceToDepth, Reorg)
+MOVES = (MaxPool, Concat, Slice, Gather, Upsample, SpaceToDepth, Reorg, Interleave)
 """Operators whose result is made of their inputs' values, and so has their scales."""
 _COMPUTES = (Conv, AveragePool, Activation, ChannelScale, Add, Pad)
 ACCELERATED = (*MOVES, *_COMPUTES, Linear, Spread)
@@ -33,9 +35,14 @@ _DECODING = "it decodes the last layer's result, which needs float's range and p
 _STRANDED = "it lies between host operators, with no convolution to repay the transfer"
 
 
+def with_plain_convolutions(graph: Graph) -> Graph:
+    """The same function, with hidden fully connected layers and deconvolutions rewritten."""
+    return deconvolutions_in_phases(connected_as_convolutions(graph))
+
+
 def host_reasons(graph: Graph) -> dict[str, str]:
     """For each node of a float graph that will run on the host, by name, the reason."""
-    graph = connected_as_convolutions(graph)
+    graph = with_plain_convolutions(graph)
     reasons = host_tensors(graph)
     return {node.name: reasons[node.output] for node in graph.nodes if node.output in reasons}
 

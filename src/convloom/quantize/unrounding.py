@@ -13,7 +13,7 @@ from convloom.graph.ops.conv import Conv
 from convloom.graph.ops.elementwise import Add, Constant, Mul, Softmax
 from convloom.graph.ops.layout import Reshape, Transpose
 from convloom.graph.ops.pool import AveragePool, Interpolate
-from convloom.graph.ops.rounding import FakeQuantize
+from convloom.graph.ops.rounding import FakeQuantize, has_rounding
 from convloom.passes import optimize
 from convloom.quantize.activations import bounds, last_activation
 from convloom.quantize.carried import Ranges, along_moves, keeps_values
@@ -21,11 +21,6 @@ from convloom.quantize.ranges import Range
 
 _Interval = tuple[float, float]
 _ANY = -math.inf, math.inf
-
-
-def has_rounding(graph: Graph) -> bool:
-    """Whether a graph rounds its tensors as the file that it came from does."""
-    return any(isinstance(node.op, FakeQuantize) for node in graph.nodes)
 
 
 def without_rounding(graph: Graph, ranges: Ranges) -> tuple[Graph, Ranges]:

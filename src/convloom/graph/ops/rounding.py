@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from convloom.errors import ModelError
-from convloom.graph.core import Array, Operator, TensorType
+from convloom.graph.core import Array, Graph, Operator, TensorType
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,3 +55,8 @@ class FakeQuantize(Operator):
         """The least and the greatest real values, for each of the scales."""
         scale = self.scale.astype(float)
         return scale * (self.limits[0] - self.zero), scale * (self.limits[1] - self.zero)
+
+
+def has_rounding(graph: Graph) -> bool:
+    """Whether a graph rounds its tensors as the file that it came from does."""
+    return any(isinstance(node.op, FakeQuantize) for node in graph.nodes)

@@ -88,6 +88,7 @@ class Converter:
     ) -> None:
         needed = set(outputs).union(*(node.reads for node in nodes))
         self.context.needed.update(needed)
+        last_readers = {name: node for node in nodes for name in node.reads if name not in outputs}
         for node in nodes:
             try:
                 results = self._results(node)
@@ -106,6 +107,10 @@ class Converter:
                     real = name not in self.context.grids
                     if outermost and name and real and isinstance(value, str):
                         self._names.setdefault(value, name)
+            # An operator has its own copy of its weights, and the file has another.
+            for name in node.reads:
+                if outermost and last_readers.get(name) is node:
+                    self._values.pop(name, None)
 
     def _results(self, node: FileNode) -> Sequence[Value] | None:
         """A node's outputs, or None if an earlier fault hides its inputs."""

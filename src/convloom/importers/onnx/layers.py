@@ -184,7 +184,8 @@ def _gemm(call: Call) -> Value:
     x, transposed = call.input(), call.get("transB", 0)
     alpha, beta = call.get("alpha", 1.0), call.get("beta", 1.0)
     x = call.emit(Transpose((1, 0)), x) if call.get("transA", 0) else x
-    weight = np.ascontiguousarray(call.weights(1) if transposed else call.weights(1).T) * alpha
+    weight = np.ascontiguousarray(call.weights(1) if transposed else call.weights(1).T)
+    weight *= alpha
     bias = _bias(call, len(weight)) * beta
     if math.prod(bias.shape[:-1]) == 1:
         return call.emit(Linear(weight, np.broadcast_to(bias.reshape(-1), len(weight)).copy()), x)
