@@ -2,12 +2,14 @@ import subprocess
 import sys
 
 import numpy as np
+import onnx
 import pytest
 from onnx import helper
 from support.toys import colour_classifier, save_onnx, square_detector, squares
 
 import convloom
 from convloom.errors import UsageError
+from convloom.vision.metadata import to_metadata
 
 
 @pytest.fixture
@@ -146,6 +148,10 @@ def test_anchors_are_dealt_from_the_finest_grid_up(tmp_path):
         "fine": (1, 2),
         "coarse": (5, 6),
     }
+    told = onnx.load(file)
+    helper.set_model_props(told, to_metadata(None, after))
+    onnx.save(told, tmp_path / "told.onnx")
+    assert convloom.load(tmp_path / "told.onnx").postprocess == after
     anchors.write_text("1,2")
     with pytest.raises(UsageError, match=r"1 anchors of .* do not fit"):
         convloom.load(file, head="yolo", anchors=anchors)

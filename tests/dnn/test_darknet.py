@@ -27,7 +27,7 @@ CFGS = {
     "region": BODY + "[reorg]\nstride=2\n" + conv(14) + REGION,
     "region with a threshold": BODY + conv(14) + REGION + "thresh=.3\n",
     "pooled classifier": BODY + "[avgpool]\n[softmax]\n[cost]\n",
-    "connected classifier": BODY + "[avgpool]\n[connected]\noutput=5\nactivation=leaky\n[softmax]\n",
+    "connected": BODY + "[avgpool]\n[connected]\noutput=5\nactivation=leaky\n[softmax]\n",
 }  # fmt: skip
 
 

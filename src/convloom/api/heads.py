@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from convloom.api.inputs import photo_layout
-from convloom.api.probe import describe_outputs, maker
+from convloom.api.probe import UndecodableError, check_decodable, describe_outputs, maker
 from convloom.api.ssd_heads import find_ssd, read_ssd
 from convloom.api.yolo_heads import anchored, find_yolo, read_yolo
 from convloom.errors import UsageError
@@ -37,7 +37,10 @@ def find_postprocess(graph: Graph) -> Postprocess | None:
     layout = photo_layout(graph)
     if layout is None or not graph.outputs:
         return _classifier(graph)
-    return find_ssd(graph) or _classifier(graph) or find_yolo(graph, layout[0])
+    try:
+        return find_ssd(graph) or _classifier(graph) or find_yolo(graph, layout[0])
+    except UndecodableError:
+        return None
 
 
 def choose_postprocess(
@@ -90,11 +93,12 @@ def fits(graph: Graph, head: Postprocess) -> bool:
     if head.detections:
         found = find_ssd(graph)
         return found == replace(head, labels=(), background=found.background if found else None)
+    check_decodable([graph.types[name] for name in graph.outputs])
     zeros = {name: np.zeros(graph.types[name].shape, np.float32) for name in graph.outputs}
-    decoders = [head.table] if head.table else head.grids
     try:
         head.candidates(zeros, (1, 1), 1.0)
-        decoded = [decoder.decode(zeros, (1, 1)) for decoder in decoders]
+        decoded = [grid.decode(zeros[grid.output], (1, 1)) for grid in head.grids]
+        decoded += [head.table.decode(zeros, (1, 1))] if head.table else []
     except (ArithmeticError, LookupError, ValueError):
         return False
     return all(

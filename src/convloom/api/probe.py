@@ -7,10 +7,12 @@ layers give zeros, raw offsets are zeros, probabilities are even, and decoded bo
 from __future__ import annotations
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
 
+from convloom.errors import ModelError
 from convloom.graph.builder import pruned
 from convloom.graph.core import Array, Graph, Node, TensorType
 from convloom.graph.execute import execute
@@ -24,6 +26,12 @@ from convloom.vision.boxes import Floats
 from convloom.vision.tables import Columns, read_rows
 
 _NOISE = 0.5
+_MOST_BYTES = 1 << 29
+"""Over ten times what the decoding of a YOLOv8 at 640x640 makes."""
+
+
+class UndecodableError(ModelError):
+    """Outputs that are too large to be a detector's."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +70,7 @@ def probe(graph: Graph) -> Probe:
     fed = {name: kind for name, kind in inputs.items() if tail.consumers[name]}
     fed |= {name: inputs[name] for name in graph.outputs if name in inputs}
     tail = Graph(fed, tail.nodes, tail.outputs)
+    check_decodable(tail.types.values())
     random = np.random.default_rng(0)
 
     def outputs(spread: float) -> dict[str, Array]:
@@ -69,7 +78,8 @@ def probe(graph: Graph) -> Probe:
             name: _activated(layers.get(name), random.uniform(-spread, spread, kind.shape))
             for name, kind in fed.items()
         }
-        return execute(tail, {name: values[name].astype(fed[name].dtype) for name in fed})
+        with np.errstate(all="ignore"):
+            return execute(tail, {name: values[name].astype(fed[name].dtype) for name in fed})
 
     cells = {name: _cells(kind) for name, kind in fed.items()}
     planes = {name for name, kind in fed.items() if len(kind.shape) == 4}
@@ -78,6 +88,15 @@ def probe(graph: Graph) -> Probe:
         if planes.intersection(node.inputs) and not isinstance(node.op, Reshape | Transpose):
             planes.add(node.output)
     return Probe(outputs(0), outputs(_NOISE), cells, frozenset(planes))
+
+
+def check_decodable(tensors: Collection[TensorType]) -> None:
+    """Refuses to allocate whatever a file's shapes ask for."""
+    if (total := sum(tensor.size_bytes for tensor in tensors)) > _MOST_BYTES:
+        raise UndecodableError(
+            f"the model's last layers make {total:,} bytes, which is too much to decode as boxes: "
+            "choose a smaller --size, or --head raw"
+        )
 
 
 def maker(graph: Graph, tensor: str) -> Node | None:

@@ -37,7 +37,7 @@ def find_ssd(graph: Graph) -> Postprocess | None:
             background = op.background if 0 <= op.background < op.classes else None
             rows = Detections.of_rows(name, fractions=op.normalized)
             return Postprocess("ssd", op.classes, detections=rows, background=background)
-    if found := _suppressed(graph):
+    if found := find_suppression(graph):
         return found
     shapes = [graph.types[name].shape for name in graph.outputs]
     if len(shapes) != 2 or not any(len(shape) > 2 and 4 in shape[1:] for shape in shapes):
@@ -81,7 +81,7 @@ def read_ssd(
     return _head(seen, Table(boxes, classes, "offsets", fractions=True, priors=priors), scores)
 
 
-def _suppressed(graph: Graph) -> Postprocess | None:
+def find_suppression(graph: Graph) -> Postprocess | None:
     """TFLite's detection post-process, whose outputs are slices of one table."""
     parts: dict[int, Columns] = {}
     classes = 0

@@ -14,7 +14,13 @@ from convloom.dnn.blobs import (
 from convloom.dnn.constants import *  # noqa: F403
 from convloom.dnn.installing import install, registerLayer, unregisterLayer
 from convloom.dnn.layer import Layer
-from convloom.dnn.models import ClassificationModel, DetectionModel, Model, SegmentationModel
+from convloom.dnn.models import (
+    ClassificationModel,
+    DetectionModel,
+    KeypointsModel,
+    Model,
+    SegmentationModel,
+)
 from convloom.dnn.net import Net
 from convloom.dnn.reading import (
     readNet,
@@ -33,6 +39,7 @@ __all__ = [
     "ClassificationModel",
     "DetectionModel",
     "Image2BlobParams",
+    "KeypointsModel",
     "Layer",
     "Model",
     "NMSBoxes",

@@ -92,12 +92,12 @@ class DarknetSource(FileSource):
     def type(self, layer: str) -> str:
         return self._types.get(layer) or super().type(layer)
 
-    def finish(self, layer: str, batch: Array, sides: Sides) -> Array:
+    def finish(self, layer: str, batch: Array) -> Array:
         if self.type(layer) == "Permute":
             return batch.transpose(0, 2, 3, 1).copy()
         if batch.ndim == 2 and layer not in self._flat:
             return batch[:, :, None, None]
-        return super().finish(layer, batch, sides)
+        return super().finish(layer, batch)
 
     def _name_layers(self, model: ImportedModel) -> None:
         """Walks the sections as OpenCV does. The importer's nodes are named `kind_section`."""

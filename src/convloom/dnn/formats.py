@@ -37,7 +37,13 @@ class NamedSource(FileSource):
         self._importer = import_module(f"convloom.importers.{folder}")
         self._keywords = {"opencv": True} if folder in _CHANNELS_LAST else {}
         self.layers, self.unconnected = map(tuple, self._importer.layer_names(*self.paths()))
+        described = self._importer.read_description(file.path()).layers if folder == "caffe" else ()
+        # The old syntax spells its types in capitals, which OpenCV does not.
+        self._types = {layer.name: layer.kind for layer in described if not layer.kind.isupper()}
         self.open()
+
+    def type(self, layer: str) -> str:
+        return self._types.get(layer) or super().type(layer)
 
     def read(self, sides: Sides, tensors: Sequence[str] | None) -> ImportedModel:
         model: ImportedModel = self._importer.read_model(

@@ -11,17 +11,18 @@ from convloom.extras import require
 from convloom.graph.core import Array
 
 _CLASSES = ("Net", "Layer", "Image2BlobParams", "Model")
-_MODELS = ("ClassificationModel", "DetectionModel", "SegmentationModel")
-_WITHOUT_NETS = ("NMSBoxesRotated", "softNMSBoxes", "SoftNMSMethod_", "SOFT_NMSMETHOD_")
-"""What every OpenCV still has, and works on nothing but boxes."""
+_MODELS = ("ClassificationModel", "DetectionModel", "KeypointsModel", "SegmentationModel")
 
 
 def install() -> None:
-    """Make `cv2.dnn` this package, and `cv2.dnn_Net` and the like its classes."""
+    """Make `cv2.dnn` this package, and `cv2.dnn_Net` and the like its classes.
+
+    What this package lacks, such as `NMSBoxesRotated`, stays OpenCV's own.
+    """
     cv2, ours = require("cv2"), sys.modules["convloom.dnn"]
     theirs = getattr(cv2, "dnn", None)
     for name in dir(theirs):
-        if name.startswith(_WITHOUT_NETS):
+        if not name.startswith("_") and not hasattr(ours, name):
             setattr(ours, name, getattr(theirs, name))
     cv2.dnn = sys.modules["cv2.dnn"] = ours
     for name in (*_CLASSES, *_MODELS, "registerLayer", "unregisterLayer"):

@@ -148,6 +148,21 @@ class SegmentationModel(Model):
         return classes
 
 
+class KeypointsModel(Model):
+    """A net that gives a heat map for each point and one for the background, or the points."""
+
+    @public
+    def estimate(self, frame: Any, thresh: float = 0.5) -> Array:
+        """Each point's x and y in the frame, or -1 where no heat is above `thresh`."""
+        (result,) = self.predict(frame)[0]
+        if result.ndim != 3:
+            return result.reshape(len(result), -1)[:, :2].copy()
+        heat = result[:-1].reshape(len(result) - 1, -1)
+        peaks = np.stack(np.divmod(heat.argmax(axis=1), result.shape[2])[::-1], axis=1)
+        points = peaks * np.divide(as_image(frame).shape[1::-1], result.shape[:0:-1])
+        return np.where(heat.max(axis=1)[:, None] > thresh, points, -1).astype(np.float32)
+
+
 class DetectionModel(Model):
     """A net that ends in DetectionOutput or Region, or has another head that convloom knows."""
 

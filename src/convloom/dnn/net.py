@@ -105,16 +105,15 @@ class Net:
         source = self.source
         with self._lock:
             _, sides, results = self.run(layers)
-            wanted = [source.tensor(layer) for layer in layers]
-            # Two layers may be one tensor, and each result is the caller's own.
-            arrays = [results[x].copy() if wanted.count(x) > 1 else results[x] for x in wanted]
-            return tuple(source.finish(*pair, sides) for pair in zip(layers, arrays, strict=True))
+            arrays = [source.result(layer, results, sides) for layer in layers]
+        # Two layers may be one tensor, and each result is the caller's own.
+        return tuple(map(np.copy, arrays) if len(arrays) > 1 else arrays)
 
     def run(self, layers: Sequence[str]) -> tuple[Plan, Sides, dict[str, Array]]:
         """The plan for these layers, its size and its tensors. Not part of OpenCV's interface."""
         source = self.source
-        tensors = tuple(dict.fromkeys(map(source.tensor, layers)))
-        usual = tuple(dict.fromkeys(map(source.tensor, source.unconnected)))
+        tensors = source.tensors(layers)
+        usual = source.tensors(source.unconnected)
         if set(tensors) <= set(usual) or isinstance(source, ProgramSource):
             tensors = usual
         with self._lock:
@@ -199,7 +198,7 @@ class Net:
         shape, source = as_array("netInputShape", netInputShape).ravel().tolist(), self.source
         if not shape or not all(isinstance(side, int) and side > 0 for side in shape):
             raise UsageError(f"a blob's shape is positive whole numbers, not {netInputShape!r}")
-        tensors = tuple(dict.fromkeys(map(source.tensor, source.unconnected)))
+        tensors = source.tensors(source.unconnected)
         graph = source.network(source.sides(np.broadcast_to(0, shape)), tensors).graph
         return 2 * math.prod(shape[:1]) * sum(map(graph.macs, graph.nodes))
 

@@ -11,6 +11,7 @@ from convloom.api.frames import Frame, join, split
 from convloom.api.model import Model
 from convloom.backends import Options
 from convloom.dnn.sources import Sides, Source
+from convloom.errors import UsageError
 from convloom.graph.core import Array
 from convloom.runtime.program import Program
 
@@ -30,6 +31,13 @@ class Plan:
     def run(self, blobs: Mapping[str, Array]) -> Frame:
         """Every output, for a batch."""
         graph, results = self.network.graph, []
+        for name, blob in blobs.items():
+            shape = graph.inputs[name].shape
+            if blob.shape != shape and (shape[:1] != (1,) or blob.shape[1:] != shape[1:]):
+                raise UsageError(
+                    f"the input {name!r} is {graph.inputs[name]}, and setInput was given a blob of "
+                    f"{'x'.join(map(str, blob.shape))}: make one with blobFromImage"
+                )
         self.seconds = dict.fromkeys(graph.producers, 0.0)
         for frame in split(graph, blobs, finite=isinstance(self.network, Program)):
             start = time.perf_counter()

@@ -27,14 +27,15 @@ class ProgramSource(Source):
         )
         self._swapped = False
         """Whether the last blob had its channels first, and the program has them last."""
-        for grid in head.grids if head and head.head in USUAL_LIMITS else ():
-            assert head is not None
+        kind, grids = (head.head, head.grids) if head else ("", ())
+        for grid in grids if kind in USUAL_LIMITS else ():
             # A cfg's tensors are named by their sections, and a head is the section after.
             if section := re.fullmatch(r"[a-z]+_(\d+)", grid.output):
-                name = f"yolo_{int(section[1]) + 1}" if head.head == "yolo" else "detection_out"
-                self.regions[name] = Region(grid, *USUAL_LIMITS[head.head])
+                name = f"yolo_{int(section[1]) + 1}" if kind == "yolo" else "detection_out"
+                self.regions[name] = Region(grid, *USUAL_LIMITS[kind])
         self.layers = (*program.graph.outputs, *self.regions)
         self.unconnected = tuple(self.regions) or program.graph.outputs
+        self.join_detections()
 
     def network(self, sides: Sides, tensors: tuple[str, ...]) -> Program:
         if self.declared_sides and sides != self.declared_sides:
@@ -65,8 +66,8 @@ class ProgramSource(Source):
         self._swapped = self._channels_last and blob.shape[1:3] != self.declared_sides
         return blob.transpose(0, 2, 3, 1) if self._swapped and blob.ndim == 4 else blob
 
-    def finish(self, layer: str, batch: Array, sides: Sides) -> Array:
+    def finish(self, layer: str, batch: Array) -> Array:
         node = self.node(layer)
         if self._swapped and node and node.op == Transpose((0, 2, 3, 1)):
             return batch.transpose(0, 3, 1, 2).copy()
-        return super().finish(layer, batch, sides)
+        return super().finish(layer, batch)

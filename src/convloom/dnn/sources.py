@@ -4,20 +4,23 @@ from __future__ import annotations
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from difflib import get_close_matches
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from convloom.api.frames import Frame
 from convloom.api.loading import from_imported
 from convloom.api.model import Model
+from convloom.api.ssd_heads import find_suppression
 from convloom.dnn.layer import layer_type
 from convloom.dnn.region import Region
 from convloom.errors import ModelError, UsageError
 from convloom.graph.core import Array, Graph, Node
 from convloom.runtime.program import Program
+from convloom.vision.tables import Detections
 
 if TYPE_CHECKING:
     from convloom.importers.model import ImportedModel
@@ -38,6 +41,7 @@ class Source(ABC):
         self.unconnected: tuple[str, ...] = ()
         self.regions: dict[str, Region] = {}
         """The layers that decode a Darknet head, by name."""
+        self._detections: dict[str, Detections] = {}
         self.graph: Graph | None = None
         """The model at some size, before fusion. None until a size is known at which it fits."""
         self.declared_sides: Sides = None
@@ -47,11 +51,28 @@ class Source(ABC):
         """A network for blobs of this size, whose outputs include the tensors."""
 
     def tensor(self, layer: str) -> str:
-        """The tensor from which `finish` makes a layer's result."""
+        """The tensor from which `result` makes a layer's result."""
         if layer in self.layers or (self.graph and layer in self.graph.producers):
             return layer
         nearest = ", ".join(map(repr, get_close_matches(layer, self.layers, cutoff=0)))
         raise UsageError(f"{self.name} has no layer {layer!r}. The nearest names are {nearest}")
+
+    def tensors(self, layers: Iterable[str]) -> tuple[str, ...]:
+        """All that `result` reads for these layers, each once."""
+        names = []
+        for layer in layers:
+            names.append(self.tensor(layer))
+            if parts := self._detections.get(layer):
+                names += [parts.scores.output, parts.classes.output]
+        return tuple(dict.fromkeys(names))
+
+    def join_detections(self) -> None:
+        """Shows the four outputs of TFLite's post-process as one DetectionOutput."""
+        head = find_suppression(self.graph) if self.graph else None
+        if head and head.detections:
+            name = head.detections.corners.output
+            self._detections[name], self.unconnected = head.detections, (name,)
+            self.layers = (*(layer for layer in self.layers if layer != name), name)
 
     def node(self, layer: str) -> Node | None:
         """The last node of a layer."""
@@ -59,6 +80,8 @@ class Source(ABC):
 
     def type(self, layer: str) -> str:
         """OpenCV's name for a layer's type."""
+        if layer in self._detections:
+            return "DetectionOutput"
         node = self.node(layer)
         return layer_type(node.op if node else None)
 
@@ -70,12 +93,23 @@ class Source(ABC):
         """A blob in the layout of the network's input."""
         return blob
 
-    def finish(self, layer: str, batch: Array, sides: Sides) -> Array:
+    def result(self, layer: str, tensors: Frame, sides: Sides) -> Array:
         """A layer's result as OpenCV gives it."""
+        batch = tensors[self.tensor(layer)]
         if layer in self.regions and sides:
             return self.regions[layer].decode(batch, sides)
+        if layer in self._detections:
+            corners, scores, classes = self._detections[layer].decode(tensors, (1, 1))
+            rows = np.c_[0 * scores, classes, scores, corners].astype(np.float32)
+            batch = rows.reshape(len(batch), 1, -1, 7)
+        return self.finish(layer, batch)
+
+    def finish(self, layer: str, batch: Array) -> Array:
+        """A layer's tensor in OpenCV's layout."""
         if self.type(layer) == "DetectionOutput" and len(batch) > 1:
             return _packed(batch)
+        if self.type(layer) == "PriorBox":  # All frames share them.
+            return batch[:1]
         return batch.reshape(-1, 1) if batch.ndim < 2 else batch
 
 
@@ -98,6 +132,7 @@ class ImportedSource(Source):
             self.declared_sides = self._sides_of(self._sample.graph)
         if self._sample:
             self.graph = self._sample.graph
+            self.join_detections()
             for note in self._sample.notes:
                 _log.warning("%s", note)
         return self._sample
