@@ -10,8 +10,18 @@ from convloom.graph.execute import execute
 from convloom.graph.ops.activation import Activation
 from convloom.graph.ops.activation import ActivationKind as Kind
 from convloom.graph.ops.conv import Conv, Linear
-from convloom.graph.ops.elementwise import Add, ChannelScale, Constant, Div, Mul, Sub
-from convloom.graph.ops.layout import Concat, Pad, PadMode, Reshape, Transpose
+from convloom.graph.ops.elementwise import (
+    Add,
+    ChannelScale,
+    Constant,
+    Div,
+    Maximum,
+    Mul,
+    Sub,
+    Unary,
+    UnaryKind,
+)
+from convloom.graph.ops.layout import Concat, Pad, PadMode, Reshape, Slice, Transpose
 from convloom.graph.ops.pool import AveragePool, MaxPool
 from convloom.graph.window import Window
 from convloom.passes import optimize
@@ -89,6 +99,73 @@ def test_only_a_shuffle_of_whole_channels_becomes_a_gather(net, split, order, ex
     x = net(Concat(1), "x", net.constant(net.values(1, 2, 6, 4)))
     y = net(Reshape((1, 6, 6, 4)), net(Transpose(order), net(Reshape(split), x)))
     assert net.optimized(y) == f"Constant {expected}"
+
+
+@pytest.mark.parametrize(
+    ("split", "order", "expected"),
+    [
+        ((1, 4, 3, 2, 2, 2), (0, 3, 5, 1, 2, 4), "SpaceToDepth"),
+        ((1, 1, 6, 2, 4, 2), (0, 3, 5, 1, 2, 4), "Reorg"),
+        ((1, 4, 3, 2, 2, 2), (0, 1, 3, 5, 2, 4), "Reshape Transpose Reshape"),
+    ],
+)
+def test_a_space_to_depth_and_a_reorg_are_found(net, split, order, expected):
+    y = net(Reshape((1, 16, 3, 2)), net(Transpose(order), net(Reshape(split), "x")))
+    assert net.optimized(y) == expected
+    assert (net.result.nodes[0].name, net.last.output) == ("reshape", y)
+
+
+def test_moves_that_change_nothing_do_not_part_a_layer(net):
+    same = Reshape((1, 4, 6, 4))
+    last = net(Transpose((0, 2, 3, 1)), net(same, net.conv()))
+    assert net.optimized(net.act(net(Transpose((0, 3, 1, 2)), last))) == "Conv"
+    assert net.optimized(net(same, net.act(net(same, net.conv())))) == "Conv Reshape"
+    assert net.optimized(net(Transpose((0, 2, 1, 3)), last)) == "Conv Transpose Transpose"
+
+
+@pytest.mark.parametrize(("low", "high"), [(-np.inf, 1), (0.5, 9), (-3, -2), (-1, np.inf)])
+def test_clamps_merge_unless_the_first_is_read_elsewhere(net, low, high):
+    first = net.act(net.conv())
+    y = net.act(first, Kind.CLIP, low=low, high=high)
+    assert net.optimized(y) == "Conv"
+    assert (net.last.op.activation.kind is Kind.RELU) == (high == np.inf)
+    assert net.optimized(y, first) == "Conv Activation"
+
+
+@pytest.mark.parametrize(
+    ("crop", "expected"),
+    [
+        (Slice(2, 1, 5), "Conv"),
+        (Slice(3, 0, 3), "Conv"),
+        (Slice(2, 2, 6), "Conv Slice"),
+        (Slice(2, 0, 6, 2), "Conv Slice"),
+        (Slice(1, 1, 3), "Conv Slice"),
+    ],
+)
+def test_a_crop_comes_off_the_padding_if_there_is_enough(net, crop, expected):
+    assert net.optimized(net(crop, net.act(net.conv()))) == expected
+
+
+def test_a_crop_of_a_strided_convolution_takes_whole_strides(net):
+    conv = Conv(net.values(4, 4, 3, 3), net.values(4), Window((3, 3), (2, 2), pads=(3, 1, 2, 1)))
+    assert net.optimized(net(Slice(2, 1, 4), net(conv, "x"))) == "Conv"
+    assert net.optimized(net(Slice(3, 1, 2), net(conv, "x"))) == "Conv Slice"
+
+
+@pytest.mark.parametrize(("slope", "expected"), [(0.1, "Conv"), (2, "Conv ChannelScale Maximum")])
+def test_the_larger_of_x_and_less_of_it_is_a_leaky_relu(net, slope, expected):
+    x = net.conv()
+    assert net.optimized(net(Maximum(), net(Mul(), net.constant(slope), x), x)) == expected
+
+
+def test_the_prelu_of_keras_is_found_only_on_one_tensor(net):
+    def prelu(x, other):
+        below = net.act(net(Unary(UnaryKind.NEGATIVE), other))
+        return net(Add(), net.act(x), net(Mul(), net.constant(net.values(4, 1, 1)), below))
+
+    x = net.conv()
+    assert net.optimized(prelu(x, x)) == "Conv"
+    assert "Unary" in net.optimized(prelu(x, "x"))
 
 
 def test_dead_nodes_go(net):

@@ -13,7 +13,7 @@ from convloom.passes.rewrite import Draft
 
 _LONGEST_CHAIN = 6
 """A shuffle of an NHWC map takes five nodes."""
-_MOST_VALUES = 1 << 25
+_MOST_VALUES = 1 << 23
 
 
 def _as_one(

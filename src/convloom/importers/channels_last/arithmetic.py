@@ -116,6 +116,13 @@ def reciprocal_root(call: Call) -> Value:
     return call.each(Unary(UnaryKind.RECIPROCAL), call.each(Unary(UnaryKind.SQRT), call.input()))
 
 
+def divide(call: Call) -> Value:
+    """The quotient. That of integers, whose type the attribute T tells, is rounded towards zero."""
+    quotient = combined(call, Div(), call.input(0), call.input(1))
+    whole = isinstance(quotient, Tensor) and call.get("T", "").upper() in ("INT32", "INT64")
+    return _truncated(call, quotient) if whole else quotient
+
+
 def floor_divide(call: Call) -> Value:
     """The quotient, rounded down."""
     if not any(isinstance(value, Tensor) for value in call.inputs):
@@ -148,6 +155,10 @@ def cast(call: Call, dtype: np.dtype[np.generic]) -> Value:
         return x
     if dtype.kind == "b":
         raise ModelError("a cast of a tensor to bool is not supported")
+    return _truncated(call, x)
+
+
+def _truncated(call: Call, x: Value) -> Value:
     down = call.each(Unary(UnaryKind.FLOOR), call.each(RELU, x))
     up = call.each(Unary(UnaryKind.CEIL), call.each(clip(-math.inf, 0), x))
     return combined(call, Add(), down, up)

@@ -179,7 +179,7 @@ POINTWISE: dict[str, Importer] = {
     "Ceil": arithmetic.unary(UnaryKind.CEIL),
     "CheckNumerics": shapes.identity,
     "ClipByValue": _clip,
-    "Div": arithmetic.binary(Div()),
+    "Div": arithmetic.divide,
     "Elu": arithmetic.activation(ActivationKind.ELU, 1.0),
     "Erf": arithmetic.unary(UnaryKind.ERF),
     "Exp": arithmetic.unary(UnaryKind.EXP),

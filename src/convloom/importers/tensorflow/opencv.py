@@ -24,7 +24,7 @@ def x_first(call: Call, values: Array) -> Array:
         return values
     if len(values) % 4:
         raise ModelError(f"{Y_FIRST} needs four outputs a box, and it has {len(values)}")
-    return values[np.arange(len(values)) ^ 1]
+    return values.take(np.arange(len(values)) ^ 1, axis=0)
 
 
 def softmax(call: Call) -> Value:
@@ -48,7 +48,9 @@ def _prior_box(call: Call) -> Value:
     if len(widths) != len(heights):
         raise ModelError(f"it has {len(widths)} widths and {len(heights)} heights")
     sizes = list(zip(widths, heights, strict=True)) or prior_sizes(
-        *(_numbers(call, name) for name in ("min_size", "max_size", "aspect_ratio")),
+        _numbers(call, "min_size"),
+        _numbers(call, "max_size"),
+        _numbers(call, "aspect_ratio"),
         flip=call.get("flip", True),
     )
     cells, image = (call.map_shape(call.input(index))[2:] for index in (0, 1))

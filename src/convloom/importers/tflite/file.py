@@ -25,6 +25,7 @@ _FAULTS = (struct.error, ValueError, TypeError, LookupError, ArithmeticError, As
 _DTYPES = {"bool", "float16", "float32", "float64"} | {
     f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
 }
+_NO_BYTES = np.zeros(0, np.uint8)
 _ENUMS = {"padding": "Padding", "fused_activation_function": "ActivationFunctionType"}
 
 
@@ -41,13 +42,14 @@ class StoredTensor:
     """Empty unless the tensor is quantized."""
     zero: Array
     scaled_axis: int
-    content: Array | None
-    """A constant's bytes."""
+    content: Array
+    """A constant's bytes. Any other tensor has none."""
     sparse: bool
 
     def array(self, allowance: Allowance) -> Array:
         """A constant's values, which are float32 if they are quantized or narrower."""
-        assert self.content is not None
+        if not self.content.size and 0 not in self.shape:
+            raise ModelError("it has no values, and no operator makes it")
         if self.sparse:
             raise ModelError("sparse weights are not supported: convert the model without them")
         if self.dtype not in _DTYPES:
@@ -166,14 +168,14 @@ class TfliteFile:
             entry.Sparsity() is not None,
         )
 
-    def _content(self, index: int) -> Array | None:
+    def _content(self, index: int) -> Array:
         if not index:
-            return None
+            return _NO_BYTES
         buffer = self._model.Buffers(_within(index, self._buffers))
         if buffer.Offset() > 1:
             # Newer converters may store the bytes after the flatbuffer.
             return np.frombuffer(self.content, np.uint8, buffer.Size(), buffer.Offset())
-        return buffer.DataAsNumpy() if buffer.DataLength() else None
+        return buffer.DataAsNumpy() if buffer.DataLength() else _NO_BYTES
 
     def _operator(self, entry: Any) -> StoredOperator:
         code = self._model.OperatorCodes(_within(entry.OpcodeIndex(), self._codes))

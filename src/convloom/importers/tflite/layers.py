@@ -8,7 +8,7 @@ import numpy as np
 
 from convloom.graph.core import Array
 from convloom.graph.ops.activation import Activation, ActivationKind
-from convloom.graph.ops.elementwise import Add, Div, Maximum, Minimum, Mul, Pow, Sub, UnaryKind
+from convloom.graph.ops.elementwise import Add, Maximum, Minimum, Mul, Pow, Sub, UnaryKind
 from convloom.graph.ops.pool import AveragePool, MaxPool, Reduce, ReduceKind
 from convloom.graph.ops.suppression import BoxSuppression
 from convloom.graph.window import Window
@@ -82,7 +82,7 @@ def _reshape(call: Call) -> Value:
 
 
 def _cast(call: Call) -> Value:
-    return arithmetic.cast(call, np.dtype(call.need("result_type", str)))
+    return arithmetic.cast(call, np.dtype(call.need("T", str)))
 
 
 def _detection(call: Call) -> list[Value]:
@@ -111,7 +111,7 @@ POINTWISE: dict[str, Importer] = {
     "ADD": arithmetic.binary(Add()),
     "CEIL": arithmetic.unary(UnaryKind.CEIL),
     "DEQUANTIZE": shapes.identity,
-    "DIV": arithmetic.binary(Div()),
+    "DIV": arithmetic.divide,
     "ELU": arithmetic.activation(ActivationKind.ELU, 1.0),
     "EXP": arithmetic.unary(UnaryKind.EXP),
     "FLOOR": arithmetic.unary(UnaryKind.FLOOR),

@@ -38,7 +38,7 @@ class Network:
         constants = [
             FileNode("constant", name, (), (name,), constant=partial(tensor.array, allowance))
             for index, (name, tensor) in enumerate(self._tensors.items())
-            if tensor.content is not None and index not in made
+            if index not in made
         ]
         nodes = [self._node(entry) for entry in file.operators if entry.outputs]
         inputs = {self._names[index]: self._input(index) for index in file.inputs}
@@ -55,8 +55,8 @@ class Network:
     def _node(self, entry: StoredOperator) -> FileNode:
         inputs = tuple(self._names[index] if index >= 0 else "" for index in entry.inputs)
         outputs, options = tuple(self._names[index] for index in entry.outputs), entry.options
-        if entry.kind == "CAST":
-            options = {"result_type": self._tensors[outputs[0]].dtype}
+        if entry.kind in ("CAST", "DIV"):
+            options = {**options, "T": self._tensors[outputs[0]].dtype}
         return FileNode(entry.kind, _shortened(outputs[0]), inputs, outputs, options)
 
     def _input(self, index: int) -> FileInput:

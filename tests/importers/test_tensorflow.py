@@ -1,0 +1,504 @@
+"""Frozen graphs against OpenCV, or against LiteRT where OpenCV lacks an operator or a rule."""
+
+import numpy as np
+import pytest
+from support.compare import relative_error
+from support.tensorflow_files import FrozenNet, opencv_output, shape
+from support.tflite_files import SAME, LiteRT, TfliteNet
+
+import convloom
+from convloom.graph.execute import execute
+from convloom.importers import tensorflow
+
+SEEDS = range(4)
+
+
+def pick(net, *choices):
+    return choices[net.random.integers(len(choices))]
+
+
+def run(path, x, **flags):
+    """The outputs for an input in the file's layout, and the names of the loaded operators."""
+    model = convloom.load(path, **flags)
+    outputs = convloom.Session(model, "reference").run(x)
+    return list(outputs.values()), " ".join(type(node.op).__name__ for node in model.graph.nodes)
+
+
+def as_opencv(x, file, partner=None, layer=None):
+    graph = tensorflow.read_model(file, partner, x.shape[2:], layer, opencv=True).graph
+    (output,) = execute(graph, dict.fromkeys(graph.inputs, x)).values()
+    return output
+
+
+def window(net):
+    strides = [1, *net.random.integers(1, 4, 2).tolist(), 1]
+    return {"strides": strides, "padding": pick(net, "SAME", "VALID")}
+
+
+def kernel(net):
+    return net.random.integers(1, 5, 2).tolist()
+
+
+def deconv(net, x, size):
+    step, padding = pick(net, 1, 2), pick(net, "SAME", "VALID")
+    grown = [(side - 1) * step + (1 if padding == "SAME" else 3) for side in size[1:3]]
+    weight, strides = net.values(3, 3, 5, 4), [1, step, step, 1]
+    return net("Conv2DBackpropInput", [1, *grown, 5], weight, x, strides=strides, padding=padding)
+
+
+def resize(kind):
+    def build(net, x, size):
+        corners, half = pick(net, (False, False), (True, False), (False, True))
+        target = [2 * size[1], 3 * size[2]]
+        return net(kind, x, target, align_corners=corners, half_pixel_centers=half)
+
+    return build
+
+
+def training_norm(net, x, size):
+    empty = np.zeros(0, np.float32)
+    return net("FusedBatchNorm", x, *net.values(2, 4), empty, empty, is_training=True, epsilon=1e-9)
+
+
+def stored_as_bytes(net, x, size):
+    stored = net.random.integers(0, 256, (3, 3, 4, 5), np.uint8)
+    weight = net("Dequantize", stored, -0.37, 0.52, mode="MIN_FIRST", T="DT_QUINT8")
+    return net("Conv2D", x, weight, **window(net))
+
+
+ON_OPENCV = {
+    **{
+        kind: lambda net, x, size, kind=kind: net(kind, x)
+        for kind in ("Abs", "Elu", "Exp", "Relu", "Relu6", "Sigmoid", "Softmax", "Square", "Tanh")
+    },
+    **{
+        kind: lambda net, x, size, kind=kind: net(kind, x, pick(net, net("Tanh", x), net.values(4)))
+        for kind in ("Add", "AddV2", "Mul", "Sub")
+    },
+    **{
+        kind: lambda net, x, size, kind=kind: net.norm(x, 4, kind)
+        for kind in ("FusedBatchNorm", "FusedBatchNormV3")
+    },
+    **{
+        kind: lambda net, x, size, kind=kind: net(
+            kind, x, ksize=[1, *kernel(net), 1], **window(net)
+        )
+        for kind in ("AvgPool", "MaxPool")
+    },
+    **{
+        kind: lambda net, x, size, kind=kind: net(kind, x, [1, 2], keep_dims=pick(net, False, True))
+        for kind in ("Max", "Mean", "Sum")
+    },
+    **{kind: resize(kind) for kind in ("ResizeBilinear", "ResizeNearestNeighbor")},
+    "BiasAdd": lambda net, x, size: net("BiasAdd", x, net.values(4)),
+    "ClipByValue": lambda net, x, size: net("ClipByValue", x, -0.5, 1.0),
+    "Concat": lambda net, x, size: net("Concat", pick(net, 1, 3), x, net("Relu", x)),
+    "ConcatV2": lambda net, x, size: net("ConcatV2", x, net("Relu", x), pick(net, 2, 3, -1)),
+    "Conv2D": lambda net, x, size: net("Conv2D", x, net.values(*kernel(net), 4, 6), **window(net)),
+    "Conv2D, explicit": lambda net, x, size: net.conv(
+        x, 4, 6, padding="EXPLICIT", explicit_paddings=[0, 0, 1, 2, 0, 3, 0, 0]
+    ),
+    "Conv2DBackpropInput": deconv,
+    "DepthwiseConv2dNative": lambda net, x, size: net(
+        "DepthwiseConv2dNative", x, net.values(*kernel(net), 4, pick(net, 1, 3)), **window(net)
+    ),
+    "Dequantize": stored_as_bytes,
+    "Flatten": lambda net, x, size: net("Flatten", x),
+    "FusedBatchNorm, training": training_norm,
+    "L2Normalize": lambda net, x, size: net("L2Normalize", x, [3]),
+    "LRN": lambda net, x, size: net("LRN", x, depth_radius=1, alpha=0.3, beta=0.75, bias=2.0),
+    "LeakyRelu": lambda net, x, size: net("LeakyRelu", x, alpha=0.3),
+    "MatMul": lambda net, x, size: net(
+        "MatMul", net("Reshape", x, [1, -1]), net.values(int(np.prod(size)), 5)
+    ),
+    "MirrorPad": lambda net, x, size: net(
+        "MirrorPad", x, [[0, 0], [1, 2], [2, 0], [0, 0]], mode="REFLECT"
+    ),
+    "Pad": lambda net, x, size: net("Pad", x, [[0, 0], [1, 2], [2, 0], [0, 1]]),
+    "Reshape": lambda net, x, size: net("Reshape", x, pick(net, [1, -1, 2], [1, size[2], -1, 2])),
+    "Slice": lambda net, x, size: net("Slice", x, [0, 1, 2, 1], [-1, 3, -1, 2]),
+    "Split": lambda net, x, size: net("Sub", (y := net("Split", 3, x, num_split=2)), y + ":1"),
+    "Squeeze": lambda net, x, size: net(
+        "Squeeze", net("Mean", x, [1, 2], keep_dims=True), squeeze_dims=[1, 2]
+    ),
+}
+
+
+def opencv_case(kind, seed):
+    net = FrozenNet([seed, *kind.encode()])
+    size = (1, *net.random.integers(6, 12, 2).tolist(), 4)
+    x = net.conv(net.input(-1, *size[1:]), 4, 4, 1)
+    ON_OPENCV[kind](net, x, size)
+    return net, size
+
+
+@pytest.mark.parametrize("kind", ON_OPENCV)
+def test_an_operator_matches_opencv(kind, tmp_path):
+    for seed in SEEDS:
+        net, size = opencv_case(kind, seed)
+        path, blob = net.save(tmp_path / "net.pb"), net.values(1, 4, *size[1:3])
+        last = net.graph.node[-1].name
+        expected = opencv_output(blob, path, layer="" if kind == "BiasAdd" else last)  # Fused away.
+        assert relative_error(as_opencv(blob, path, layer=[last]), expected) < 1e-5
+        (actual,), _ = run(path, blob.transpose(0, 2, 3, 1), outputs=last)
+        turned = expected.transpose(0, 2, 3, 1) if expected.ndim == 4 else expected
+        assert relative_error(actual, turned) < 1e-5
+
+
+X = object()
+ROWS = np.linspace(-1, 1, 21, dtype=np.float32).reshape(3, 7)
+EDGES = [[0, 0], [1, 2], [2, 0], [0, 1]]
+ON_LITERT = [
+    *((kind, kind.upper(), (X,), {}, {}) for kind in ("Ceil", "Floor", "Neg")),
+    *((kind, kind.upper(), (X,), {}, {}) for kind in ("Log", "Rsqrt", "Sqrt")),
+    *((kind, kind.upper(), (X, ROWS[0, :4]), {}, {}) for kind in ("Maximum", "Minimum", "Pow")),
+    *((kind, "DIV", (ROWS[0, :4], X), {}, {}) for kind in ("Div", "RealDiv")),
+    ("AddN", "ADD_N", (X, X, X), {}, {}),
+    ("ArgMax", "ARG_MAX", (X, np.int32(3)), {}, {"outputType": 2, "steps": ("int32",)}),
+    ("ArgMin", "ARG_MIN", (X, np.int32(1)), {}, {"outputType": 2, "steps": ("int32",)}),
+    ("BatchMatMul", "BATCH_MATMUL", (X, X), {"adj_y": True}, {"adjY": True}),
+    ("BatchMatMulV2", "BATCH_MATMUL", (ROWS[:, :6], X), {}, {"adjY": False}),
+    ("BroadcastTo", "BROADCAST_TO", (X, [2, 8, 6, 4]), {}, {}),
+    ("Cast", "CAST", (X,), {"DstT": "DT_INT32"}, {"steps": ("int32",)}),
+    ("DepthToSpace", "DEPTH_TO_SPACE", (X,), {"block_size": 2}, {"blockSize": 2}),
+    ("ExpandDims", "EXPAND_DIMS", (X, np.int32(-1)), {}, {}),
+    ("FloorDiv", "FLOOR_DIV", (X, np.float32(0.5)), {}, {}),
+    ("GatherV2", "GATHER", (X, [3, 0], np.int32(3)), {}, {"axis": 3}),
+    ("LogSoftmax", "LOG_SOFTMAX", (X,), {}, {}),
+    ("Min", "REDUCE_MIN", (X, [1, 3]), {}, {"keepDims": False}),
+    ("MirrorPad", "MIRROR_PAD", (X, EDGES), {"mode": "SYMMETRIC"}, {"mode": 1}),
+    ("PReLU", "PRELU", (X, ROWS[0, :4]), {}, {}),
+    ("Pack", "PACK", (X, X), {"axis": 2}, {"axis": 2, "valuesCount": 2}),
+    ("PadV2", "PADV2", (X, EDGES, np.float32(7)), {}, {}),
+    ("Prod", "REDUCE_PROD", (X, [-1]), {"keep_dims": True}, {"keepDims": True}),
+    ("ReverseV2", "REVERSE_V2", (X, [3]), {}, {}),
+    ("SpaceToDepth", "SPACE_TO_DEPTH", (X,), {"block_size": 2}, {"blockSize": 2}),
+    (
+        "SplitV",
+        "SPLIT_V",
+        (X, [1, -1], np.int32(3)),
+        {"num_split": 2},
+        {"count": 2, "numSplits": 2},
+    ),
+    ("SquaredDifference", "SQUARED_DIFFERENCE", (X, ROWS[0, :4]), {}, {}),
+    (
+        "StridedSlice",
+        "STRIDED_SLICE",
+        (X, [0, 1, 2], [0, 5, 3], [1, 2, 1]),
+        {"ellipsis_mask": 1, "shrink_axis_mask": 4},
+        {"ellipsisMask": 1, "shrinkAxisMask": 4},
+    ),
+    ("Tile", "TILE", (X, [1, 2, 1, 3]), {}, {}),
+    ("Transpose", "TRANSPOSE", (X, [2, 0, 3, 1]), {}, {}),
+    ("Unpack", "UNPACK", (X,), {"num": 4, "axis": -1}, {"count": 4, "num": 4, "axis": -1}),
+    (
+        "Conv2D",
+        "DEPTHWISE_CONV_2D",
+        (X, np.resize(ROWS, (3, 3, 1, 4))),
+        {"strides": [1] * 4, "padding": "SAME", "dilations": [1, 2, 3, 1]},
+        {
+            "strideH": 1,
+            "strideW": 1,
+            "dilationHFactor": 2,
+            "dilationWFactor": 3,
+            "depthMultiplier": 1,
+        },
+    ),
+]
+
+
+@pytest.mark.parametrize(("kind", "twin", "inputs", "attributes", "options"), ON_LITERT)
+def test_an_operator_matches_its_twin_on_litert(kind, twin, inputs, attributes, options, tmp_path):
+    frozen, lite = FrozenNet(), TfliteNet()
+    x, y = frozen.input(1, 8, 6, 4), lite.input(1, 8, 6, 4, name="x")
+    frozen(kind, *(x if value is X else value for value in inputs), **attributes)
+    given = [y if value is X else value for value in inputs][: 2 if twin == "GATHER" else None]
+    if kind == "Conv2D":
+        given[1:] = given[1].reshape(1, 3, 3, 4), np.zeros(4, np.float32)
+    path = lite.save(tmp_path / "a.tflite", *np.ravel(lite(twin, *given, **options)))
+    values = np.abs(frozen.values(1, 8, 6, 4)) + 0.1
+    actual, _ = run(frozen.save(tmp_path / "a.pb"), values)
+    for ours, theirs in zip(actual, LiteRT(path).run({"x": values}).values(), strict=True):
+        assert relative_error(ours, theirs) < 1e-5
+
+
+BY_HAND = [
+    *((kind, (), {}, [-1, 0.5, 2]) for kind in ("CheckNumerics", "Dropout", "IdentityN")),
+    *((kind, (), {}, [-1, 0.5, 2]) for kind in ("Identity", "StopGradient")),
+    ("Erf", (), {}, [-0.842701, 0.520500, 0.995322]),
+    ("Reciprocal", (), {}, [-1, 2, 0.5]),
+    ("Selu", (), {}, [-1.111331, 0.525350, 2.101402]),
+    ("Softplus", (), {}, [0.313262, 0.974077, 2.126928]),
+    # Three steps of 0.6, with zero on the second.
+    ("FakeQuantWithMinMaxVars", (-0.7, 1.1), {"num_bits": 2}, [-0.6, 0.6, 1.2]),
+    ("FakeQuantWithMinMaxArgs", (), {"min": 0.0, "max": 1.4, "num_bits": 3}, [0, 0.6, 1.4]),
+]
+
+
+@pytest.mark.parametrize(("kind", "more", "attributes", "expected"), BY_HAND)
+def test_an_operator_that_neither_runtime_has(kind, more, attributes, expected, tmp_path):
+    net = FrozenNet()
+    net(kind, net.input(1, 3), *more, **attributes)
+    x = np.array([[-1, 0.55 if "Args" in kind else 0.5, 2]], np.float32)
+    (actual,), _ = run(net.save(tmp_path / "a.pb"), x)
+    np.testing.assert_allclose(actual, [expected], atol=1e-6)
+
+
+def test_same_puts_the_odd_cell_after(tmp_path):
+    net = FrozenNet()
+    net(
+        "Conv2D", net.input(1, 1, 4, 1), np.ones((1, 3, 1, 1)), strides=[1, 1, 2, 1], padding="SAME"
+    )
+    (y,), _ = run(net.save(tmp_path / "a.pb"), np.float32([1, 2, 4, 8]).reshape(1, 1, 4, 1))
+    assert y.ravel().tolist() == [1 + 2 + 4, 4 + 8]
+
+
+def test_an_average_pool_leaves_padding_out(tmp_path):
+    net = FrozenNet()
+    net("AvgPool", net.input(1, 1, 3, 1), ksize=[1, 3, 3, 1], strides=[1] * 4, padding="SAME")
+    (y,), _ = run(net.save(tmp_path / "a.pb"), np.float32([2, 4, 12]).reshape(1, 1, 3, 1))
+    assert y.ravel().tolist() == [3, 6, 8]
+
+
+def test_keras_works_out_a_flatten_which_keeps_the_order_of_nhwc(tmp_path):
+    net = FrozenNet()
+    x = net("Relu", net.input(-1, 2, 3, 4))
+    lengths = net("Shape", x)
+    batch = net("StridedSlice", lengths, [0], [1], [1], shrink_axis_mask=1)
+    rest = net("Prod", net("StridedSlice", lengths, [1], [0], [1], end_mask=1), [0])
+    net("Reshape", x, net("Pack", batch, rest))
+    values = np.arange(48, dtype=np.float32).reshape(2, 2, 3, 4)
+    (y,), names = run(net.save(tmp_path / "a.pb"), values)
+    assert y.tolist() == values.reshape(2, 24).tolist()
+    assert names == "Transpose Activation Transpose Reshape"
+
+
+@pytest.mark.parametrize("layout", ["NHWC", "NCHW"])
+@pytest.mark.parametrize("rate", [2, 3])
+def test_a_dilation_by_blocks_is_one_convolution(rate, layout, tmp_path):
+    """As tf.nn.atrous_conv2d writes it for a map of open size, with a batch norm within."""
+    net, lite, first = FrozenNet(), TfliteNet(), int(layout == "NCHW")
+    x = net.input(-1, 3, -1, -1) if first else net.input(-1, -1, -1, 3)
+    size = net("StridedSlice", net("Shape", x), [1 + first], [3 + first], [1])
+    spare = net("FloorMod", net("Sub", rate, net("FloorMod", size, rate)), rate)
+    crops = net("Pack", net("ZerosLike", spare), spare, axis=1)
+    edges = [net("Add", crops, net("Fill", [2, 2], rate)), crops]
+    if first:
+        edges = [net("ConcatV2", [[0, 0]], each, 0) for each in edges]
+    block, weight, bias = [1] * first + [rate] * 2, net.values(3, 3, 3, 5), net.values(5)
+    y = net("SpaceToBatchND", x, block, edges[0])
+    y = net("Conv2D", y, weight, strides=[1] * 4, padding="VALID", data_format=layout)
+    norm = np.ones(5), bias, np.zeros(5), np.ones(5)
+    y = net("FusedBatchNormV2", y, *norm, epsilon=0.0, is_training=False, data_format=layout)
+    net("Relu", net("BatchToSpaceND", y, block, edges[1]))
+
+    rates = {"dilationHFactor": rate, "dilationWFactor": rate, "strideH": 1, "strideW": 1}
+    z = lite.input(1, 7, 11, 3, name="x")
+    z = lite("CONV_2D", z, weight.transpose(3, 0, 1, 2), bias, padding=SAME, **rates)
+    values = net.values(1, 7, 11, 3)
+    (expected,) = (
+        LiteRT(lite.save(tmp_path / "a.tflite", lite("RELU", z))).run({"x": values}).values()
+    )
+    turn = (0, 3, 1, 2) if first else (0, 1, 2, 3)
+    (actual,), names = run(net.save(tmp_path / "a.pb"), values.transpose(turn), size=(7, 11))
+    assert relative_error(actual, expected.transpose(turn)) < 1e-5
+    assert names == ("Conv" if first else "Transpose Conv Transpose")
+
+
+@pytest.mark.parametrize("turned", [False, True])
+def test_nchw_needs_no_transpose_of_its_own(turned, tmp_path):
+    """Graphs from a GPU take NCHW, or turn a photo first. Both equal the NHWC graph."""
+
+    def build(layout, x, net):
+        strides = [1, 2, 2, 1] if layout == "NHWC" else [1, 1, 2, 2]
+        x = net("BiasAdd", net.conv(x, 3, 4, data_format=layout), net.values(4), data_format=layout)
+        x = net("Relu", net.norm(x, 4, data_format=layout))
+        x = net("MaxPool", x, ksize=strides, strides=strides, padding="SAME", data_format=layout)
+        net("Mean", x, [1, 2] if layout == "NHWC" else [2, 3])
+        return net.save(tmp_path / f"{layout}.pb")
+
+    last, first, x = FrozenNet(), FrozenNet(), FrozenNet().values(1, 7, 9, 3)
+    blob = x.transpose(0, 3, 1, 2).copy()
+    expected = opencv_output(blob, build("NHWC", last.input(1, 7, 9, 3), last))
+    if turned:
+        path = build("NCHW", first("Transpose", first.input(1, 7, 9, 3), [0, 3, 1, 2]), first)
+    else:
+        path = build("NCHW", first.input(1, 3, 7, 9), first)
+    (actual,), names = run(path, x if turned else blob)
+    assert relative_error(actual, expected) < 1e-5
+    assert relative_error(as_opencv(blob, path), expected) < 1e-5
+    assert names == "Transpose " * turned + "Conv MaxPool AveragePool Reshape"
+
+
+def test_the_patterns_of_older_keras_fuse_into_their_convolutions(tmp_path):
+    net = FrozenNet()
+    x, (gamma, beta, mean, spread, slopes) = net.input(1, 6, 5, 3), net.values(5, 4)
+    scale = net("Mul", net("Rsqrt", net("Add", spread**2, 1e-3)), net("Identity", gamma))
+    x = net("Add", net("Mul", net.conv(x, 3, 4), scale), net("Sub", beta, net("Mul", mean, scale)))
+    x = net.conv(net("Maximum", net("Minimum", net("Relu", x), 6.0), 0.0), 4, 4)
+    x = net.conv(net("Maximum", net("Mul", 0.1, x), x), 4, 4)
+    net("Add", net("Relu", x), net("Mul", net("Neg", slopes), net("Relu", net("Neg", x))))
+    path, values = net.save(tmp_path / "a.pb"), net.values(1, 6, 5, 3)
+    (actual,), names = run(path, values)
+    plain = tensorflow.read_model(path, None, None, None).graph
+    assert relative_error(actual, *execute(plain, {"x": values}).values()) < 1e-5
+    assert names == "Transpose Conv Conv Conv Transpose"
+
+
+@pytest.mark.parametrize("default", [False, True])
+def test_the_training_branch_of_a_condition_is_left_out(default, tmp_path, caplog):
+    net = FrozenNet()
+    x = net.input(1, 4)
+    if default:
+        phase = net("PlaceholderWithDefault", np.array(False), shape=shape())
+    else:
+        phase = net("Placeholder", name="phase_train", dtype="DT_BOOL")
+    both = net("Switch", phase, phase)
+    pivots, data = [net("Identity", f"{both}:{port}") for port in (0, 1)], net("Switch", x, phase)
+    factors = [net.constant(value) for value in (2.0, 3.0)]
+    for node, pivot in zip(net.graph.node[-2:], pivots, strict=True):
+        node.input.append(f"^{pivot}")
+    dropped = net("Mul", f"{data}:1", net("RandomUniform", net("Shape", f"{data}:1")))
+    net("Mul", net("Merge", net("Identity", data), dropped), net("Merge", *factors), name="y")
+    net("NoOp", "^y")
+    (y,), _ = run(net.save(tmp_path / "a.pb"), np.float32([[1, 2, 3, 4]]))
+    assert y.tolist() == [[2, 4, 6, 8]]
+    assert ("'phase_train' is taken to be false" in caplog.text) != default
+
+
+@pytest.mark.parametrize(
+    ("kind", "taken"),
+    [("Equal", 1), ("Greater", 0), ("GreaterEqual", 1), ("Less", 0), ("LessEqual", 1)],
+)
+def test_a_condition_on_a_shape_is_settled(kind, taken, tmp_path):
+    net = FrozenNet()
+    x = net.input(1, 2)
+    count = net("Sum", net("Range", 0, net("Rank", x), 1), [0])
+    holds = net("LogicalAnd", net(kind, count, 1), net("LogicalNot", np.array(False)))
+    either = net("Switch", x, holds)
+    net("Merge", net("Neg", either), f"{either}:1")
+    (y,), _ = run(net.save(tmp_path / "a.pb"), np.float32([[1, 2]]))
+    assert y.tolist() == [[1, 2] if taken else [-1, -2]]
+
+
+def test_nodes_come_in_any_order_and_outputs_may_name_a_port(tmp_path):
+    net = FrozenNet()
+    parts = net("Split", 3, net.conv(net.input(), 3, 4), num_split=2, name="parts")
+    net("Unknown", net("Relu", f"{parts}:0", name="relu"), name="odd")
+    net.graph.node.reverse()
+    path, x = net.save(tmp_path / "图 a.PB"), net.values(1, 5, 6, 3)
+    model = convloom.load(path, size=(5, 6), outputs=["relu:0", "parts:1", "parts"])
+    y = convloom.Session(model, "reference").run(x)
+    assert list(y) == ["relu:0", "parts:1", "parts"]
+    np.testing.assert_array_equal(y["relu:0"], np.maximum(y["parts"], 0))
+    assert tensorflow.layer_names(path) == (("Conv2D_2", "parts", "relu", "odd"), ("odd",))
+
+
+def test_tensors_that_are_stored_as_lists(tmp_path):
+    net = FrozenNet()
+    three = shape(3)["shape"]
+    halves = np.float16([1.5, -2]).view(np.uint16).tolist()
+    for stored in ({"dtype": "DT_HALF", "half_val": halves}, {"dtype": "DT_DOUBLE"}):
+        net("Const", value={"tensor": {"tensor_shape": three, **stored}})
+    net("AddN", "Const_0", "Const_1", net.input(1, 3))
+    (y,), _ = run(net.save(tmp_path / "a.pb"), np.float32([[1, 1, 1]]))
+    assert y.tolist() == [[2.5, -1, -1]]
+
+
+def ssd(folder, **detection):
+    """A frozen detector, and the text graph that tf_text_graph_ssd.py would make of it."""
+    net = FrozenNet()
+    image = net("Placeholder", name="image_tensor", dtype="DT_UINT8", shape=shape(-1, -1, -1, 3))
+    x = net("Sub", net("Mul", image, 2 / 255, name="Preprocessor/mul"), 1.0)
+    heads = []
+    for channels in (3, 8):
+        x = net("Relu6", net.norm(net.conv(x, channels, 8, stride=2), 8))
+        heads.append([net("BiasAdd", net.conv(x, 8, n, 1), net.values(n)) for n in (12, 9)])
+    text = FrozenNet()
+    text.graph.node.extend(node for node in net.graph.node if node.op != "Const")
+    net("NonMaxSuppressionV3", net("TensorArrayV3"), heads[0][0], name="detection_boxes")
+    net.save(folder / "ssd.pb")
+
+    convs = [node for node in text.graph.node if node.op == "Conv2D"]
+    for node in convs[1::3]:
+        node.attr["loc_pred_transposed"].b = True
+    axis = text.constant([-1], name="concat/axis_flatten")
+    boxes, scores = (
+        text("ConcatV2", *(text("Flatten", x, name=f"{x}/Flatten") for x in part), axis, name=name)
+        for part, name in zip(zip(*heads, strict=True), ("boxes", "scores"), strict=True)
+    )
+    variance = np.float32([0.1, 0.1, 0.2, 0.2])
+    sizes = (
+        {"width": np.float32([4, 9, 5]), "height": np.float32([4, 5, 9]), "flip": False},
+        {
+            "min_size": 9,
+            "max_size": 14,
+            "aspect_ratio": np.float32([2]),
+            "flip": False,
+            "step": 5.0,
+        },
+    )
+    priors = [
+        text(
+            "PriorBox", head[0], image, name=f"PriorBox_{at}", variance=variance, clip=False, **more
+        )
+        for at, (head, more) in enumerate(zip(heads, sizes, strict=True))
+    ]
+    rows = text("Reshape", scores, text.constant([0, -1, 3], name="rows/shape"), name="rows")
+    text(
+        "DetectionOutput",
+        boxes,
+        text("Flatten", text("Sigmoid", rows, name="sigmoid"), name="sigmoid/Flatten"),
+        text("ConcatV2", *priors, axis, name="priors"),
+        name="detection_out",
+        **{"num_classes": 3, "share_location": True, "background_label_id": 0, "top_k": 100},
+        **{"nms_threshold": 0.6, "code_type": "CENTER_SIZE", "keep_top_k": 30},
+        **{"confidence_threshold": 0.01, **detection},
+    )
+    return folder / "ssd.pb", text.save(folder / "ssd.pbtxt")
+
+
+@pytest.mark.parametrize("more", [{}, {"clip": True}, {"loc_pred_transposed": True}])
+def test_an_ssd_with_its_text_graph_matches_opencv(more, tmp_path):
+    frozen, text = ssd(tmp_path, **more)
+    blob = np.random.default_rng(0).uniform(0, 255, (1, 3, 18, 22)).astype(np.float32)
+    expected = opencv_output(blob, frozen, text)
+    assert (expected[0, 0, :, 2] > 0).all()
+    np.testing.assert_allclose(as_opencv(blob, frozen, text), expected, atol=1e-5)
+    for first, second in ((frozen, None), (text, None), (frozen, text), (text, frozen)):
+        (actual,), _ = run(first, blob.transpose(0, 2, 3, 1), weights=second, size=(18, 22))
+        np.testing.assert_allclose(actual, expected, atol=1e-5)
+
+
+def test_an_ssd_predicts_and_compiles(tmp_path):
+    model = convloom.load(ssd(tmp_path)[0], size=(18, 22), mean=0, std=1)
+    photo = np.random.default_rng(0).integers(0, 256, (18, 22, 3), np.uint8)
+    program = convloom.compile(model, "pynq-z2", [model.preprocess.tensor(photo)])
+    assert len(program.segments) == 1
+    found = [convloom.Session(program, each).predict(photo).boxes for each in ("reference", "sim")]
+    assert found[0] == found[1] != ()
+
+
+def test_a_detector_without_its_text_graph_is_told_of_it(tmp_path):
+    frozen, text = ssd(tmp_path)
+    text.write_text('item {\n  id: 1\n  name: "a label map"\n}\n')
+    with pytest.raises(convloom.Error, match=r"TensorArrayV3(.|\n)*NonMax(.|\n)*tf_text_graph_ssd"):
+        convloom.load(frozen, size=(18, 22))
+    with pytest.raises(convloom.Error, match=r"ssd\.pbtxt has no nodes"):
+        convloom.load(frozen, weights=text)
+
+
+def test_the_text_graph_that_opencv_writes_takes_its_weights_from_the_frozen_one(tmp_path):
+    import cv2
+
+    net = FrozenNet()
+    x = net("Relu", net.norm(net.conv(net("Identity", net.input(1, 6, 7, 3)), 3, 4), 4))
+    net("Softmax", net("Mean", x, [1, 2]), name="y")
+    frozen, text, values = net.save(tmp_path / "a.pb"), tmp_path / "b.pbtxt", net.values(1, 6, 7, 3)
+    cv2.dnn.writeTextGraph(str(frozen), str(text))
+    text.write_bytes(b"\xef\xbb\xbf# note\r\n" + text.read_bytes().replace(b"\n", b"\r\n"))
+    (expected,), _ = run(frozen, values)
+    np.testing.assert_array_equal(run(text, values, weights=frozen)[0][0], expected)
+    np.testing.assert_array_equal(run(net.save(tmp_path / "whole.pbtxt"), values)[0][0], expected)
+    with pytest.raises(convloom.Error, match=r"values are in no file: give the \.pb"):
+        convloom.load(text)
