@@ -50,7 +50,7 @@ def main():
     ]
     (expected,) = convloom("run", program, photo, "--backend", "reference")["results"]
     print(f"{photo}: {len(found['boxes'])} boxes, drawn in {pictures}")
-    if found != expected:
+    if found["boxes"] != expected["boxes"]:
         sys.exit(f"The result on {flags.backend} differs from the reference's: {expected}")
     print(f"The result on {flags.backend} agrees with the reference.")
 

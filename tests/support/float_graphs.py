@@ -53,6 +53,7 @@ CASES = {
     "transpose": (layout.Transpose((2, 0, 3, 1)), MAP),
     "upsample": (layout.Upsample((2, 3)), MAP),
     "spread": (layout.Spread((2, 3)), MAP),
+    "interleave": (layout.Interleave((2, 3), (11, 22)), (1, 12, 6, 8)),
     "space to depth": (layout.SpaceToDepth(2), MAP),
     "reorg": (layout.Reorg(2), MAP),
     **{

@@ -56,7 +56,7 @@ def boxed_photos(folder, layout="voc", count=20, seed=0, extra=()):
     folder.mkdir(parents=True)
     coco = {"images": [], "annotations": []}
     for number in range(count):
-        photo, boxes = scene(random, *random.permutation(names).tolist())
+        photo, boxes = scene(random, *random.permutation(list(COLOURS)).tolist())
         photo.save(folder / f"{number}.png")
         boxes += extra if number == 0 else ()
         names += [name for name, *_ in boxes if name not in names]

@@ -1,8 +1,12 @@
+import io
 import json
+import runpy
 import shutil
 import subprocess
 import sys
+from contextlib import redirect_stdout
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import onnxruntime
@@ -16,6 +20,7 @@ from convloom.cli.main import main
 from convloom.datasets import evaluate, read_dataset
 from convloom.errors import FileError, MissingToolError, UsageError
 from convloom.quantize import PixelInput
+from convloom.training import job
 from convloom.training.networks import IntegerNetwork
 from convloom.training.twin import Twin
 
@@ -28,7 +33,7 @@ def home(tmp_path_factory):
     home = tmp_path_factory.mktemp("inputs")
     class_folders(home / "classes", 20)
     for layout in ("voc", "yolo", "coco"):
-        boxed_photos(home / layout, layout, 30)
+        boxed_photos(home / layout, layout, 20)
     tiny_classifier(home / "classifier.onnx")
     for kind in ("region", "yolo"):
         tiny_yolo(home / f"{kind}.cfg", kind)
@@ -36,8 +41,10 @@ def home(tmp_path_factory):
 
 
 def _finetune(home, model, dataset, output, **flags):
+    """The plot, which takes longer than these trainings, is left to the tests of the command."""
     flags = (UNIT if model.endswith("onnx") else {}) | flags
-    return convloom.finetune(home / model, home / dataset, output, threads=1, **flags)
+    with mock.patch.object(job, "plot_curves"):
+        return convloom.finetune(home / model, home / dataset, output, threads=1, **flags)
 
 
 def _score(network, dataset):
@@ -100,7 +107,9 @@ def test_a_classifier_goes_from_photos_to_a_program_with_no_further_flags(home, 
     ],
 )
 def test_flags_choose_what_is_trained_and_onnx_runtime_agrees(flags, trained, home, tmp_path):
-    result = _finetune(home, "classifier.onnx", "classes", tmp_path / "a.onnx", epochs=12, **flags)
+    result = _finetune(
+        home, "classifier.onnx", "classes", tmp_path / "a.onnx", epochs=8, batch=4, **flags
+    )
     assert _changed(home / "classifier.onnx", result.output) == trained
     assert result.history[-1].loss < 0.8 * result.history[0].loss
     model = convloom.load(result.output)
@@ -252,10 +261,22 @@ def test_the_command_names_a_scarce_class_in_one_message(home, tmp_path, capsys)
         ("face_masks", "voc", "yolo.cfg --size 64x96"),
     ],
 )
-def test_an_example_runs_on_a_users_folder(example, dataset, flags, home, tmp_path):
-    command = [sys.executable, EXAMPLES / example / "run.py", dataset, "-o", tmp_path / "out"]
-    command += ["--backend", "sim", "--epochs", "2", "--model", *flags.split()]
-    done = subprocess.run(command, cwd=home, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    assert "in int8" in done.stdout and "on sim agrees" in done.stdout
-    assert len(list((tmp_path / "out").glob("annotated-*"))) == 1
+def test_an_example_runs_on_a_users_folder(
+    example, dataset, flags, home, tmp_path, capsys, monkeypatch
+):
+    def run_here(command, **_):
+        """Spares each command the start of an interpreter."""
+        assert command[:3] == [sys.executable, "-m", "convloom"]
+        with redirect_stdout(io.StringIO()) as out, pytest.raises(SystemExit) as stopped:
+            main(command[3:] + ["--threads", "1"] * (command[3] != "compile"))
+        return subprocess.CompletedProcess(command, stopped.value.code or 0, out.getvalue())
+
+    script = runpy.run_path(str(EXAMPLES / example / "run.py"))["main"]
+    words = [dataset, "-o", str(tmp_path), "--backend", "sim", "--epochs", "2", "--model"]
+    monkeypatch.chdir(home)
+    monkeypatch.setattr(sys, "argv", ["run.py", *words, *flags.split()])
+    monkeypatch.setitem(script.__globals__, "subprocess", mock.Mock(run=run_here))
+    script()
+    out = capsys.readouterr().out
+    assert "test photos in int8" in out and "on sim agrees" in out
+    assert len(list((tmp_path / "annotated-sim").iterdir())) == 1

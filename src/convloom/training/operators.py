@@ -236,7 +236,9 @@ def _lp_normalize(op: norm.LpNormalize, types: _Types) -> Kernel:
 
 _MAKERS: dict[type[Operator], Callable[[Any, _Types], Kernel]] = {
     **dict.fromkeys(_PAIRWISE, _pairwise),
-    **dict.fromkeys((layout.Spread, layout.SpaceToDepth, layout.Reorg, layout.Pad), _moved),
+    **dict.fromkeys(
+        (layout.Spread, layout.Interleave, layout.SpaceToDepth, layout.Reorg, layout.Pad), _moved
+    ),
     Activation: lambda op, _: partial(activate, op),
     elementwise.ChannelScale: _channel_scale,
     elementwise.Softmax: _softmax,

@@ -30,6 +30,15 @@ def _spread(out: Emitter, op: layout.Spread, x: str) -> str:
     return out.add("ConvTranspose", x, ones, group=channels, strides=op.stride)
 
 
+def _interleave(out: Emitter, op: layout.Interleave, x: str) -> str:
+    (_, channels, height, width), (rows, columns) = out.shape(x), op.block
+    groups = channels // (rows * columns)
+    places = np.tile(np.eye(rows * columns, dtype=np.float32), (groups, 1))
+    cut = 0, 0, height * rows - op.size[0], width * columns - op.size[1]
+    weight = places.reshape(channels, 1, rows, columns)
+    return out.add("ConvTranspose", x, weight, group=groups, strides=op.block, pads=cut)
+
+
 def _reorg(out: Emitter, op: layout.Reorg, x: str) -> str:
     (batch, channels, height, width), stride = out.shape(x), op.stride
     view = batch, channels // stride**2, height, stride, width, stride
@@ -48,6 +57,7 @@ def _pad(out: Emitter, op: layout.Pad, x: str) -> str:
 WRITERS: dict[type, Writer] = {
     layout.Concat: lambda out, op, *parts: out.add("Concat", *parts, axis=op.axis),
     layout.Gather: lambda out, op, x: out.add("Gather", x, integers(op.indices), axis=op.axis),
+    layout.Interleave: _interleave,
     layout.Pad: _pad,
     layout.Reorg: _reorg,
     layout.Reshape: _reshape,
