@@ -94,6 +94,7 @@ concatenation | Concat | concat ConcatV2 concatenation pack JoinTable DepthConca
 slice, split | Slice | slice StridedSlice split SplitV unpack narrow
 crop | Slice | crop ShaveImage onnx:Slice tensorflow:Slice tflite:Slice
 gather, reverse, tile | Gather | gather GatherV2 ReverseV2 tile
+pick or assign by constant indices | Reshape Concat Gather | GatherND ScatterND Where
 channel shuffle | Gather | ShuffleChannel onnx:Transpose
 pad | Pad | pad PadV2 padding MirrorPad SpatialZeroPadding SpatialReflectionPadding
     SpatialReplicationPadding

@@ -139,6 +139,18 @@ def test_pytorchs_fake_quantization_keeps_its_integers(tmp_path):
     assert (conv.weight == (weight / scales.view(-1, 1, 1, 1)).round().numpy()).all()
 
 
+def test_a_classifier_on_the_host_saturates_as_the_files_does(tmp_path):
+    nodes = [
+        node("Flatten", ["x"], ["row"]),
+        node("MatMul", ["row", "w"], ["scores"]),
+        node("QuantizeLinear", ["scores", "s", "z"], ["q"]),
+        node("DequantizeLinear", ["q", "s", "z"], ["y"]),
+    ]
+    constants = {"s": np.float32(0.011), "z": np.int8(3), "w": np.eye(768, 50, dtype=np.float32)}
+    path = save_model(tmp_path / "m.onnx", nodes, {"x": SHAPE}, constants=constants)
+    assert steps_apart(convloom.compile(path, "pynq-z2"), path, {"y": 0.011}) < 0.51
+
+
 def test_a_clip_of_the_integers_narrows_the_range(tmp_path):
     nodes = [
         node("QuantizeLinear", ["x", "s", "z"], ["q"]),

@@ -72,6 +72,21 @@ def test_a_module_is_imported_for_inference_and_left_as_it_was(capfd):
     assert error(model, module, 16, 24) < 1e-5
 
 
+class Idioms(nn.Module):
+    """What the exporter writes with masks, indices and pools of three axes."""
+
+    def forward(self, x):
+        functional, assigned = nn.functional, x.sigmoid()
+        assigned[:, 1:] = assigned[:, 1:] * 2 - 0.5
+        mish = 30 * x * torch.tanh(functional.softplus(30 * x))
+        uneven = functional.adaptive_avg_pool2d(x, (3, 4))
+        return assigned, mish, uneven, functional.local_response_norm(x, 3, alpha=1)
+
+
+def test_assignments_uneven_pools_lrn_and_softplus_import():
+    assert error(convloom.load(Idioms(), size=(7, 9)), Idioms(), 7, 9) < 1e-5
+
+
 def test_a_module_needs_a_size_that_fits():
     module = nn.Sequential(nn.Conv2d(1, 2, 3), nn.Flatten(), nn.Linear(8, 2))
     with pytest.raises(UsageError, match="give size="):

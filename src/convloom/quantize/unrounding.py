@@ -9,7 +9,7 @@ import numpy as np
 
 from convloom.graph.core import Graph, Node
 from convloom.graph.ops.activation import Activation, ActivationKind
-from convloom.graph.ops.conv import Conv
+from convloom.graph.ops.conv import Conv, Linear
 from convloom.graph.ops.elementwise import Add, Constant, Mul, Softmax
 from convloom.graph.ops.layout import Reshape, Transpose
 from convloom.graph.ops.pool import AveragePool, Interpolate
@@ -18,6 +18,7 @@ from convloom.passes import optimize
 from convloom.quantize.activations import bounds, last_activation
 from convloom.quantize.carried import Ranges, along_moves, keeps_values
 from convloom.quantize.ranges import Range
+from convloom.quantize.rewriting import upstream
 
 _Interval = tuple[float, float]
 _ANY = -math.inf, math.inf
@@ -43,6 +44,8 @@ def _unrounded(graph: Graph) -> tuple[Graph, dict[str, Range]]:
     names: dict[str, str] = {}
     # An input is saturated as it enters the accelerator, so no clamp is lost on it.
     entering, intervals = set(graph.inputs), dict.fromkeys(graph.inputs, _ANY)
+    body = upstream(graph, lambda node: isinstance(node.op, Conv | Linear))
+    scores = {node.output for node in graph.nodes if isinstance(node.op, Linear)} - body
     for original in graph.nodes:
         node = replace(original, inputs=tuple(names.get(name, name) for name in original.inputs))
         if isinstance(op := node.op, FakeQuantize):
@@ -58,6 +61,9 @@ def _unrounded(graph: Graph) -> tuple[Graph, dict[str, Range]]:
                 low, high = np.maximum(low, ranges[source][0]), np.minimum(high, ranges[source][1])
                 ranges[source] = low, high
             clamp = None if source in entering else _folded_clamp(op, intervals[source])
+            if source in scores and len(low) == 1:
+                # The classifier stays on the host, where nothing else would saturate it.
+                clamp = Activation(ActivationKind.CLIP, low=low.item(), high=high.item())
             if clamp is None:
                 names[node.output] = source
                 ranges.setdefault(source, (low, high))

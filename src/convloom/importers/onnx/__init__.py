@@ -18,6 +18,7 @@ from convloom.importers.onnx.arithmetic import FLOAT_TYPES
 from convloom.importers.onnx.batch import one_frame
 from convloom.importers.onnx.convert import IMPORTERS, Converter
 from convloom.importers.onnx.file import FileNode, OnnxFile
+from convloom.importers.onnx.selection import without_softplus_guards
 
 LAYERS = tuple(IMPORTERS)
 RANGES_KEY = "convloom.ranges"
@@ -28,7 +29,8 @@ _CHANNEL_COUNTS = (1, 3, 4)
 
 def _needed_nodes(file: OnnxFile, outputs: Sequence[str]) -> list[FileNode]:
     """The nodes that the outputs depend on, in the file's order as far as that can run."""
-    makers = {name: at for at, node in enumerate(file.nodes) for name in node.outputs if name}
+    nodes = without_softplus_guards(file)
+    makers = {name: at for at, node in enumerate(nodes) for name in node.outputs if name}
     waits: dict[int, set[int]] = {}
     readers: dict[int, list[int]] = defaultdict(list)
     pending = list(outputs)
@@ -38,7 +40,7 @@ def _needed_nodes(file: OnnxFile, outputs: Sequence[str]) -> list[FileNode]:
             if name not in file.inputs and name not in file.initializers:
                 raise ModelError(f"{file.path} uses {name!r}, which nothing makes: export it again")
         elif (at := makers[name]) not in waits:
-            inputs = sorted(file.nodes[at].reads)
+            inputs = sorted(nodes[at].reads)
             waits[at] = {makers[source] for source in inputs if source in makers}
             pending.extend(inputs)
             for maker in waits[at]:
@@ -46,7 +48,7 @@ def _needed_nodes(file: OnnxFile, outputs: Sequence[str]) -> list[FileNode]:
     ready, order = sorted(at for at, earlier in waits.items() if not earlier), []
     while ready:
         at = heapq.heappop(ready)
-        order.append(file.nodes[at])
+        order.append(nodes[at])
         for reader in readers[at]:
             waits[reader].remove(at)
             if not waits[reader]:

@@ -48,10 +48,10 @@ class Call:
         """The attributes that the operator's function has not looked at."""
         self._attributes, self._context, self._builder = dict(self.unread), context, context.builder
 
-    def with_inputs(self, inputs: Sequence[Value | None]) -> Call:
-        """The same node and attributes, on other values."""
+    def with_inputs(self, inputs: Sequence[Value | None], **attributes: Any) -> Call:
+        """The same node on other values, with any `attributes` in the place of its own."""
         other = copy(self)
-        other.inputs = inputs
+        other.inputs, other._attributes = inputs, self._attributes | attributes
         return other
 
     def wants(self, index: int) -> bool:

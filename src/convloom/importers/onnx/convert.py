@@ -15,7 +15,7 @@ from convloom.graph.core import Graph, TensorType
 from convloom.graph.ops.elementwise import Constant
 from convloom.graph.ops.layout import Reshape
 from convloom.importers.custom import custom_layers, is_registered
-from convloom.importers.onnx import arithmetic, layers, quantized, resize, shapes
+from convloom.importers.onnx import arithmetic, layers, quantized, resize, selection, shapes
 from convloom.importers.onnx.call import Call, Context, Importer, Value
 from convloom.importers.onnx.file import FileNode, OnnxFile
 
@@ -24,6 +24,7 @@ IMPORTERS: dict[str, Importer] = {
     **layers.IMPORTERS,
     **quantized.IMPORTERS,
     **resize.IMPORTERS,
+    **selection.IMPORTERS,
     **shapes.IMPORTERS,
 }
 

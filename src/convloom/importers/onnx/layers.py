@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -139,13 +140,34 @@ def _conv_transpose(call: Call) -> Value:
     return _from_map(call, y)
 
 
+def _pool_volume(call: Call, pool: Callable[[Call], Value]) -> Value:
+    """A pool of three axes, as one of the last two and then one of the first."""
+    batch, channels, depth, height, width = call.shape()
+    lists = {name: call.get(name, [1] * 3) for name in ("strides", "dilations")}
+    lists["kernel_shape"], pads = call.need("kernel_shape"), call.get("pads", [0] * 6)
+    maps = call.reshape(call.input(), (batch, channels * depth, height, width))
+    inner = {name: values[1:] for name, values in lists.items()}
+    y = pool(call.with_inputs([maps], pads=[*pads[1:3], *pads[4:]], **inner))
+    size = call.shape(y)[2:]
+    stacks = call.reshape(y, (batch, channels, depth, math.prod(size)))
+    outer = {name: [values[0], 1] for name, values in lists.items()}
+    y = pool(call.with_inputs([stacks], pads=[pads[0], 0, pads[3], 0], **outer))
+    return call.reshape(y, (*call.shape(y)[:3], *size))
+
+
 def _max_pool(call: Call) -> list[Value]:
+    if len(call.shape()) == 5 and not call.wants(1):
+        return [_pool_volume(call, lambda part: _max_pool(part)[0])]
     window = _rounded_up(call, _window(call, call.need("kernel_shape")))
     indices = MaxPoolIndices(window, bool(call.get("storage_order", 0)))
     return [_on_map(call, op) for op in (MaxPool(window), indices)[: 1 + call.wants(1)]]
 
 
 def _average_pool(call: Call) -> Value:
+    if len(call.shape()) == 5:
+        if call.get("ceil_mode", 0) and call.get("count_include_pad", 0):
+            raise ModelError("runtimes disagree on ceil_mode with count_include_pad in a volume")
+        return _pool_volume(call, _average_pool)
     window = _window(call, call.need("kernel_shape"))
     counted = window.pads if call.get("count_include_pad", 0) else (0, 0, 0, 0)
     return _on_map(call, AveragePool(_rounded_up(call, window), counted))

@@ -1,0 +1,93 @@
+"""ONNX's operators that pick values by indices or a mask, which must be constant."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from convloom.errors import ModelError
+from convloom.graph.core import Array
+from convloom.graph.ops.layout import Concat, Gather
+from convloom.importers.onnx.call import Call, Importer, Value
+from convloom.importers.onnx.file import FileNode, OnnxFile
+
+_MOST_VALUES = 1 << 26
+_SOFTPLUS_IS_LINEAR = 16
+"""From here on, float32 cannot tell softplus(x) from x."""
+
+
+def _places(call: Call, *values: Value) -> list[Array]:
+    """Where each of the values' elements lies once they are flattened and joined."""
+    sizes = [math.prod(call.shape(value)) for value in values]
+    _check_count(sum(sizes))
+    parts = np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1])
+    return [part.reshape(call.shape(value)) for part, value in zip(parts, values, strict=True)]
+
+
+def _check_count(count: int) -> None:
+    if count > _MOST_VALUES:
+        raise ModelError(f"it works on {count:,} values, and the most is {_MOST_VALUES:,}")
+
+
+def _picked(call: Call, places: Array, *values: Value) -> Value:
+    flat = [call.reshape(value, (math.prod(call.shape(value)),)) for value in values]
+    joined = call.emit(Concat(0), *flat) if len(flat) > 1 else flat[0]
+    return call.reshape(call.emit(Gather(0, places.reshape(-1)), joined), places.shape)
+
+
+def _index(call: Call) -> tuple[Array, ...]:
+    indices = call.constant(1)
+    _check_count(math.prod((*indices.shape[:-1], *call.shape()[indices.shape[-1] :])))
+    return tuple(np.moveaxis(indices, -1, 0))
+
+
+def _gather_nd(call: Call) -> Value:
+    call.only("batch_dims", 0)
+    (places,) = _places(call, call.input())
+    return _picked(call, places[_index(call)], call.input())
+
+
+def _scatter_nd(call: Call) -> Value:
+    call.only("reduction", "none")
+    values = call.input(0), call.input(2)
+    places, updates = _places(call, *values)
+    places[_index(call)] = updates
+    return _picked(call, places, *values)
+
+
+def _where(call: Call) -> Value:
+    mask, values = call.constant(0), (call.input(1), call.input(2))
+    _check_count(math.prod(np.broadcast_shapes(mask.shape, *map(call.shape, values))))
+    return _picked(call, np.where(mask, *_places(call, *values)), *values)
+
+
+def without_softplus_guards(file: OnnxFile) -> list[FileNode]:
+    """The file's nodes, with PyTorch's `where(x > 20, x, softplus(x))` as the softplus alone."""
+    makers = {name: node for node in file.nodes for name in node.outputs}
+
+    def plain(node: FileNode) -> FileNode:
+        if node.kind != "Where" or len(node.inputs) != 3:
+            return node
+        test, x, curve = makers.get(node.inputs[0]), node.inputs[1], makers.get(node.inputs[2])
+        if (
+            not (test and curve and len(test.inputs) == 2)
+            or (test.kind, test.inputs[0]) != ("Greater", x)
+            or (curve.kind, curve.inputs) != ("Softplus", (x,))
+            or test.inputs[1] not in file.initializers
+        ):
+            return node
+        bound = file.array(file.initializers[test.inputs[1]])
+        if bound.ndim or bound.dtype.kind != "f" or not bound >= _SOFTPLUS_IS_LINEAR:
+            return node
+        return replace(node, kind="Softplus", inputs=(x,), reads=frozenset([x]))
+
+    return list(map(plain, file.nodes))
+
+
+IMPORTERS: dict[str, Importer] = {
+    "GatherND": _gather_nd,
+    "ScatterND": _scatter_nd,
+    "Where": _where,
+}
