@@ -9,6 +9,9 @@ import numpy as np
 from convloom.errors import ModelError
 from convloom.graph.core import Array, Graph, Operator, TensorType
 
+_TIE_STEPS = 1e-4
+"""How far float's error may move an average off a tie."""
+
 
 @dataclass(frozen=True, eq=False)
 class FakeQuantize(Operator):
@@ -21,6 +24,9 @@ class FakeQuantize(Operator):
     zero: Array
     limits: tuple[int, int] = (-128, 127)
     axis: int = 1
+    ties_away: bool = False
+    """Whether a tie, as an average of integers often is, goes away from the integer zero.
+    If not, it goes to the even step."""
 
     def infer(self, *inputs: TensorType) -> TensorType:
         fitting = (1,), inputs[0].shape[self.axis : self.axis + 1]
@@ -42,9 +48,14 @@ class FakeQuantize(Operator):
         return self.scale.reshape(shape), self.zero.reshape(shape)
 
     def integers(self, x: Array) -> Array:
-        """The integers that stand for `x`, in its float type. A tie goes to the even step."""
+        """The integers that stand for `x`, in its float type."""
         scale, zero = self.along(x.ndim)
-        return np.asarray(np.clip(np.rint(x / scale) + zero, *self.limits), x.dtype)
+        if self.ties_away:
+            steps = x / scale + zero
+            whole = np.trunc(steps + np.copysign(0.5 + _TIE_STEPS, steps))
+        else:
+            whole = np.rint(x / scale) + zero
+        return np.asarray(np.clip(whole, *self.limits), x.dtype)
 
     def run(self, *inputs: Array) -> Array:
         scale, zero = self.along(inputs[0].ndim)

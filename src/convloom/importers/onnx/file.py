@@ -190,7 +190,7 @@ class OnnxFile:
             value = self._onnx.helper.get_attribute_value(attribute)
             if isinstance(value, self._onnx.TensorProto):
                 value = self.array(value)
-            if attribute.strings:
+            if attribute.type == self._onnx.AttributeProto.STRINGS:
                 value = [text.decode() for text in value]
             values[attribute.name] = value.decode() if isinstance(value, bytes) else value
         return values
@@ -250,6 +250,7 @@ class OnnxFile:
             if tensor.dtype == "float"
             and tensor.shape is not None
             and all(isinstance(size, int) for size in tensor.shape)
+            and math.prod(max(int(size), 1) for size in tensor.shape) < 1 << 31
         }
 
     @cached_property
