@@ -1,6 +1,6 @@
 """Takes the Caffe networks to the accelerator, and checks each run against the reference.
 
-python benchmarks/imported.py DATA [NAME]...
+python benchmarks/imported.py DATA [NAME|accuracy]...
 """
 
 from __future__ import annotations
@@ -27,15 +27,15 @@ _SEEDED = {"mobilenet-ssd": "MobileNetSSD_deploy", "caffe-resnet50": "ResNet-50-
 
 def load(data: Path, name: str) -> tuple[convloom.Model, list[Path]]:
     """A float model and its calibration photos."""
-    faces = sorted((data / "masks/train/JPEGImages").iterdir())
+    faces = sorted((data / "masks/train/JPEGImages").iterdir())[:100]
     if name == "mask-ssd":
         folder, labels = data / "models/mask-ssd", ["with_mask", "without_mask"]
         flags = {"head": "ssd", "anchors": folder / "priors.npy", "labels": labels}
         prototxt = folder / "face_mask_detection.prototxt"
-        return convloom.load(prototxt, mean=0, std=255, resize="stretch", **flags), faces[:100]
+        return convloom.load(prototxt, mean=0, std=255, resize="stretch", **flags), faces
     if name == "ultraface":
         prototxt = data / "models/ultraface/RFB-320.prototxt"
-        return convloom.load(prototxt, mean=127, std=128, resize="stretch", head="raw"), faces[:8]
+        return convloom.load(prototxt, mean=127, std=128, resize="stretch", head="raw"), faces
     prototxt = data / f"networks/caffe/{_SEEDED[name]}.prototxt"
     with tempfile.TemporaryDirectory() as folder:
         weights = Path(folder) / "seeded.caffemodel"
@@ -45,7 +45,7 @@ def load(data: Path, name: str) -> tuple[convloom.Model, list[Path]]:
 
 
 def _map50(network: Any, dataset: Path) -> float:
-    with convloom.Session(network, backend="reference") as session:
+    with convloom.Session(network) as session:
         return evaluate(read_dataset(dataset), network.postprocess, session.predict).map50
 
 
@@ -58,7 +58,7 @@ def _assert_same(found: dict[str, Any], expected: dict[str, Any]) -> None:
 def measure(data: Path, name: str) -> dict[str, Any]:
     """The figures of one network in int8. Any difference between back ends raises."""
     model, calibration = load(data, name)
-    program = convloom.compile(model, BOARD, calibration)
+    program = convloom.compile(model, BOARD, calibration[:8])
     assert not [node.name for node in program.host_nodes if isinstance(node.op, Conv)]
     x = networks.photo_input(data, model)
     with convloom.Session(program, backend="reference") as session:
@@ -68,7 +68,7 @@ def measure(data: Path, name: str) -> dict[str, Any]:
             _assert_same(session.run(x), outputs)
             report = session.report
             _assert_same(session.trace(x), tensors)
-    figures = {
+    return {
         "backend": backend,
         "cycles": report.cycles,
         "milliseconds": report.milliseconds,
@@ -76,12 +76,17 @@ def measure(data: Path, name: str) -> dict[str, Any]:
         "segments": len(program.segments),
         "host_ops": sorted({type(node.op).__name__ for node in program.host_nodes}),
     }
-    if name == "mask-ssd":
-        test = data / "masks/test"
-        figures |= {"float_map50": _map50(model, test), "int8_map50": _map50(program, test)}
-    return figures
+
+
+def mask_accuracy(data: Path) -> dict[str, float]:
+    """The mask detector's mAP@0.5 on the test photos, in float and in int8."""
+    model, calibration = load(data, "mask-ssd")
+    program, test = convloom.compile(model, BOARD, calibration), data / "masks/test"
+    return {"float": _map50(model, test), "int8": _map50(program, test)}
 
 
 if __name__ == "__main__":
-    for chosen in sys.argv[2:] or NETWORKS:
-        print(chosen, json.dumps(measure(Path(sys.argv[1]), chosen)), flush=True)
+    folder = Path(sys.argv[1])
+    for chosen in sys.argv[2:] or (*NETWORKS, "accuracy"):
+        figures = mask_accuracy(folder) if chosen == "accuracy" else measure(folder, chosen)
+        print(chosen, json.dumps(figures), flush=True)

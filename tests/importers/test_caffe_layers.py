@@ -97,8 +97,10 @@ LIKE_OPENCV = {
     "gate": [GATE, layer("Scale", "scale axis: 0", "x g")],
     "axpy": [GATE, layer("Axpy", "", "g x x")],
     "concat": [OTHER, layer("Concat", "concat axis: 3", "x z")],
-    "slice": [layer("Slice", "slice axis: 2 slice_point: 4", tops="a b", name="s")]
-    + [layer("Concat", "concat axis: 2", "b a")],
+    "slice": [
+        layer("Slice", "slice axis: 2 slice_point: 4", tops="a b", name="s"),
+        layer("Concat", "concat axis: 2", "b a"),
+    ],
     "even slice": [layer("Slice", tops="a b", name="s"), layer("Eltwise", "", "a b")],
     "split": [layer("Split", tops="a b", name="s"), layer("Eltwise", "", "a b")],
     "identity": [layer("Identity")],

@@ -31,7 +31,10 @@ class _SeededLayers(Weights):
 def write_seeded_caffemodel(
     prototxt: PathLike, path: PathLike, *, size: tuple[int, int] | None = None, seed: int = 0
 ) -> None:
-    """Write a real `.caffemodel`, levelled for inputs of about 0 to 1 at its own size or `size`."""
+    """Write a real `.caffemodel`, levelled for inputs of about 0 to 1 at its own size or `size`.
+
+    Deconvolutions and transposed inner products keep their plain seeded scale.
+    """
     weights = _SeededLayers(seed)
     model = build(read_description(user_path(prototxt)), weights, size)
     level(model.graph, weights.source.random)
