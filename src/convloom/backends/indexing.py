@@ -11,6 +11,7 @@ import numpy as np
 from convloom.graph.core import Array, Operator
 from convloom.graph.ops.layout import (
     Gather,
+    Interleave,
     Pad,
     Reorg,
     Reshape,
@@ -25,6 +26,7 @@ Shape = tuple[int, ...]
 
 MOVES: tuple[type[Operator], ...] = (
     Gather,
+    Interleave,
     Pad,
     Reorg,
     Reshape,

@@ -1,4 +1,4 @@
-"""`convloom doctor`. It only looks: no device is opened, and nothing is built."""
+"""`convloom doctor`. It only looks: drivers list their devices, but none is opened."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass
 
 import convloom
+from convloom.backends import FOLDERS
 from convloom.boards.yosys import find_yosys
 from convloom.cli.console import say, say_json, say_table
 from convloom.cli.text import size
@@ -23,6 +24,8 @@ _INSTALL = "pip install '.[all]', in convloom's folder"
 _PACKAGES = {
     # The module: its distribution, and what needs it.
     "onnx": ("onnx", "ONNX models"),
+    "google.protobuf": ("protobuf", "Caffe and TensorFlow models"),
+    "tflite": ("tflite", "TFLite models"),
     "huggingface_hub": ("huggingface_hub", "trained zoo networks"),
     "safetensors": ("safetensors", "trained zoo networks"),
     "skimage": ("scikit-image", "the demo's photos"),
@@ -79,7 +82,10 @@ def _attempt(name: str, purpose: str, look: Callable[[], object], cure: str = ""
 
 
 def _installed(module: str, distribution: str) -> str | None:
-    if importlib.util.find_spec(module) is None:
+    try:
+        if importlib.util.find_spec(module) is None:
+            return None
+    except ModuleNotFoundError:  # Its parent is absent.
         return None
     return package_version(distribution) or "installed"
 
@@ -90,6 +96,10 @@ def _tools() -> list[Finding]:
         *(
             _finding(name, purpose, _installed(module, name), _INSTALL)
             for module, (name, purpose) in _PACKAGES.items()
+        ),
+        *(
+            _finding(name, purpose, _installed(name, name), _INSTALL.replace("all", "torch"))
+            for name, purpose in (("torch", "PyTorch models, finetune"), ("matplotlib", "finetune"))
         ),
         _attempt("Verilator", "rtl", lambda: find_verilator().version, _INSTALL),
         _finding("C++ compiler", "rtl", shutil.which(compiler), "sudo apt install g++"),
@@ -105,7 +115,7 @@ def _tools() -> list[Finding]:
             _installed("cv2", "opencv-python-headless"),
             "pip install opencv-python-headless",
         ),
-        _attempt("cache", "built simulators", lambda: cache_folder("")),
+        _attempt("cache", "built simulators, tuned tiles", lambda: cache_folder("")),
     ]
 
 
@@ -135,6 +145,19 @@ def _devices() -> list[Finding]:
     ]
 
 
+def _host_backend(name: str) -> Finding:
+    folder = importlib.import_module(f"convloom.backends.{FOLDERS[name]}")
+    if name == "cpu":
+        return _attempt(name, "a model or a program", folder.describe)
+
+    def devices() -> str:
+        names = folder.devices()
+        numbered = (f"{number} {each}" for number, each in enumerate(names))
+        return "; ".join(numbered if len(names) > 1 else names)
+
+    return _attempt(name, "a model", devices)
+
+
 def _backends(findings: list[Finding]) -> list[Finding]:
     absent = {each.name for each in findings if not each.found}
 
@@ -146,6 +169,7 @@ def _backends(findings: list[Finding]) -> list[Finding]:
 
     return [
         backend("reference", "a model or a program", ()),
+        *map(_host_backend, FOLDERS),
         backend("sim", "a program", ()),
         backend("rtl", "a program", ("amaranth", "Verilator", "C++ compiler", "cache")),
         backend("board", "a program", ("pynq", "FPGA"), ("UIO", "u-dma-buf")),

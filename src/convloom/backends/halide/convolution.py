@@ -6,10 +6,7 @@ of output channels after another, with the sums of a strip in registers.
 
 from __future__ import annotations
 
-from functools import cache
-from typing import Any
-
-from convloom.backends.halide.language import Curve, Pipeline, lanes
+from convloom.backends.halide.language import Curve, Pipeline, lanes, shared
 
 
 def tile_shape(outputs: int) -> tuple[int, int]:
@@ -19,8 +16,8 @@ def tile_shape(outputs: int) -> tuple[int, int]:
     return (8, 32) if lanes() == 16 else (4, 3 * lanes())
 
 
-@cache
-def convolution(tile: tuple[int, int], dense: bool, before: Curve, after: Curve) -> Any:
+@shared
+def convolution(tile: tuple[int, int], dense: bool, before: Curve, after: Curve) -> Pipeline:
     """Writes (frame and group, output of the group, pixel).
 
     A `dense` layer has a stride of 1 and keeps the width, so a tap is a shift of the flat map.

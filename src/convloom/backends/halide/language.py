@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 import threading
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 from convloom.backends.filters import RAMPS
@@ -19,7 +20,7 @@ Expr = Any
 Curve = ActivationKind | UnaryKind | None
 """A function of one value. None is a ramp: see `filters.RAMPS`."""
 
-COMPILING = threading.RLock()
+_COMPILING = threading.RLock()
 
 
 def halide() -> Any:
@@ -39,12 +40,17 @@ def curve(activation: Activation | None) -> Curve:
 
 
 class Pipeline:
-    """A pipeline being defined. It is called with its arguments in the order of their making."""
+    """Takes its count of shares, its other arguments in the order of their making, and its result.
+
+    It holds its arguments while it runs, so it serves one thread at a time.
+    """
 
     def __init__(self) -> None:
         self.hl = halide()
         self._arguments: list[Any] = []
         self._shares = self.integer()
+        self._target = self.hl.get_host_target()
+        self._result: Any = None
 
     def _add(self, argument: Any) -> Any:
         self._arguments.append(argument)
@@ -85,15 +91,22 @@ class Pipeline:
         result.split(loop, share, within, run, self.hl.TailStrategy.GuardWithIf).parallel(share)
         return within
 
-    def compile(self, result: Any) -> Any:
-        """The callable. Its last argument takes the result."""
+    def compile(self, result: Any) -> Pipeline:
+        """Ends the definition."""
         output = result.output_buffer()
         for axis in range(result.dimensions()):
             output.dim(axis).set_min(0)
-        target = self.hl.get_host_target().with_feature(self.hl.TargetFeature.NoBoundsQuery)
-        return result.compile_to_callable(self._arguments, target)
+        self._result = self.hl.Pipeline(result)
+        self._result.compile_jit(self._target)
+        return self
 
-    def finish(self, result: Any, *, vectors: bool = True) -> Any:
+    def run(self, *arguments: Any) -> None:
+        """Unlike the call of a `halide.Callable`, this lets go of the GIL."""
+        for parameter, value in zip(self._arguments, arguments[:-1], strict=True):
+            parameter.set(value)
+        self._result.realize(arguments[-1], self._target)
+
+    def finish(self, result: Any, *, vectors: bool = True) -> Pipeline:
         """Compiles with the plain schedule: vectors along the first axis, threads on the last."""
         axes = list(result.args())
         if vectors:
@@ -103,6 +116,31 @@ class Pipeline:
         count = result.output_buffer().dim(len(axes) - 1).extent()
         self.share_out(result, axes[-1], count / lanes() if vectors and len(axes) == 1 else count)
         return self.compile(result)
+
+
+def shared(define: Callable[..., Pipeline]) -> Callable[..., Callable[..., None]]:
+    """Compiles each variant of a pipeline once, and again only if two threads want it at once."""
+
+    @cache
+    def variant(*choices: Any) -> Callable[..., None]:
+        def another() -> Pipeline:
+            with _COMPILING:
+                return define(*choices)
+
+        def run(*arguments: Any) -> None:
+            try:
+                pipeline = idle.pop()
+            except IndexError:
+                pipeline = another()
+            try:
+                pipeline.run(*arguments)
+            finally:
+                idle.append(pipeline)
+
+        idle = [another()]
+        return run
+
+    return variant
 
 
 def _apply(kind: Curve, v: Expr, slope: Expr, low: Expr, high: Expr) -> Expr:

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 import numpy as np
 
-from convloom.backends.halide.language import Curve, Expr, Pipeline, halide
+from convloom.backends.halide.language import Curve, Expr, Pipeline, halide, shared
 from convloom.graph.core import Operator
 from convloom.graph.ops import elementwise
 from convloom.graph.ops.pool import ReduceKind
@@ -37,8 +36,8 @@ def _start(axes: int) -> tuple[Pipeline, Any, Any, list[Any]]:
     return p, p.hl, p.hl.Func(), [p.hl.Var() for _ in range(axes)]
 
 
-@cache
-def pointwise(kind: Curve) -> Any:
+@shared
+def pointwise(kind: Curve) -> Pipeline:
     """function(x * scale + offset), on (frame and channel, position)."""
     p, _, result, (at, row) = _start(2)
     x, scales, offsets, function = p.tensor(2), p.tensor(), p.tensor(), p.function(kind)
@@ -47,8 +46,8 @@ def pointwise(kind: Curve) -> Any:
     return p.finish(result)
 
 
-@cache
-def rounding() -> Any:
+@shared
+def rounding() -> Pipeline:
     """`FakeQuantize`, on (all up to its axis, position)."""
     p, hl, result, (at, row) = _start(2)
     x, scales, zeros, least, most = p.tensor(2), p.tensor(), p.tensor(), p.real(), p.real()
@@ -58,8 +57,8 @@ def rounding() -> Any:
     return p.finish(result)
 
 
-@cache
-def binary(kind: type[Operator], steps: tuple[int, int]) -> Any:
+@shared
+def binary(kind: type[Operator], steps: tuple[int, int]) -> Pipeline:
     """Arithmetic on `indexing.Rows`."""
     p, _, result, (at, row) = _start(2)
     spare, values = p.integer() - 1, []
@@ -70,8 +69,8 @@ def binary(kind: type[Operator], steps: tuple[int, int]) -> Any:
     return p.finish(result)
 
 
-@cache
-def move() -> Any:
+@shared
+def move() -> Pipeline:
     """Follows a table of `indexing.sources`."""
     p, hl, result, (at,) = _start(1)
     x, sources, fill = p.tensor(), p.tensor(whole=True), p.real()
@@ -79,16 +78,16 @@ def move() -> Any:
     return p.finish(result, vectors=False)
 
 
-@cache
-def copy() -> Any:
+@shared
+def copy() -> Pipeline:
     """Copies rows, which may lie apart in the result."""
     p, _, result, (at, row) = _start(2)
     result[at, row] = p.tensor(2)[at, row]
     return p.finish(result)
 
 
-@cache
-def pool(average: bool) -> Any:
+@shared
+def pool(average: bool) -> Pipeline:
     """On (frame and channel, row, column). Only an average uses its divisors."""
     p, hl, result, (column, row, plane) = _start(3)
     x, divisors = p.tensor(3), p.tensor(2)
@@ -107,8 +106,8 @@ def pool(average: bool) -> Any:
     return p.finish(result)
 
 
-@cache
-def reduce(kind: ReduceKind) -> Any:
+@shared
+def reduce(kind: ReduceKind) -> Pipeline:
     """Combines the sets of `indexing.reduction`."""
     p, hl, result, (at,) = _start(1)
     x, starts, offsets = p.tensor(), p.tensor(whole=True), p.tensor(whole=True)
@@ -120,8 +119,8 @@ def reduce(kind: ReduceKind) -> Any:
     return p.finish(result, vectors=False)
 
 
-@cache
-def softmax(log: bool) -> Any:
+@shared
+def softmax(log: bool) -> Pipeline:
     """Along the middle axis of three."""
     p, hl, result, (inner, at, outer) = _start(3)
     x, most, total = p.tensor(3), hl.Func(), hl.Func()
@@ -140,8 +139,8 @@ def softmax(log: bool) -> Any:
     return p.finish(result, vectors=False)
 
 
-@cache
-def interpolate() -> Any:
+@shared
+def interpolate() -> Pipeline:
     """Along the middle axis of three."""
     p, hl, result, (inner, at, outer) = _start(3)
     x, indices, weights = p.tensor(3), p.tensor(2, whole=True), p.tensor(2)
@@ -151,8 +150,8 @@ def interpolate() -> Any:
     return p.finish(result)
 
 
-@cache
-def response_norm() -> Any:
+@shared
+def response_norm() -> Pipeline:
     """On (frame, channel, position)."""
     p, hl, result, (at, channel, frame) = _start(3)
     x, (size,), bias, scale, beta = p.tensor(3), p.integers(1), p.real(), p.real(), p.real()
@@ -164,8 +163,8 @@ def response_norm() -> Any:
     return p.finish(result)
 
 
-@cache
-def matmul() -> Any:
+@shared
+def matmul() -> Pipeline:
     """(matrix, row, depth) by (matrix, depth, column), with a table of matrices for each side."""
     p, hl, result, (column, row, matrix) = _start(3)
     left, lefts = p.tensor(3), p.tensor(whole=True)
@@ -176,8 +175,8 @@ def matmul() -> Any:
     return p.finish(result)
 
 
-@cache
-def linear() -> Any:
+@shared
+def linear() -> Pipeline:
     """(row, depth) by (output, depth), as dot products in vectors."""
     p, hl, result, (output, row) = _start(2)
     x, weights, bias = p.tensor(2), p.tensor(2), p.tensor()

@@ -14,7 +14,7 @@ from convloom.backends import Options, filters, indexing
 from convloom.backends.arena import Layout
 from convloom.backends.halide import pipelines
 from convloom.backends.halide.convolution import convolution, tile_shape
-from convloom.backends.halide.language import COMPILING, curve, halide
+from convloom.backends.halide.language import curve, halide
 from convloom.graph.core import Array, Node, Operator
 from convloom.graph.ops import elementwise, pool
 from convloom.graph.ops.activation import Activation
@@ -30,7 +30,7 @@ _SHARES_A_CORE = 8
 
 
 def _floats(values: Array) -> Array:
-    return np.require(values, np.float32, "CAW")
+    return np.require(values, np.float32, ("C", "A", "W"))
 
 
 class HalideTarget:
@@ -60,7 +60,7 @@ class HalideTarget:
         """A view with a row for each position of the axes up to this one."""
         return self.flat(name).reshape(-1, indexing.around(self.layout.shape(name), axis)[1])
 
-    def step(self, pipeline: Any, *arguments: Any) -> Step:
+    def step(self, pipeline: Callable[..., None], *arguments: Any) -> Step:
         """A call. A buffer keeps its array alive."""
         buffers = (self._buffer(a) if isinstance(a, np.ndarray) else a for a in arguments)
         return partial(pipeline, self._shares, *buffers)
@@ -68,8 +68,7 @@ class HalideTarget:
     def prepare(self, node: Node) -> list[Step] | None:
         if type(node.op) not in _RULES:
             return None
-        with COMPILING:
-            return _RULES[type(node.op)](self, node.op, node)
+        return _RULES[type(node.op)](self, node.op, node)
 
     def execute(self, steps: Sequence[Step]) -> None:
         for step in steps:

@@ -37,8 +37,8 @@ _HALF_ARITHMETIC = """
 """
 # On a CPU, each work item takes an equal run of the items: so few work items mean few threads.
 _RUN_OF_ITEMS = """
-long id = get_global_id(0), shares = get_global_size(0);
-for (int i = items * id / shares, end = items * (id + 1) / shares; i < end; i++)
+long id = get_global_id(0), workers = get_global_size(0);
+for (int i = items * id / workers, end = items * (id + 1) / workers; i < end; i++)
 """
 _ONE_ITEM = """
 int i = get_global_id(0);

@@ -60,7 +60,7 @@ class _Stretch:
             return core.compile_model(model, self._device, properties).create_infer_request()
 
     def run(self, values: Mapping[str, Array]) -> dict[str, Array]:
-        self._last = [np.require(values[name], requirements="CAW") for name in self._inputs]
+        self._last = [np.require(values[name], None, ("C", "A", "W")) for name in self._inputs]
         with self._faults():
             results = self._request.infer(self._last, share_inputs=True)
         return {name: results[at] for at, name in enumerate(self._outputs)}
@@ -96,8 +96,9 @@ class OpenVinoRunner:
         }
         self._stages: list[Node | _Stretch] = []
         working = (node for node in graph.nodes if node.output not in self._constants)
-        for is_known, nodes in groupby(working, known):
-            self._stages += [_Stretch(graph, list(nodes), options)] if is_known else nodes
+        for is_known, group in groupby(working, known):
+            nodes = list(group)
+            self._stages += [_Stretch(graph, nodes, options)] if is_known else nodes
         self._seconds: dict[str, float] = {}
         self._counted = True
 

@@ -18,7 +18,7 @@ _STARTING = threading.RLock()
 
 
 def package() -> Any:
-    """`openvino`. Its model converter reports home when imported, so that waits until it is used."""
+    """`openvino`. Its converter sends telemetry on import, so that waits until it is called."""
     with _STARTING:
         if "openvino" in sys.modules:
             return require("openvino", "openvino")

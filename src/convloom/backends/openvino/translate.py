@@ -213,6 +213,14 @@ def _reorg(w: _Writer, op: layout.Reorg, x: Value) -> Value:
     return w.reshape(moved, [frames, -1, height // stride, width // stride])
 
 
+def _interleave(w: _Writer, op: layout.Interleave, x: Value) -> Value:
+    (frames, _, height, width), (rows, columns) = x.shape, op.block
+    blocks = w.reshape(x, [frames, -1, rows, columns, height, width])
+    woven = w("transpose", blocks, w.whole([0, 1, 4, 2, 5, 3]))
+    whole = w.reshape(woven, [frames, -1, height * rows, width * columns])
+    return w("slice", whole, *map(w.whole, ((0, 0), op.size, (1, 1), (2, 3))))
+
+
 def _move(w: _Writer, op: layout.Pad | layout.Spread, x: Value) -> Value:
     table, fill = sources(op, tuple(x.shape))
     flat = w("concat", [w.real([fill]), w.reshape(x, [-1])], 0)
@@ -231,6 +239,7 @@ _RULES: dict[type[Operator], Callable[..., Value]] = {
     elementwise.Unary: _unary,
     layout.Concat: lambda w, op, *parts: w("concat", list(parts), op.axis),
     layout.Gather: lambda w, op, x: w("gather", x, w.whole(op.indices), w.whole(op.axis)),
+    layout.Interleave: _interleave,
     layout.Pad: _pad,
     layout.Reorg: _reorg,
     layout.Reshape: lambda w, op, x: w.reshape(x, op.shape),

@@ -1,0 +1,260 @@
+"""Times the host back ends against other runtimes, by turns, on a machine that is otherwise idle.
+
+    python benchmarks/backends.py [--network NAME]... [--contestant NAME]... [--threads N]...
+
+Each contestant has a process of its own, tied to as many cores as it has threads. It is stopped
+between its turns, so that its spinning threads cannot slow the next one.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import shutil
+import signal
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing
+from multiprocessing import Pipe
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import networks
+import numpy as np
+
+import convloom
+from convloom.graph.execute import execute
+from convloom.importers.onnx.writer import write_onnx
+from convloom.zoo.seeded import write_seeded_weights
+from convloom.zoo.seeded_caffe import write_seeded_caffemodel
+
+Figures = dict[str, dict[str, dict[str, dict[str, float]]]]
+"""By network, thread count and contestant."""
+
+CONTESTANTS = (
+    *("cpu", "cpu int8", "ONNX Runtime", "OpenCV", "opencl", "opencl tuned", "opencl-fp16"),
+    *("OpenCV OpenCL", "vulkan", "halide", "openvino", "OpenVINO"),
+)
+"""Ours by their back ends' names, and the others with capitals."""
+LARGE = {"resnet50": "ResNet-50", "yolov2": "YOLOv2-416"}
+SMALL = {"mobilenet-ssd": "MobileNet-SSD", "yolo-fastest-1.1": "Yolo-Fastest-1.1"}
+THREADS = (1, 2)
+
+_ROUNDS = 5
+_TURN_SECONDS = 0.2
+_SLOW_SECONDS = 1.5
+"""A contestant whose frame takes longer sits out every other round."""
+_ERROR_LIMITS = {"cpu int8": 0.25, "opencl-fp16": 1e-2}
+_FLOAT_ERROR_LIMIT = 1e-3
+
+
+def _files(data: Path, name: str, folder: Path, quantize: bool) -> tuple[SimpleNamespace, list]:
+    """What the contestants load, and the outputs that they should give.
+
+    All read the same ONNX file of a large network, but OpenCV reads native files where they exist.
+    """
+    if name == "mobilenet-ssd":
+        native = folder / "net.prototxt", folder / "net.caffemodel"
+        shutil.copyfile(data / "networks/caffe/MobileNetSSD_deploy.prototxt", native[0])
+        write_seeded_caffemodel(*native)
+    elif name == "yolov2":
+        native = folder / "net.cfg", folder / "net.weights"
+        text = (data / "networks/darknet/yolov2.cfg").read_text()
+        native[0].write_text(text.replace("=608", "=416"))
+        write_seeded_weights(*native)
+    elif name in SMALL:
+        native = tuple(data / f"models/yolo-fastest/{name}.{end}" for end in ("cfg", "weights"))
+    else:
+        native = ()
+    if native:
+        model = convloom.load(native[0], preprocess="darknet")
+        photos = sorted((data / "coco/calibration").iterdir())[:2]
+    else:
+        model, photos = networks.load(data, name)
+    files = SimpleNamespace(x=networks.photo_input(data, model), native=[*map(str, native)])
+    files.onnx = files.program = None
+    if name in LARGE:
+        files.onnx, files.program = str(folder / "net.onnx"), str(folder / "net.loom")
+        write_onnx(model.graph, files.onnx)
+        if quantize:
+            convloom.compile(model, "kv260", photos).save(files.program)
+    return files, list(execute(model.graph, dict.fromkeys(model.graph.inputs, files.x)).values())
+
+
+def _error(actual: list[np.ndarray], expected: list[np.ndarray]) -> float:
+    """The largest error over the largest value."""
+    errors = []
+    for got, wanted in zip(actual, expected, strict=True):
+        if wanted.shape[-1] == 7 and wanted.shape[:2] == (1, 1):
+            # Detections of nearly equal scores may change places, so only the scores are compared.
+            got, wanted = np.sort(got[..., 2]), np.sort(wanted[..., 2])
+        errors.append(np.abs(got.reshape(wanted.shape) - wanted).max() / np.abs(wanted).max())
+    return float(np.max(errors))
+
+
+class _Contestant:
+    """A process of contestants.py, which runs only while it is asked something."""
+
+    def __init__(self, entry: SimpleNamespace, cache: Path) -> None:
+        self.name, self.times = entry.contestant, []
+        pools = "POCL_MAX_PTHREAD_COUNT POCL_CPU_MAX_CU_COUNT LP_NUM_THREADS HL_NUM_THREADS"
+        environment = os.environ | dict.fromkeys(pools.split(), str(entry.threads))
+        environment |= {"OPENCV_OPENCL_DEVICE": ":CPU:", "OPENCV_DNN_OPENCL_ALLOW_ALL_DEVICES": "1"}
+        # A cache of its own keeps the untuned contestants untuned.
+        environment |= {"CONVLOOM_CACHE": str(cache), "OPENCV_LOG_LEVEL": "ERROR"}
+        self._line, theirs = Pipe()
+        script = Path(__file__).with_name("contestants.py")
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, script, str(theirs.fileno())],
+                pass_fds=[theirs.fileno()],
+                env=environment,
+                stdout=subprocess.DEVNULL,
+            )
+
+    def ask(self, question: object) -> Any:
+        self._process.send_signal(signal.SIGCONT)
+        self._line.send(question)
+        try:
+            answer = self._line.recv()
+        except EOFError:
+            raise RuntimeError(f"the contestant {self.name} failed") from None
+        self._process.send_signal(signal.SIGSTOP)
+        return answer
+
+    def take_turn(self, number: int) -> None:
+        seconds = min(self.times, default=_SLOW_SECONDS)
+        if seconds < _SLOW_SECONDS:
+            # The first frame of a turn wakes the threads and refills the caches.
+            self.times += self.ask(1 + max(round(_TURN_SECONDS / seconds), 1))[1:]
+        elif number % 2 == 0:
+            self.times += self.ask(1)
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.wait()
+        self._line.close()
+
+
+def _race(
+    files: SimpleNamespace, expected: list, names: Sequence[str], threads: int, cpu_time: bool
+) -> dict[str, dict[str, float]]:
+    cores, figures, field = sorted(os.sched_getaffinity(0))[-threads:], {}, []
+    with ExitStack() as stack:
+        for name in names:
+            entry = SimpleNamespace(**vars(files), contestant=name, threads=threads)
+            entry.cores, entry.cpu_time = cores, cpu_time
+            cache = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            field.append(stack.enter_context(closing(_Contestant(entry, cache))))
+            outputs, seconds = field[-1].ask(entry)
+            figures[name] = {"error": _error(outputs, expected), "start_seconds": seconds}
+            if not figures[name]["error"] < _ERROR_LIMITS.get(name, _FLOAT_ERROR_LIMIT):
+                raise RuntimeError(f"{name} is off by {figures[name]['error']:.2g}")
+        for number in range(_ROUNDS):
+            for each in field:
+                each.take_turn(number)
+        for each in field:
+            figures[each.name]["milliseconds"] = 1000 * statistics.median(each.times)
+            figures[each.name]["peak_bytes"] = each.ask(0)
+    return figures
+
+
+def measure(
+    data: Path,
+    names: Sequence[str] = (*LARGE, *SMALL),
+    contestants: Sequence[str] = CONTESTANTS,
+    threads: Sequence[int] = THREADS,
+    cpu_time: bool = False,
+) -> Figures:
+    """Each contestant's median frame, error, time to its first result, and peak memory."""
+    figures: Figures = {}
+    for name in names:
+        field = [each for each in contestants if name in LARGE or each in ("cpu", "OpenCV")]
+        with tempfile.TemporaryDirectory() as folder:
+            files, expected = _files(data, name, Path(folder), "cpu int8" in field)
+            figures[name] = {str(n): _race(files, expected, field, n, cpu_time) for n in threads}
+    return figures
+
+
+def _races(titles: dict[str, str]) -> list[tuple[str, str, str]]:
+    return [
+        (name, str(n), f"{title}, {n} thread{'s' * (n > 1)}")
+        for name, title in titles.items()
+        for n in THREADS
+    ]
+
+
+def time_rows(figures: Figures) -> Iterator[str]:
+    """The table of milliseconds a frame on the large networks."""
+    races = _races(LARGE)
+    yield " | ".join(["milliseconds a frame", *(title for *_, title in races)])
+    for each in CONTESTANTS:
+        backend, _, variant = each.partition(" ")
+        title = f"`{backend}` {variant}".strip() if each.islower() else each
+        cells = (f"{figures[name][n][each]['milliseconds']:,.0f}" for name, n, _ in races)
+        yield " | ".join([title, *cells])
+
+
+def _ratio_rows(figures: Figures, titles: dict[str, str], rows: list[tuple]) -> Iterator[str]:
+    races = _races(titles)
+    yield " | ".join(["ratio", "target", *(title for *_, title in races)])
+    for title, ours, theirs, key, target in rows:
+        ratios = (
+            figures[name][n][theirs][key] / figures[name][n][ours][key] for name, n, _ in races
+        )
+        yield " | ".join([title, target, *(f"{ratio:.2f}" for ratio in ratios)])
+
+
+def target_rows(figures: Figures) -> Iterator[str]:
+    """The table of ratios on the large networks. More is better in every row."""
+    speeds = [
+        ("`cpu` over ONNX Runtime", "cpu", "ONNX Runtime", "1"),
+        ("`cpu` over OpenCV", "cpu", "OpenCV", "1.5"),
+        ("`cpu` int8 over ONNX Runtime's float", "cpu int8", "ONNX Runtime", "1.4"),
+        ("`opencl` over OpenCV's OpenCL", "opencl", "OpenCV OpenCL", "5"),
+        ("`opencl` tuned over untuned", "opencl tuned", "opencl", "1"),
+        ("`halide` over OpenCV", "halide", "OpenCV", "0.5"),
+        ("`openvino` over OpenVINO", "openvino", "OpenVINO", "0.91"),
+    ]
+    rows = [(f"speed of {title}", a, b, "milliseconds", target) for title, a, b, target in speeds]
+    rows.append(
+        ("peak memory of ONNX Runtime over `cpu`", "cpu", "ONNX Runtime", "peak_bytes", "1")
+    )
+    return _ratio_rows(figures, LARGE, rows)
+
+
+def small_rows(figures: Figures) -> Iterator[str]:
+    """The table of ratios on the small detectors."""
+    row = "speed of `cpu` over OpenCV", "cpu", "OpenCV", "milliseconds", "1"
+    return _ratio_rows(figures, SMALL, [row])
+
+
+def main() -> None:
+    """Print the figures of the chosen races."""
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--data", type=Path, default=os.environ.get("CONVLOOM_DATA"))
+    parser.add_argument("--network", action="append", choices=[*LARGE, *SMALL])
+    parser.add_argument("--contestant", action="append", choices=CONTESTANTS)
+    parser.add_argument("--threads", action="append", type=int)
+    parser.add_argument("--cpu-time", action="store_true", help="for one thread on a busy machine")
+    given = parser.parse_args()
+    if given.data is None or not given.data.is_dir():
+        parser.error("name the folder of photos and models with --data or CONVLOOM_DATA")
+    for name in given.network or [*LARGE, *SMALL]:
+        chosen = given.contestant or CONTESTANTS, given.threads or THREADS
+        for threads, race in measure(given.data, [name], *chosen, given.cpu_time)[name].items():
+            for each, r in race.items():
+                print(
+                    f"{name}, threads {threads}: {each:14}{r['milliseconds']:9.1f} ms, "
+                    f"first result after {r['start_seconds']:5.1f} s, "
+                    f"{r['peak_bytes'] / 1e6:5.0f} MB, error {r['error']:.1e}",
+                    flush=True,
+                )
+
+
+if __name__ == "__main__":
+    main()
