@@ -2,9 +2,11 @@
 
 import cv2
 import numpy as np
+import onnx
 import pytest
 from support.compare import onnx_runtime_outputs, relative_error
 from support.opencv import assert_same
+from support.toys import save_onnx
 
 import convloom
 from convloom import dnn
@@ -106,7 +108,7 @@ def test_a_program_is_bit_exact_and_keeps_its_scores(exported, tmp_path, name):
     convloom.compile(model, "pynq-z2", BLOBS).save(tmp_path / "net.loom")
     program = convloom.load(tmp_path / "net.loom")
     assert (program.preprocess, program.postprocess) == (model.preprocess, model.postprocess)
-    assert len(program.segments) == 1 + (name == "fcn")  # The host spreads a deconvolution's input.
+    assert len(program.segments) == 1
     assert sum(isinstance(node.op, Conv) for node in program.host_nodes) == (name == "yolov8")
     with convloom.Session(program, "reference") as plain, convloom.Session(program, "sim") as sim:
         integers, traced = plain.trace(BLOBS[1]), sim.trace(BLOBS[1])
@@ -128,6 +130,40 @@ def test_a_model_without_its_decoding_gives_the_same_boxes(exported, tmp_path, n
         flags["anchors"].write_text(",".join(map(str, nets.ANCHORS.ravel())))
     found = found_boxes(convloom.load(path, head=name, **flags), photo(9), 0.1)
     np.testing.assert_allclose(found, expected_boxes(exported(name), photo(9), 0.1), atol=0.02)
+
+
+@pytest.mark.parametrize("change", ["masks", "transposed", "fractions"])
+def test_other_layouts_of_yolov8_give_the_same_boxes(exported, tmp_path, change):
+    stored = onnx.load(exported("yolov8"))
+    values = np.zeros((1, 32, 126)) if change == "masks" else np.c_[[96, 64, 96, 64, 1, 1, 1]]
+    stored.graph.initializer.append(onnx.numpy_helper.from_array(np.float32(values), "c"))
+    node = {
+        "masks": onnx.helper.make_node("Concat", ["output0", "c"], ["y"], axis=1),
+        "transposed": onnx.helper.make_node("Transpose", ["output0"], ["y"], perm=[0, 2, 1]),
+        "fractions": onnx.helper.make_node("Div", ["output0", "c"], ["y"]),
+    }
+    stored.graph.node.append(node[change])
+    stored.graph.output[0].CopyFrom(onnx.helper.make_empty_tensor_value_info("y"))
+    onnx.save(stored, tmp_path / "m.onnx")
+    found = found_boxes(convloom.load(tmp_path / "m.onnx", head="yolov8"), photo(9), 0.1)
+    np.testing.assert_allclose(found, expected_boxes(exported("yolov8"), photo(9), 0.1), atol=0.02)
+
+
+def test_a_table_that_shows_no_decoding_needs_the_flag_or_the_names(tmp_path, caplog):
+    nodes = [
+        onnx.helper.make_node("Conv", ["x", "w", "b"], ["map"], strides=[32, 32]),
+        onnx.helper.make_node("Constant", [], ["shape"], value_ints=[1, 7, -1]),
+        onnx.helper.make_node("Reshape", ["map", "shape"], ["y"]),
+    ]
+    constants = {"w": np.zeros((7, 3, 1, 1)), "b": [40, 30, 20, 10, 0.25, 0.75, 0.5]}
+    path = save_onnx(tmp_path / "m.onnx", nodes, {"x": [1, 3, *SIZE]}, {"y": None}, constants)
+    assert convloom.load(path).postprocess is None
+    flagged, stored = convloom.load(path, head="yolov8", labels=NAMES), onnx.load(path)
+    assert "usual box decoding" in caplog.text
+    onnx.helper.set_model_props(stored, {"names": repr(NAMES)})
+    onnx.save(stored, path)
+    for model in (flagged, convloom.load(path)):
+        assert found_boxes(model, photo(0, SIZE), 0.3).tolist() == [[1, 0.75, 30, 25, 50, 35]]
 
 
 def test_flags_override_what_a_head_implies(exported):

@@ -13,6 +13,7 @@ from convloom.api.heads import choose_postprocess, find_postprocess, fits, with_
 from convloom.api.inputs import PerChannel, Size, choose_preprocess, parse_size
 from convloom.api.model import Model
 from convloom.api.probe import describe_outputs
+from convloom.api.yolo_heads import named_yolo
 from convloom.errors import FileError, UsageError
 from convloom.files import PathLike, user_path
 from convloom.runtime.container import MAGIC
@@ -118,6 +119,8 @@ def from_imported(imported: ImportedModel, source: str, *, cut: bool = False) ->
             )
         after = None
     after = after or _detector(imported) or find_postprocess(graph)
+    if after is None and imported.labels and "names" in imported.metadata:
+        after = named_yolo(graph, len(imported.labels))
     return Model(graph, before, after, imported.notes, imported.ranges, imported.integer_inputs)
 
 

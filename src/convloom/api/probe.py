@@ -47,14 +47,21 @@ class Probe:
     planes: frozenset[str]
     """The outputs that are maps with their channels first."""
 
-    def kind(self, *parts: Columns) -> str | None:
-        """Whether columns are `raw`, or have been through a `softmax` or a `sigmoid`."""
-        rest, stirred = read_rows(parts, self.at_rest), read_rows(parts, self.stirred)
-        if not rest.any():
+    def kind(self, *parts: Columns) -> str:
+        """Whether scores are `raw`, or have been through a `softmax` or a `sigmoid`."""
+        both = np.concatenate([read_rows(parts, each) for each in (self.at_rest, self.stirred)])
+        if not ((both >= 0) & (both <= 1)).all() or not read_rows(parts, self.at_rest).any():
             return "raw"
-        if not (0 < rest[0, 0] < 1 and np.allclose(rest, rest[0, 0])):
-            return None
-        return "softmax" if np.allclose(stirred.sum(axis=1), 1, atol=1e-3) else "sigmoid"
+        return "softmax" if np.allclose(both.sum(axis=1), 1, atol=1e-3) else "sigmoid"
+
+    def is_even(self, *parts: Columns) -> bool:
+        """Whether all values are alike at rest, as scores and offsets are and priors are not."""
+        rest = read_rows(parts, self.at_rest)
+        return bool(np.allclose(rest, rest.flat[0]))
+
+    def has_sizes(self, *parts: Columns) -> bool:
+        """Whether boxes are decoded: at rest they differ, and each has a size or a far corner."""
+        return not self.is_even(*parts) and bool((read_rows(parts, self.at_rest)[:, 2:] > 0).all())
 
 
 def probe(graph: Graph) -> Probe:

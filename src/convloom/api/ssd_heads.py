@@ -44,7 +44,7 @@ def find_ssd(graph: Graph) -> Postprocess | None:
         return None
     seen = probe(graph)
     pairs = _decoded_pairs(graph, seen)
-    if pairs is None or seen.kind(pairs[0][1]) == "raw":
+    if pairs is None or seen.kind(pairs[0][1]) == "raw" or not seen.is_even(pairs[0][1]):
         return None
     return _head(seen, _decoded(seen, pairs), None)
 
@@ -119,7 +119,7 @@ def _decoded_pairs(graph: Graph, seen: Probe) -> list[_Pair] | None:
     for outputs in (graph.outputs, graph.outputs[::-1]):
         for planes in (False, True):
             pair = _pair(graph, outputs, dict.fromkeys(outputs, planes))
-            if pair and seen.kind(pair[0]) is None and seen.kind(pair[1]):
+            if pair and seen.has_sizes(pair[0]):
                 shape = graph.types[pair[0].output].shape
                 if shape[1 if planes else -1] == pair[0].width:
                     return [pair]
@@ -160,9 +160,9 @@ def _offset_pairs(graph: Graph, seen: Probe, count: int) -> list[_Pair] | None:
     for order in (1, -1):
         pairs = [pair for names in scales if (pair := _pair(graph, names[::order], planes))]
         if len(pairs) == len(scales) and len({each.width for _, each in pairs}) == 1:
-            boxes, scores = zip(*pairs, strict=True)
+            boxes = [each for each, _ in pairs]
             fits = len(read_rows(boxes, seen.at_rest)) == count
-            if fits and seen.kind(*boxes) == "raw" and seen.kind(*scores) and pairs not in readings:
+            if fits and seen.kind(*boxes) == "raw" and pairs not in readings:
                 readings.append(pairs)
     if len(readings) > 1 and any(len(set(map(_scores_by_name, names))) < 2 for names in scales):
         raise UsageError(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from dataclasses import replace
 
 import numpy as np
@@ -12,12 +13,13 @@ from convloom.files import PathLike
 from convloom.graph.core import Graph
 from convloom.vision.boxes import Floats
 from convloom.vision.labels import read_anchors
-from convloom.vision.postprocess import Grid, Postprocess
+from convloom.vision.postprocess import ULTRALYTICS_HEADS, Grid, Postprocess
 from convloom.vision.tables import Columns, Priors, Table
 
 _BOX_PLANES = 5
 """x, y, width, height and objectness."""
 _BIN_PLANES = 4 * 16
+_log = logging.getLogger("convloom")
 
 
 def anchored(graph: Graph, head: str, file: PathLike, known: Postprocess | None) -> Postprocess:
@@ -62,8 +64,8 @@ def find_yolo(graph: Graph, size: tuple[int, int]) -> Postprocess | None:
         table = _decoded(seen, name, planes, objectness=head == "yolov5")
         if table and table.scores[0].stop == table.scores[0].width:
             boxes = table.boxes[0].read(seen.at_rest) * (size[::-1] * 2 if table.fractions else 1)
-            square = np.allclose(boxes[:, 2], boxes[:, 3], rtol=1e-3)
-            if square == (head == "yolov8") and _starts_in_cell_centres(boxes):
+            has_anchors = np.isclose(boxes[:, :2], boxes[0, :2]).all(axis=1).sum() > 1
+            if has_anchors == (head == "yolov5") and _starts_in_cell_centres(boxes):
                 return Postprocess(head, table.classes, table=table)
     return None
 
@@ -80,6 +82,13 @@ def read_yolo(graph: Graph, head: str, size: tuple[int, int]) -> Postprocess:
         tables.append(_binned(graph, seen, size))
     for table in filter(None, tables):
         return Postprocess(head, table.classes, table=table)
+    if table := _by_shape(graph, objectness):
+        _log.warning(
+            "the model does not end in the usual box decoding of --head %s. Its output is taken as "
+            "centres and sizes in the input's pixels, and then probabilities",
+            head,
+        )
+        return Postprocess(head, table.classes, table=table)
     wanted = (
         "1 x boxes x (5 + classes), or with --anchors FILE a map for each scale"
         if objectness
@@ -89,6 +98,24 @@ def read_yolo(graph: Graph, head: str, size: tuple[int, int]) -> Postprocess:
         f"--head {head} needs an output of {wanted}, but the model has {describe_outputs(graph)}. "
         "Export it without suppression, or choose another --head"
     )
+
+
+def named_yolo(graph: Graph, classes: int) -> Postprocess | None:
+    """The head of an export whose metadata names as many classes as its lone table has."""
+    for head in ULTRALYTICS_HEADS if len(graph.outputs) == 1 else ():
+        table = _by_shape(graph, objectness=head == "yolov5")
+        if table and table.classes == classes:
+            return Postprocess(head, classes, table=table)
+    return None
+
+
+def _by_shape(graph: Graph, objectness: bool) -> Table | None:
+    name, planes = graph.outputs[0], not objectness
+    shape = graph.types[name].shape
+    if len(shape) != 3 or shape[0] != 1 or (width := shape[1 if planes else 2]) <= 4 + objectness:
+        return None
+    boxes, scores = (Columns(name, width, *span, planes) for span in ((0, 4), (4, width)))
+    return Table((boxes,), (scores,), "centres", objectness=objectness)
 
 
 def _decoded(seen: Probe, name: str, planes: bool, objectness: bool) -> Table | None:
@@ -102,7 +129,7 @@ def _decoded(seen: Probe, name: str, planes: bool, objectness: bool) -> Table | 
     # Some descendants keep YOLOv5's layout with an objectness of one.
     is_score[:1] |= objectness and np.allclose(rows[:, 4:5], 1)
     scores = int(np.cumprod(is_score).sum())
-    if scores <= objectness or not (rows[:, 2:4] > 0).all() or np.allclose(rows[:, :4], 0.5):
+    if scores <= objectness or not seen.has_sizes(replace(whole, stop=4)):
         return None
     return Table(
         (replace(whole, stop=4),),

@@ -104,7 +104,8 @@ class DarknetSource(FileSource):
         nodes: dict[int, list[Node]] = defaultdict(list)
         for node in model.graph.nodes:
             nodes[next(int(part) for part in node.name.split("_") if part.isdecimal())].append(node)
-        heads, results = iter(model.heads), []
+        heads = iter(model.heads)
+        results: list[str | None] = []
         number, flat = 0, False
 
         def add(name: str, kind: str, tensor: str | None) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 from functools import cache, wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar, cast
 
 from convloom.errors import Error
 
@@ -32,7 +32,7 @@ def public(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Res
             if theirs is None or isinstance(error, theirs):
                 raise
             text = str(error)
-            both = _joined(type(error), theirs)(text)
+            both = _joined(cast(Any, type(error)), theirs)(text)
             vars(both).update(
                 code=_UNSPECIFIED, err=text, msg=text, func=function.__name__, file="", line=0
             )

@@ -156,7 +156,7 @@ class KeypointsModel(Model):
         """Each point's x and y in the frame, or -1 where no heat is above `thresh`."""
         (result,) = self.predict(frame)[0]
         if result.ndim != 3:
-            return result.reshape(len(result), -1)[:, :2].copy()
+            return np.array(result.reshape(len(result), -1)[:, :2])
         heat = result[:-1].reshape(len(result) - 1, -1)
         peaks = np.stack(np.divmod(heat.argmax(axis=1), result.shape[2])[::-1], axis=1)
         points = peaks * np.divide(as_image(frame).shape[1::-1], result.shape[:0:-1])

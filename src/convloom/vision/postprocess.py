@@ -152,7 +152,8 @@ class Postprocess:
         boxes, scores, classes = self.candidates(outputs, placement.input, threshold)
         mapped = placement.to_photo(boxes)
         inside = (mapped[:, 2:] > mapped[:, :2]).all(axis=1)  # Not all in a letterbox's bar.
-        boxes, mapped, scores, classes = (each[inside] for each in (boxes, mapped, scores, classes))
+        boxes, mapped = boxes[inside], mapped[inside]
+        scores, classes = scores[inside], classes[inside]
         return [
             Box(
                 int(classes[kept]),
