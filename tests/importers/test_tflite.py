@@ -395,6 +395,13 @@ def test_a_quantized_file_takes_its_own_integers_or_real_values(dtype, tmp_path)
         np.testing.assert_equal(session.run(integers), session.run(real))
 
 
+@pytest.mark.parametrize("steps", [("int8", 0.037, -20), ("uint8", 0.11, 128)])
+def test_a_quantized_average_breaks_ties_as_litert_does(steps, tmp_path):
+    net, options = TfliteNet(), {"filterHeight": 2, "filterWidth": 2, "strideH": 1, "strideW": 1}
+    y = net("AVERAGE_POOL_2D", net.input(1, 9, 9, 8, steps=steps), steps=steps, **options)
+    compare(net.save(tmp_path / "a.tflite", y), tolerance=0.01)
+
+
 def test_a_quantized_file_with_float_ends(tmp_path):
     path = quantized_net(tmp_path / "a.tflite", "int8", float_ends=True)
     compare(path, tolerance=2.01, step=9.1 / 255)
@@ -473,6 +480,23 @@ def test_no_transpose_lies_between_convolutions(tmp_path):
         "Transpose ChannelScale Conv Gather Slice Slice Conv AveragePool Conv Upsample Concat "
         "Upsample Conv Transpose"
     )
+
+
+@pytest.mark.parametrize("way", ["stacked", "times ones", "tiled", "deconvolved"])
+def test_a_feature_pyramid_is_one_segment(way, tmp_path):
+    """The Object Detection API has two ways to repeat pixels. Tiling only looks like them."""
+    net = TfliteNet()
+    x = net.conv(net.input(1, 3, 4, 3), 3, 4)
+    if way == "times ones":
+        x = net("MUL", net("RESHAPE", x, [1, 3, 1, 4, 1, 4]), np.ones((2, 1, 2, 1), np.float32))
+    elif way == "deconvolved":
+        x = net("TRANSPOSE_CONV", [1, 6, 8, 4], net.values(4, 3, 3, 4), x, strideH=2, strideW=2)
+    for axis in {"stacked": (3, 2), "tiled": (2, 1)}.get(way, ()):
+        x = net("PACK", x, x, valuesCount=2, axis=axis)
+    path = net.save(tmp_path / "a.tflite", net.conv(net("RESHAPE", x, [1, 6, 8, 4]), 4, 2))
+    assert ("Upsample" in compare(path)) == (way in ("stacked", "times ones"))
+    program = convloom.compile(convloom.load(path), "pynq-z2", [net.values(1, 3, 4, 3)])
+    assert len(program.segments) == 1 + (way == "tiled")
 
 
 def small(path, batch=1, names=("stem;fused/Relu;fused/Conv2D", "y;z")):

@@ -1,4 +1,4 @@
-"""Recognises the moves that exporters write as reshapes and transposes."""
+"""Recognises the moves that exporters write as reshapes, transposes and copies."""
 
 from __future__ import annotations
 
@@ -7,55 +7,79 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from convloom.graph.core import Node, Operator
-from convloom.graph.ops.layout import Gather, Reorg, Reshape, SpaceToDepth, Transpose
+from convloom.graph.core import Array, Node, Operator
+from convloom.graph.ops.elementwise import Constant, Mul
+from convloom.graph.ops.layout import (
+    Concat,
+    Gather,
+    Reorg,
+    Reshape,
+    SpaceToDepth,
+    Transpose,
+    Upsample,
+)
 from convloom.passes.rewrite import Draft
 
-_LONGEST_CHAIN = 6
-"""A shuffle of an NHWC map takes five nodes."""
+_LONGEST_CHAIN = 8
+"""Stacking copies of an NHWC map to enlarge it takes seven nodes."""
 _MOST_VALUES = 1 << 23
 
 
-def _as_one(
-    source: tuple[int, ...], shape: tuple[int, ...], chain: Sequence[Node]
-) -> Operator | None:
-    """The one operator on maps that moves values as a chain of nodes does, if there is one."""
-    if len(source) != 4 or source[0] != 1 or not 0 < math.prod(source) <= _MOST_VALUES:
-        return None
-    block = source[2] // shape[2]
-    if source[2:] != (shape[2] * block, shape[3] * block):
-        return None
-    moved = positions = np.arange(math.prod(source), dtype=np.int32).reshape(source)
+def _only_moves(draft: Draft, node: Node) -> bool:
+    """Whether a node's result is made of its first input's values alone."""
+    if isinstance(node.op, Mul):
+        ones = draft.maker(node.inputs[1], Constant)
+        return ones is not None and bool((ones[1].value == 1).all())
+    return isinstance(node.op, Reshape | Transpose | Concat) and len(set(node.inputs)) == 1
+
+
+def _moved(draft: Draft, chain: Sequence[Node], positions: Array) -> Array:
     for node in chain:
-        moved = node.op.run(moved)
-    candidates: list[Operator] = [SpaceToDepth(block)]
-    if block == 1:
-        candidates = [
-            Reshape(shape),
-            Gather(1, moved[0, :, 0, 0] // np.int64(math.prod(shape[2:]))),
-        ]
-    elif source[1] % block**2 == 0:
-        candidates.append(Reorg(block))
+        if isinstance(node.op, Mul):
+            positions = np.broadcast_to(positions, draft.types[node.output].shape)
+        else:
+            positions = node.op.run(*[positions] * len(node.inputs))
+    return positions
+
+
+def _as_one(draft: Draft, chain: Sequence[Node]) -> Operator | None:
+    """The one operator on maps that moves values as a chain of nodes does, if there is one."""
+    source, shape = (draft.types[name].shape for name in (chain[0].inputs[0], chain[-1].output))
+    if len(source) != 4 or source[0] != 1:
+        return None
+    block, scale = source[2] // shape[2], (shape[2] // source[2], shape[3] // source[3])
+    grows = shape == (*source[:2], source[2] * scale[0], source[3] * scale[1])
+    if not grows and source[2:] != (shape[2] * block, shape[3] * block):
+        return None
+    positions = np.arange(math.prod(source), dtype=np.int32).reshape(source)
+    moved = _moved(draft, chain, positions)
+    candidates: list[Operator] = []
+    if shape == source:
+        channels = moved[0, :, 0, 0].astype(np.int64) // math.prod(shape[2:])
+        candidates += [Reshape(shape), Gather(1, channels)]
+    elif grows:
+        candidates.append(Upsample(scale))
+    elif block > 1:
+        candidates += [SpaceToDepth(block), *[Reorg(block)] * (source[1] % block**2 == 0)]
     return next((op for op in candidates if np.array_equal(op.run(positions), moved)), None)
 
 
 def find_shuffles(draft: Draft, node: Node) -> Node | None:
-    """A shuffle of channels, a space-to-depth or a reorg becomes one node, and so stays a map.
+    """A channel shuffle, a space-to-depth, a reorg or an upsampling becomes one node on maps.
 
     Transposes that undo each other become a reshape that changes nothing.
     """
     shape, chain = draft.types[node.output].shape, list[Node]()
-    if len(shape) != 4 or shape[0] != 1:
+    if len(shape) != 4 or shape[0] != 1 or not 0 < math.prod(shape) <= _MOST_VALUES:
         return None
     link: Node | None = node
-    while link and isinstance(link.op, Reshape | Transpose) and len(chain) < _LONGEST_CHAIN:
+    while link and _only_moves(draft, link) and len(chain) < _LONGEST_CHAIN:
         chain.insert(0, link)
-        (source,) = link.inputs
-        turns = [each for each in chain if isinstance(each.op, Transpose)]
-        if turns and len(chain) > 1 and (op := _as_one(draft.types[source].shape, shape, chain)):
+        turns = [each for each in chain if not isinstance(each.op, Reshape)]
+        if turns and len(chain) > 1 and (op := _as_one(draft, chain)):
             named = turns[0] if isinstance(op, Gather) else link
             # A node that something else reads stays, and keeps its name.
             stays = any(draft.private_maker(each.output) is None for each in chain[:-1])
-            return Node(node.name if stays else named.name, op, (source,), node.output)
-        link = draft.nodes.get(source)
+            return Node(node.name if stays else named.name, op, link.inputs[:1], node.output)
+        link = draft.nodes.get(link.inputs[0])
     return None

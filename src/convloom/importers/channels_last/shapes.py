@@ -114,8 +114,10 @@ def _joined(call: Call, parts: Sequence[Value], axis: int) -> Value:
 def pack(call: Call) -> Value:
     """Stacks the inputs along a new axis."""
     axis = call.axis(call.get("axis", 0), len(call.shape()) + 1)
-    parts = [_with_axis(call, call.input(index), axis) for index in range(len(call.inputs))]
-    return _joined(call, parts, axis)
+    # One node for a tensor that is stacked on itself, so that a pass can see an upsampling.
+    places = {name: index for index, name in enumerate(call.node.inputs)}
+    parts = {name: _with_axis(call, call.input(index), axis) for name, index in places.items()}
+    return _joined(call, [parts[name] for name in call.node.inputs], axis)
 
 
 def _parts(call: Call, x: Value, axis: int, sizes: Sequence[int]) -> list[Value]:

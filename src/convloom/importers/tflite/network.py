@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -89,7 +90,9 @@ class Network:
                 value = call.each(ACTIVATIONS[fused], value)
             rounding = _rounding(self._tensors[name])
             if rounding is not None and not (fused == "NONE" and self._only_moves(call, name)):
-                value = call.each(rounding, value)
+                # This kernel divides a sum of integers, so it often meets a tie.
+                ties_away = call.node.kind == "AVERAGE_POOL_2D"
+                value = call.each(replace(rounding, ties_away=ties_away), value)
             finished.append(value)
         return finished
 
