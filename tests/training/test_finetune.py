@@ -172,6 +172,23 @@ def test_aware_training_computes_what_the_program_does(model, dataset, flags, ho
 
 
 @pytest.mark.parametrize(
+    ("model", "dataset", "flags"),
+    [
+        ("mlperf-tiny/*quant.tflite", "classes", {"std": 1, "hidden": 8}),
+        ("ultraface/*.prototxt", "voc", {"mean": 127, "std": 128, "size": "48x64", "batch": 4}),
+    ],
+)
+def test_other_formats_and_old_heads_go_the_whole_way(model, dataset, flags, data, home, tmp_path):
+    (source,) = (data / "models").glob(model)
+    result = _finetune(
+        home, str(source), dataset, tmp_path / "a.onnx", epochs=2, qat_epochs=1, **flags
+    )
+    assert result.history[1].loss < result.history[0].loss
+    program = convloom.compile(result.output, "pynq-z2")
+    assert _score(program, result.splits["test"]) == result.test
+
+
+@pytest.mark.parametrize(
     ("model", "dataset", "flags", "stop"),
     [
         ("classifier.onnx", "classes", {"hidden": 8}, "float epoch 3"),

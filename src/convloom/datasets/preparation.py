@@ -15,6 +15,7 @@ from convloom.files import PathLike
 from convloom.vision.labels import read_labels
 
 _SHARES = {"test": 0.2, "val": 0.1}
+_SPLIT_NAMES = frozenset({"train", "val", "valid", "validation", "test"})
 _LEAST_PHOTOS = 5
 _FAULTS_SHOWN = 50
 _MOST_CLASSES = 100_000
@@ -42,6 +43,11 @@ def prepare(
     """Read, clean and split. What the user has to mend is gathered into one error."""
     faults: list[str] = []
     whole = read_dataset(path, faults)
+    if not whole.has_boxes and "train" in whole.names and set(whole.names) <= _SPLIT_NAMES:
+        raise UsageError(
+            f"{path} is split already: name {whole.path / 'train'} as the dataset, and the other "
+            "folders with --val and --test"
+        )
     names = _labels(whole, labels)
     whole = match_classes(whole, names, len(names))
     given = {

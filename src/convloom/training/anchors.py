@@ -12,8 +12,9 @@ _MOST_BOXES = 10_000
 
 def shape_overlap(first: Floats, second: Floats) -> Floats:
     """The IoU of each first width and height with each second, with their centres together."""
-    shared: Floats = np.minimum(first[:, None], second).prod(axis=2)
-    return shared / (first.prod(axis=1)[:, None] + second.prod(axis=1) - shared)
+    shared = np.minimum(first[:, None], second).prod(axis=2)
+    overlap: Floats = shared / (first.prod(axis=1)[:, None] + second.prod(axis=1) - shared)
+    return overlap
 
 
 def find_anchors(sizes: Floats, count: int, random: np.random.Generator) -> Floats:

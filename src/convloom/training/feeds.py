@@ -15,6 +15,7 @@ from convloom.datasets.samples import Sample
 from convloom.training.pictures import Picture, Pictures
 from convloom.training.twin import Tensors
 from convloom.vision.boxes import Floats
+from convloom.vision.preprocess import Placement
 
 Network = Callable[[Tensors], Tensors]
 Progress = Callable[[str, int, int], None]
@@ -44,6 +45,10 @@ class Feed:
     def plain(self, samples: Sequence[Sample]) -> Batch:
         """One batch of photos as `predict` prepares them."""
         return self._batch([self.pictures.plain(sample) for sample in samples])
+
+    def placement(self, sample: Sample) -> Placement:
+        """Where a photo lies in its plain picture."""
+        return self.pictures.placement(sample.photo)
 
     def epoch(
         self, samples: Sequence[Sample], random: np.random.Generator, *, mosaics: bool
@@ -79,11 +84,16 @@ class CachedFeed(Feed):
     ) -> None:
         super().__init__(feed.pictures, feed._name, feed._device, feed.batch, augment=False)
         self._features: dict[Path, Tensors] = {}
+        self._placements: dict[Path, Placement] = {}
         for done, sample in enumerate(samples, start=1):
             if sample.photo not in self._features:
+                self._placements[sample.photo] = feed.placement(sample)
                 with torch.no_grad():
                     self._features[sample.photo] = backbone(feed.plain([sample]).inputs)
             progress("running the backbone", done, len(samples))
+
+    def placement(self, sample: Sample) -> Placement:
+        return self._placements[sample.photo]
 
     def plain(self, samples: Sequence[Sample]) -> Batch:
         found = [self._features[sample.photo] for sample in samples]

@@ -121,7 +121,7 @@ class NormalisedLayer(Layer):
             sums = self._product(x, self.weight, None)
             variance, mean = torch.var_mean(sums, (0, 2, 3), correction=0)
             factor = self.gain / (self.variance + _EPSILON).sqrt()
-            self.bias += (mean - self.mean) * factor
+            self.bias.add_((mean - self.mean) * factor)
             self.gain.copy_(factor * (variance + _EPSILON).sqrt())
             if self._new:
                 self.gain.fill_(1)

@@ -56,9 +56,8 @@ class Trainer:
             val_loss = val_score = None
             if val.samples and left % max(1, schedule.epochs // _VALIDATIONS) == 0:
                 val_loss, score = self.score(val)
-                val_score = (
-                    score.top1 if isinstance(score, ClassifierScore) else score and score.map50
-                )
+                if score is not None:
+                    val_score = score.top1 if isinstance(score, ClassifierScore) else score.map50
             history.append(Epoch(self.phase, schedule.rate(epoch), loss, val_loss, val_score))
             if (start := time.monotonic()) >= next_save or not left:
                 self._save(checkpoint, optimizer, history)
@@ -84,7 +83,7 @@ class Trainer:
                 losses.append(float(self.recipe.loss(outputs, batch.truths)) * len(samples))
                 for at, sample in enumerate(samples):
                     frame = {name: each[at, None].cpu().numpy() for name, each in outputs.items()}
-                    yield after.decode(frame, feed.pictures.placement(sample.photo), **limits)
+                    yield after.decode(frame, feed.placement(sample), **limits)
 
         score = evaluate_all(dataset, after, predict)
         self.network.release()
@@ -122,7 +121,7 @@ class Trainer:
 
     def _optimizer(self, schedule: Schedule) -> torch.optim.Optimizer:
         learning = [each for each in self.network.twin.parameters() if each.requires_grad]
-        groups = [
+        groups: list[dict[str, Any]] = [
             {"params": [each for each in learning if each.ndim > 1]},
             {"params": [each for each in learning if each.ndim == 1], "weight_decay": 0.0},
         ]

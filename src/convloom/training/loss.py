@@ -48,7 +48,7 @@ def detection_loss(
     terms, count = [], 0
     for grid, cell, own in zip(grids, cells, anchors, strict=True):
         tensor = outputs[grid.output].float()
-        planes = tensor.unflatten(1, (len(own), -1)).permute(0, 1, 3, 4, 2)
+        planes = torch.unflatten(tensor, 1, (len(own), -1)).permute(0, 1, 3, 4, 2)
         box, anchor, row, column = _assign(boxes, homes, grid, cell, own, nearest, tensor.shape[2:])
         nearest = nearest - len(own)
         where = tuple(

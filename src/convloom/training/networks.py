@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from convloom.backends import Options, Runner, open_runner
-from convloom.graph.core import Array
+from convloom.graph.core import Array, Graph
 from convloom.quantize import PixelInput, quantize
 from convloom.quantize.carried import Ranges
 from convloom.quantize.encoding import Encoding
@@ -47,11 +47,14 @@ class IntegerNetwork(FloatNetwork):
 
     The compiler itself quantizes the present weights, and its integer graph runs beside the twin.
     Gradients pass straight through the rounding, and stop where a value is far beyond its range.
+    If the twin is only the start of a graph, the `whole` graph decides what is rounded.
     """
 
-    def __init__(self, twin: Twin, ranges: Ranges, pixels: PixelInput | None) -> None:
+    def __init__(
+        self, twin: Twin, ranges: Ranges, pixels: PixelInput | None, whole: Graph | None = None
+    ) -> None:
         super().__init__(twin)
-        self._ranges, self._pixels = ranges, pixels
+        self._ranges, self._pixels, self._whole = ranges, pixels, whole
         self._quantized: Quantized | None = None
         self._runner: Runner | None = None
 
@@ -59,7 +62,8 @@ class IntegerNetwork(FloatNetwork):
     def quantized(self) -> Quantized:
         """What `compile` would make of the present weights."""
         if self._quantized is None:
-            self._quantized = quantize(self.twin.graph(), ranges=self._ranges, pixels=self._pixels)
+            graph = self.twin.graph(self._whole)
+            self._quantized = quantize(graph, ranges=self._ranges, pixels=self._pixels)
         return self._quantized
 
     def __call__(self, inputs: Tensors) -> Tensors:
@@ -103,7 +107,7 @@ class IntegerNetwork(FloatNetwork):
 
 def _has_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 

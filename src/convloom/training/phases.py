@@ -10,7 +10,7 @@ import torch
 from convloom.datasets.samples import Sample
 from convloom.graph.core import Graph
 from convloom.graph.ops.conv import Linear
-from convloom.graph.ops.layout import Reshape
+from convloom.graph.ops.layout import Reshape, Transpose
 from convloom.quantize import PixelInput
 from convloom.quantize.carried import Ranges
 from convloom.quantize.rewriting import spread
@@ -22,11 +22,12 @@ from convloom.training.recipes import Recipe
 from convloom.training.twin import Twin
 
 _MEASURED_PICTURES, _MEASURED_ROWS = 16, 256
+_FLATTENS = Reshape, Transpose
 
 
 @dataclass(frozen=True, eq=False)
 class Phases:
-    """What both phases share. `samples` are those of all splits, and `train` the first of them."""
+    """What both phases share. `samples` are those of all three splits."""
 
     recipe: Recipe
     feed: Feed
@@ -62,10 +63,11 @@ class Phases:
             network = IntegerNetwork(Twin(graph, trained).to(self.device), ranges, pixels)
             return Trainer("int8", self.recipe, network, feed, self.progress)
         # The cut is at the last map, which is where the backbone's integers are.
-        row = graph.producers.get(graph.producers[self.recipe.headed.new[0]].inputs[0])
-        flattened = {row.output} if row and isinstance(row.op, Reshape) else set()
-        fixed, head = split_at(graph, trained | flattened)
-        backbone = IntegerNetwork(Twin(fixed).to(self.device), ranges, pixels)
+        first = graph.producers[self.recipe.headed.new[0]]
+        while (maker := graph.producers.get(first.inputs[0])) and isinstance(maker.op, _FLATTENS):
+            first = maker
+        fixed, head = split_at(graph, trained | {first.output})
+        backbone = IntegerNetwork(Twin(fixed).to(self.device), ranges, pixels, graph)
         feed = CachedFeed(feed, backbone, self.samples, self.progress)
         entries = {
             name: (each.step * (-128 - each.zero), each.step * (127 - each.zero))

@@ -172,7 +172,7 @@ def _placed(
     cut = boxes.clip(region[:2] * 2, region[2:] * 2)
     sides = (cut[:, 2:] - cut[:, :2]).min(axis=1)
     classes[(area(cut) < _LEAST_VISIBLE * area(boxes)) | (sides < _LEAST_BOX_PIXELS)] = IGNORED
-    return np.column_stack([classes, cut])[sides > 0]
+    return np.column_stack([classes, cut]).compress(sides > 0, axis=0)
 
 
 def _colour_matrix(random: np.random.Generator) -> tuple[float, ...]:

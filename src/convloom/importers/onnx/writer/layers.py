@@ -94,8 +94,8 @@ def _local_response_norm(out: Emitter, op: LocalResponseNorm, x: str) -> str:
     channels = np.arange(out.shape(x)[1])
     offsets = channels - channels[:, None]
     band = (offsets >= -((op.size - 1) // 2)) & (offsets <= op.size // 2)
-    weight, bias = band[:, :, None, None] * (op.alpha / op.size), np.full(len(band), op.bias, "f")
-    sums = out.add("Conv", out.add("Mul", x, x), weight, bias)
+    weight, floor = band[:, :, None, None] * (op.alpha / op.size), np.full(len(band), op.bias, "f")
+    sums = out.add("Conv", out.add("Mul", x, x), weight, floor)
     return out.add("Div", x, out.add("Pow", sums, op.beta))
 
 

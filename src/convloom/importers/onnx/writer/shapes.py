@@ -8,6 +8,18 @@ from convloom.graph.ops import layout
 from convloom.importers.onnx.writer.emitter import Emitter, Writer, integers
 
 
+def _concat(out: Emitter, op: layout.Concat, *parts: str) -> str:
+    return out.add("Concat", *parts, axis=op.axis)
+
+
+def _space_to_depth(out: Emitter, op: layout.SpaceToDepth, x: str) -> str:
+    return out.add("SpaceToDepth", x, blocksize=op.block)
+
+
+def _transpose(out: Emitter, op: layout.Transpose, x: str) -> str:
+    return out.add("Transpose", x, perm=op.order) if op.order else x
+
+
 def _slice(out: Emitter, op: layout.Slice, x: str) -> str:
     return out.add(
         "Slice", x, *(integers([each]) for each in (op.start, op.stop, op.axis, op.step))
@@ -55,15 +67,15 @@ def _pad(out: Emitter, op: layout.Pad, x: str) -> str:
 
 
 WRITERS: dict[type, Writer] = {
-    layout.Concat: lambda out, op, *parts: out.add("Concat", *parts, axis=op.axis),
+    layout.Concat: _concat,
     layout.Gather: lambda out, op, x: out.add("Gather", x, integers(op.indices), axis=op.axis),
     layout.Interleave: _interleave,
     layout.Pad: _pad,
     layout.Reorg: _reorg,
     layout.Reshape: _reshape,
     layout.Slice: _slice,
-    layout.SpaceToDepth: lambda out, op, x: out.add("SpaceToDepth", x, blocksize=op.block),
+    layout.SpaceToDepth: _space_to_depth,
     layout.Spread: _spread,
-    layout.Transpose: lambda out, op, x: out.add("Transpose", x, perm=op.order) if op.order else x,
+    layout.Transpose: _transpose,
     layout.Upsample: _upsample,
 }
