@@ -11,7 +11,7 @@ from onnx import helper
 from support.caffe_files import layer, write_caffe
 from support.opencv import assert_same, forward, noise
 from support.tensorflow_files import FrozenNet
-from support.tflite_files import TfliteNet
+from support.tflite_files import LiteRT, TfliteNet
 from support.torch7_files import dumps, residual_network
 from support.toys import colour_classifier, save_onnx, square_detector, squares
 
@@ -259,6 +259,16 @@ def test_a_program_with_its_channels_last_takes_opencvs_blob(tmp_path):
     assert_same(forward(net, blob), forward(cv2.dnn.readNet(str(file)), blob), 0.03)
     with pytest.raises(UsageError, match="--outputs"):
         net.forward("t0")
+
+
+def test_a_quantized_file_takes_its_own_integers(data):
+    file = data / "models/mlperf-tiny/pretrainedResnet_quant.tflite"
+    lite = LiteRT(file)
+    inputs = lite.random_inputs()
+    (integers,), (expected,) = inputs.values(), lite.run(inputs).values()
+    net, blob = dnn.readNet(file), integers.transpose(0, 3, 1, 2)
+    for each in (blob, blob.astype(np.float32) + 128):
+        assert_same(forward(net, each), expected, 3 / 256)
 
 
 def test_a_registered_class_computes_its_layer(tmp_path):

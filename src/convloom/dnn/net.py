@@ -57,8 +57,11 @@ class Net:
         self, blob: Any, name: str = "", scalefactor: float = 1.0, mean: Scalar = None
     ) -> None:
         """Keep (blob - mean) * scalefactor for the input of this name, or else for the first."""
-        values = as_array("the blob", blob).astype(np.float32)
-        if any(means := as_scalar("mean", mean)):
+        given, means = as_array("the blob", blob), as_scalar("mean", mean)
+        # Bytes that need no arithmetic may be a quantized model's own integers.
+        untouched = given.dtype.itemsize == 1 and scalefactor == 1 and not any(means)
+        values = given.astype(given.dtype if untouched else np.float32)
+        if any(means):
             if values.ndim < 2 or values.shape[1] > len(means):
                 raise UsageError(
                     f"a mean needs at most four channels, not a blob of {values.shape}"
@@ -66,7 +69,8 @@ class Net:
             values -= np.array(means[: values.shape[1]], np.float32).reshape(
                 -1, *[1] * (values.ndim - 2)
             )
-        values *= np.float32(scalefactor)
+        if scalefactor != 1:
+            values *= np.float32(scalefactor)
         inputs = self._inputs()
         if name and inputs and name not in inputs:
             # Darknet's input has no name of its own, and a program may have lost OpenCV's.

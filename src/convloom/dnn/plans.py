@@ -39,7 +39,8 @@ class Plan:
                     f"{'x'.join(map(str, blob.shape))}: make one with blobFromImage"
                 )
         self.seconds = dict.fromkeys(graph.producers, 0.0)
-        for frame in split(graph, blobs, finite=isinstance(self.network, Program)):
+        compiled = isinstance(self.network, Program)
+        for frame in split(graph, blobs, finite=compiled, integers=self.network.integer_inputs):
             start = time.perf_counter()
             results.append(join([self.engine.run(frame)]))
             self._count(time.perf_counter() - start)
