@@ -4,20 +4,32 @@ import inspect
 import sys
 
 import pytest
-from support.formal import bus, queues
+from support.formal import bus, queues, tokens, writes
 from support.formal.proof import Proof
 
 from convloom.boards import load_board
+from convloom.contract.isa import INSTRUCTIONS, Unit
 from convloom.gateware.bus.bursts import Addresser
-from convloom.gateware.bus.reader import _Port
+from convloom.gateware.bus.reader import Reader, _Port
 from convloom.gateware.bus.write_port import WritePort
+from convloom.gateware.compute.sequencer import PixelLoop
 from convloom.gateware.control import Control
+from convloom.gateware.store import StoreUnit
 
 PYNQ = load_board("pynq-z2").accelerator
 PROOFS = (
-    *(bus.control_port, bus.read_port, bus.write_port, bus.store_unit, bus.bounds),
+    *(bus.control_port, bus.read_port, bus.bounds),
+    *(writes.write_port, writes.write_bursts, writes.store_unit),
     *(queues.dispatcher, queues.coefficient_queue, queues.weight_queues),
 )
+SLOW_PROOFS = (
+    *(tokens.reader, tokens.load_unit, tokens.compute_unit),
+    *(tokens.output_unit, tokens.store_unit, tokens.weight_unit, tokens.coefficient_unit),
+)
+
+
+def name(properties):
+    return f"{properties.__module__.rpartition('.')[2]}.{properties.__name__}"
 
 
 def check(properties, accelerator, folder, mode="prove", verdict="PASS", **options):
@@ -27,7 +39,11 @@ def check(properties, accelerator, folder, mode="prove", verdict="PASS", **optio
     assert found == verdict, log
 
 
-@pytest.mark.parametrize("properties", PROOFS)
+@pytest.mark.parametrize(
+    "properties",
+    [*PROOFS, *(pytest.param(each, marks=pytest.mark.slow) for each in SLOW_PROOFS)],
+    ids=name,
+)
 def test_the_rules_hold(properties, tmp_path):
     check(properties, PYNQ, tmp_path)
 
@@ -38,7 +54,23 @@ def test_reads_keep_their_bounds_too(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("properties", [each for each in PROOFS if each is not bus.store_unit])
+@pytest.mark.parametrize(
+    "unit",
+    [Unit.LOAD, Unit.OUTPUT, Unit.STORE, Unit.WEIGHTS, Unit.COEFFICIENTS],
+    ids=lambda unit: unit.name,
+)
+def test_every_other_dispatcher_keeps_the_rules(unit, tmp_path):
+    check(queues.dispatcher, PYNQ, tmp_path, kind=INSTRUCTIONS[unit])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("unit", [Unit.WEIGHTS, Unit.COEFFICIENTS], ids=lambda unit: unit.name)
+def test_the_reader_keeps_its_rule_for_the_other_units(unit, tmp_path):
+    check(tokens.reader, PYNQ, tmp_path, unit=unit)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("properties", PROOFS + SLOW_PROOFS, ids=name)
 def test_the_assumptions_leave_room_for_real_work(properties, tmp_path):
     check(properties, PYNQ, tmp_path, "cover")
 
@@ -58,8 +90,32 @@ MUTATIONS = {
         *("m.If(bus.arready)", "m.If(bus.arready | self.stopping)"),
     ),
     "a stop withdraws write data": (
-        *(bus.write_port, WritePort, "elaborate"),
+        *(writes.write_port, WritePort, "elaborate"),
         *("(sending != 0)", "((sending != 0) & ~self.stopping)"),
+    ),
+    "WLAST comes a beat early": (
+        *(writes.write_bursts, WritePort, "elaborate"),
+        *("payload.ends_burst & ends_word", "payload.ends_burst"),
+    ),
+    "a burst starts before its data": (
+        *(writes.write_bursts, WritePort, "elaborate"),
+        *("(whole != 0)", "requests.head.valid"),
+    ),
+    "a word goes to the other port": (
+        *(writes.store_unit, StoreUnit, "elaborate"),
+        *("arriving_turn == index", "turn == index"),
+    ),
+    "every burst of a store gives a token": (
+        *(tokens.store_unit, StoreUnit, "elaborate"),
+        *("answered & unanswered.head.payload", "answered"),
+    ),
+    "every pass gives a token": (
+        *(tokens.compute_unit, PixelLoop, "elaborate"),
+        *("ends_pass & now.last", "ends_pass"),
+    ),
+    "every word of a last burst is last": (
+        *(tokens.reader, Reader, "elaborate"),
+        *("tag.last & ends", "tag.last"),
     ),
     "a word beyond the region is let through": (
         *(bus.bounds, Addresser, "elaborate"),

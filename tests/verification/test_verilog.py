@@ -7,6 +7,7 @@ import pytest
 from support.benches import needs, run_network
 from support.integer_networks import TINY
 
+from convloom.cli.main import main
 from convloom.errors import Error
 from convloom.simulation.rtl.build import find_verilator
 from convloom.toolcache import design_verilog, run_tool
@@ -15,24 +16,35 @@ from convloom.toolcache import design_verilog, run_tool
 WAIVED = ("WIDTH", "UNUSED", "CASEINCOMPLETE", "LITENDIAN", "CMPCONST", "DECLFILENAME")
 
 
-def lint(verilog, folder):
+def lint(*paths):
+    """The first file is named for the top module."""
     verilator, environment = find_verilator(), dict(os.environ)
     if verilator.program.name == "verilator_bin":
         environment["VERILATOR_ROOT"] = str(verilator.root)
-    (folder / "convloom.v").write_text(verilog)
     flags = ["--lint-only", "-Wall", *(f"-Wno-{name}" for name in WAIVED)]
-    command = [verilator.program, *flags, "--top-module", "convloom", "convloom.v"]
-    return run_tool("Verilator", command, folder, environment)
+    command = [verilator.program, *flags, "--top-module", paths[0].stem, *paths]
+    return run_tool("Verilator", command, environment=environment)
 
 
 def test_lint_passes(tmp_path):
-    assert "%Warning" not in lint(design_verilog(TINY.accelerator), tmp_path)
+    (tmp_path / "convloom.v").write_text(design_verilog(TINY.accelerator))
+    assert "%Warning" not in lint(tmp_path / "convloom.v")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("board", ["pynq-z2", "zcu102", "kv260", "ecp5-85f"])
+def test_what_is_exported_passes_lint(board, tmp_path):
+    with pytest.raises(SystemExit) as stopped:
+        main(["hardware", "--board", board, "-o", str(tmp_path)])
+    assert not stopped.value.code
+    assert "%Warning" not in lint(tmp_path / "rtl/convloom_axi.v", tmp_path / "rtl/convloom.v")
 
 
 def test_the_waivers_hide_no_latch(tmp_path):
     latch = "module convloom(input a, output reg q); always @* if (a) q = 1; endmodule\n"
+    (tmp_path / "convloom.v").write_text(latch)
     with pytest.raises(Error, match="LATCH"):
-        lint(latch, tmp_path)
+        lint(tmp_path / "convloom.v")
 
 
 @needs("iverilog", "iverilog")

@@ -1,24 +1,15 @@
-"""The AXI rules of the masters and the control port, and the bounds of every burst."""
+"""The AXI rules of the read ports and the control port, and the bounds of every burst."""
 
-from types import SimpleNamespace
-
-from amaranth import Cat, Module, Signal
+from amaranth import Cat, Module
 from amaranth.asserts import AnyConst
 from amaranth.lib import wiring
 
 from convloom.contract.hardware import BURST_BEATS
 from convloom.contract.isa import Region, Unit
-from convloom.gateware.buffer import READ_LATENCY
 from convloom.gateware.bus.bursts import Addresser, BurstSplitter
 from convloom.gateware.bus.reader import _Port
-from convloom.gateware.bus.write_port import BURSTS_IN_FLIGHT, QUEUE_WORDS, WritePort
 from convloom.gateware.control import Control
 from convloom.gateware.pipeline import taken
-from convloom.gateware.store import StoreUnit
-
-
-def ahead(number, other):
-    return (number - other)[: len(other)]
 
 
 def handshake(proof, bus, channel, *payload):
@@ -65,6 +56,7 @@ def control_port(proof, accelerator):
     proof.cover(ended & (frame.tokens[Unit.STORE] == 2))
     for unit, tokens in zip(Unit, proof.inside(control).finished, strict=True):
         pulses = proof.counter(len(tokens), frame.finished[unit], clear=control.idle)
+        # Proved by `queues.dispatcher` and `tokens` together.
         proof.assume(pulses < frame.counts[unit], when=frame.finished[unit])
         proof.rule(tokens <= frame.counts[unit], when=~control.idle)
         proof.lemma((tokens <= pulses) & (pulses <= frame.counts[unit]), when=~control.idle)
@@ -85,88 +77,6 @@ def read_port(proof, accelerator):
     same = (bus.araddr == proof.past(request.address)) & (bus.arlen + 1 << bus.arsize == size_bytes)
     proof.rule(bus.arvalid & same, when=proof.past(taken(port.requests)))
     proof.cover(port.quiet & proof.past(port.stopping & (owed == 2), 2))
-
-
-def _sender(proof, port):
-    """The rules for feeding a write port. `chosen` is any one burst, and so stands for all."""
-    request, word, bus = port.requests, port.words, port.axi
-    ends = word.valid & word.payload.ends_burst
-    # Bursts are numbered modulo four times as many as can be under way.
-    bits = BURSTS_IN_FLIGHT.bit_length() + 1
-    seen = SimpleNamespace(
-        bits=bits,
-        chosen=Signal(bits),
-        request=Signal.like(request.payload),
-        asked=proof.counter(bits, request.valid),
-        filled=proof.counter(bits, ends),
-        index=proof.counter(len(request.payload.span), word.valid, clear=ends),
-        answered=proof.counter(bits, bus.bvalid & bus.bready),
-    )
-    proof.m.d.comb += seen.chosen.eq(AnyConst(bits))
-    with proof.m.If(request.valid & (seen.asked == seen.chosen)):
-        proof.m.d.sync += seen.request.eq(request.payload)
-    proof.rule(ahead(seen.asked, seen.answered) < BURSTS_IN_FLIGHT, when=request.valid)
-    proof.rule((seen.filled != seen.asked) & proof.inside(port).words.tail.ready, when=word.valid)
-    due = seen.index == seen.request.span
-    proof.rule(word.payload.ends_burst == due, when=word.valid & (seen.filled == seen.chosen))
-    return seen
-
-
-def write_port(proof, accelerator):
-    port = proof.wrap(WritePort(accelerator))
-    bus, inner = port.axi, proof.inside(port)
-    addressed = address_channel(proof, bus, "aw", port.stopping)
-    handshake(proof, bus, "w", "strb")
-    owed = proof.counter(5, addressed, bus.bvalid & bus.bready)
-    proof.assume(owed != 0, when=bus.bvalid)
-    proof.assume((owed <= BURSTS_IN_FLIGHT) & (inner.sending <= BURSTS_IN_FLIGHT))
-    proof.assume(inner.words.head.valid, when=bus.wvalid)
-    proof.lemma(inner.unanswered == owed + bus.awvalid)
-    proof.rule((owed == 0) & ~bus.awvalid, when=port.quiet)
-    proof.rule(bus.bready, when=port.stopping)
-    # WDATA and WLAST are one beat of the queue's head. Comparing all of its bits is slow, so
-    # instead: it stays the same beat of the same place, and that place is not written.
-    words = proof.queue(inner.words)
-    place = Cat(words.consume, inner.beat)
-    proof.rule(place == proof.past(place), when=proof.past(bus.wvalid & ~bus.wready))
-    proof.rule(words.produce != words.consume, when=bus.wvalid & words.do_write)
-    proof.cover(port.quiet & proof.past(port.stopping & bus.wvalid & ~bus.wlast, 3))
-
-
-def store_unit(proof, accelerator):
-    """It keeps its side of the bargain with both write ports, whatever its instructions say."""
-    store = proof.wrap(StoreUnit(accelerator), induction_cycles=READ_LATENCY + 2)
-    inner, read = proof.inside(store), taken(store.buffer.addresses)
-    proof.assume(store.buffer.words.valid == proof.past(read, READ_LATENCY))
-    level, placed = proof.queue(inner.unanswered).level, inner.placed.payload
-    proof.lemma((inner.answering + level)[0] != inner.turn)
-    proof.lemma(inner.reading & (inner.span == placed.burst.span), when=inner.requested)
-    proof.rule(~store.finished, when=proof.past(level == 0))
-    for index, port in enumerate(inner.ports):
-        seen, request = _sender(proof, port), port.requests
-        proof.assume(seen.asked != seen.answered, when=port.axi.bvalid)
-        proof.assume(proof.inside(port).words.head.valid, when=port.axi.wvalid)
-        checked = proof.past(Cat(placed.address, placed.burst.span, taken(inner.placed)))
-        proof.rule(Cat(request.payload, 1) == checked, when=request.valid)
-        share = level + (inner.answering == index) >> 1
-        proof.lemma(ahead(seen.asked, seen.answered) + request.valid <= share)
-
-        mine = inner.turn == index
-        ends = read & mine & inner.ends
-        filled = proof.counter(seen.bits, ends)
-        place = proof.counter(len(seen.index), read & mine, clear=ends)
-        busy = inner.reading & mine
-        proof.lemma(ahead(seen.asked + request.valid, filled) == busy)
-        proof.lemma(place == 0, when=~busy | request.valid)
-        current = busy & ~request.valid & (filled == seen.chosen)
-        proof.lemma(place + inner.span == seen.request.span, when=current)
-        proof.lemma(Cat(seen.filled, seen.index) == proof.past(Cat(filled, place), READ_LATENCY))
-        flying = [proof.past(read & mine)]
-        while len(flying) < READ_LATENCY:
-            flying.append(proof.past(flying[-1]))
-        queued = proof.queue(proof.inside(port).words).level
-        spare = inner.spares[index]
-        proof.lemma((spare >= -1) & (spare + 1 + sum(flying) + queued + port.freed == QUEUE_WORDS))
 
 
 class _Bursts(wiring.Component):

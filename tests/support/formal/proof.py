@@ -7,7 +7,7 @@ import sysconfig
 from collections import defaultdict
 from types import SimpleNamespace
 
-from amaranth import ClockDomain, Fragment, Module, Signal, Value
+from amaranth import Array, ClockDomain, Fragment, Module, Signal, Value
 from amaranth.asserts import Initial
 from amaranth.back import rtlil
 from amaranth.hdl import Assert, Assume, Cover
@@ -46,6 +46,10 @@ module convloom_ram #(parameter WIDTH = 1, DEPTH = 2, ADDRESS_BITS = 1) (
   assign read_data = $anyseq;
 endmodule
 """
+
+
+def ahead(number, other):
+    return (number - other)[: len(other)]
 
 
 class Proof:
@@ -107,6 +111,49 @@ class Proof:
         found.level = fifo.level
         return found
 
+    def history(self, queue, value):
+        """`value` as it was when each of a queue's latest entries came, the newest first."""
+        kept = [Signal(len(value)) for _ in range(self.inside(queue).fifo.depth)]
+        with self.m.If(queue.tail.valid & queue.tail.ready):
+            self.m.d.sync += [old.eq(new) for old, new in zip(kept, [value, *kept], strict=False)]
+        return kept
+
+    def marks(self, queue, mark):
+        """Counts a queue's entries that have `mark(entry)`: the `total` of those that are in it.
+
+        `counts[k]` is over the k + 1 newest. With those in registers each lemma is about two
+        neighbours, which solvers find far easier than a sum over the queue.
+        """
+        fifo, shape = self.queue(queue), queue.tail.payload.shape()
+        entering = mark(queue.tail.payload)
+        marks = self.history(queue, entering)
+        counts = [Signal(range(age + 2)) for age in range(len(marks))]
+        for age, (count, newer) in enumerate(zip(counts, [0, *counts], strict=False)):
+            with self.m.If(fifo.do_write):
+                self.m.d.sync += count.eq(newer + entering)
+            self.lemma((count == newer + marks[age]) & (count <= age + 1))
+        lapped = Signal()
+        self.m.d.sync += lapped.eq(lapped | fifo.do_write & fifo.produce.all())
+        self.lemma(fifo.level <= fifo.produce, when=~lapped)
+        for place, bits in enumerate(fifo.slots):
+            kept = Array(marks[(at - place - 1) % len(marks)] for at in range(len(marks)))[
+                fifo.produce
+            ]
+            entry = shape(bits) if callable(shape) else bits
+            self.lemma(mark(entry) == kept, when=lapped | (place < fifo.produce))
+        oldest = Array([0, *marks])[fifo.level]
+        self.lemma(mark(queue.head.payload) == oldest, when=queue.head.valid)
+        return SimpleNamespace(marks=marks, counts=counts, total=Array([0, *counts])[fifo.level])
+
+    def line(self, block, register, cycles):
+        """The registers of one of the block's `delay`s, from its end backwards."""
+        statements = self.inside(block).m._statements["sync"]
+        found = [register]
+        for _ in range(cycles - 1):
+            (source,) = (each.rhs for each in statements if getattr(each, "lhs", 0) is found[-1])
+            found.append(source)
+        return found
+
     def past(self, value, cycles=1, reset_less=False):
         for _ in range(cycles):
             later = Signal(len(Value.cast(value)), reset_less=reset_less)
@@ -131,6 +178,10 @@ class Proof:
 
     def rule(self, holds, when=1):
         self._check("rules", Assert, holds, when)
+
+    def corollary(self, holds, when=1):
+        """A rule that follows from the lemmas. Checked a cycle late, it can lean on them."""
+        self.rule(~self.past(~Initial() & when & ~holds, reset_less=True))
 
     def lemma(self, holds, when=1):
         self._check("lemmas", Assert, holds, when)

@@ -47,6 +47,7 @@ def dispatcher(proof, accelerator, kind=Compute):
     proof.assume(block.count == AnyConst(TOKEN_BITS))
     handed = proof.counter(TOKEN_BITS + 1, taken(offered))
     proof.rule(handed < block.count, when=offered.valid)
+    proof.rule(offered.valid, when=proof.past(offered.valid & ~offered.ready))
     proof.rule(offered.payload.opcode == kind.OPCODE, when=offered.valid)
     for tokens, unit in zip(block.tokens, TOKEN_UNITS, strict=True):
         proof.assume(tokens >= proof.past(tokens))

@@ -1,0 +1,127 @@
+"""No unit finishes more instructions than it has taken, so no token counter passes its count."""
+
+from convloom.contract.isa import Unit
+from convloom.gateware.bus.reader import Reader
+from convloom.gateware.compute.unit import WEIGHT_LATENCY, ComputeUnit
+from convloom.gateware.fetch import CoefficientUnit, WeightUnit
+from convloom.gateware.load import LoadUnit
+from convloom.gateware.output.unit import OutputUnit
+from convloom.gateware.pipeline import taken
+from convloom.gateware.store import StoreUnit
+
+_BITS = 7
+
+
+def _unfinished(proof, unit, working):
+    """`working` says that the unit has begun on the instruction that it is offered."""
+    held = proof.past(unit.instructions.valid & ~unit.instructions.ready)
+    proof.assume(unit.instructions.valid, when=held)
+    proof.lemma(held, when=working)
+    running = proof.counter(_BITS, taken(unit.instructions), unit.finished)
+    proof.rule(running != 0, when=unit.finished)
+    proof.cover(unit.finished & (running == 2))
+    return running
+
+
+def _unended(proof, client):
+    """The transfers whose last burst the reader has taken, and whose last word is to come."""
+    asked, ended = (taken(each) & each.payload.last for each in (client.bursts, client.words))
+    return proof.counter(_BITS, asked, ended), client.words.valid & client.words.payload.last
+
+
+def reader(proof, accelerator, unit=Unit.LOAD):
+    """A unit gets a last word only for a last burst of its own."""
+    readers = [Unit.COEFFICIENTS, Unit.WEIGHTS, Unit.LOAD]
+    block = proof.wrap(Reader(accelerator, [*Unit, *readers]))
+    inner, index = proof.inside(block), len(Unit) + readers.index(unit)
+    addresser = proof.inside(inner.addresser)
+    stages = (
+        (inner.addresser.relative.valid, inner.addresser.relative.payload),
+        (addresser.holding, addresser.held),
+        (addresser.placing, addresser.placed),
+    )
+    tags = inner.tags
+
+    def mark(tag):
+        return tag.last & (tag.client == index)
+
+    # A counter of the proof's own on each side of the queue keeps each sum short.
+    client = block.clients[index]
+    entering, leaving = (taken(end) & mark(end.payload) for end in (tags.tail, tags.head))
+    owed, ending = _unended(proof, client)
+    before = proof.counter(2, taken(client.bursts) & client.bursts.payload.last, entering)
+    queued = proof.counter(6, entering, leaving)
+    after = proof.counter(2, leaving, ending & client.words.ready)
+    proof.corollary((owed != 0) & (owed <= 64), when=ending)
+    proof.cover(ending & (owed == 2))
+    proof.lemma(before == sum(full & at.burst.last & (at.client == index) for full, at in stages))
+    proof.lemma(queued == proof.marks(tags, mark).total)
+    proof.lemma(after == (inner.tagged & mark(inner.tag)) + ending, when=~block.bus_error)
+    proof.lemma(owed == before + queued + after, when=~block.bus_error)
+    proof.lemma(sum(inner.receiver) <= ~block.bus_error)
+
+
+def _splitting(proof, owner):
+    return ~proof.in_state(proof.inside(owner).splitter, "idle")
+
+
+def _reading_unit(proof, unit, owner):
+    owed, ending = _unended(proof, unit.dram)
+    proof.assume((owed != 0) & (owed <= 64), when=ending)
+    proof.lemma(
+        _unfinished(proof, unit, _splitting(proof, owner)) == (owed + unit.finished)[:_BITS]
+    )
+    proof.lemma(owed <= 64, when=unit.finished)
+
+
+def load_unit(proof, accelerator):
+    unit = proof.wrap(LoadUnit(accelerator))
+    _reading_unit(proof, unit, unit)
+
+
+def weight_unit(proof, accelerator):
+    unit = proof.wrap(WeightUnit(accelerator, WEIGHT_LATENCY))
+    _reading_unit(proof, unit, proof.inside(unit).prefetcher)
+
+
+def coefficient_unit(proof, accelerator):
+    unit = proof.wrap(CoefficientUnit(accelerator))
+    _reading_unit(proof, unit, proof.inside(unit).prefetcher)
+
+
+def compute_unit(proof, accelerator):
+    unit = proof.wrap(ComputeUnit(accelerator))
+    inner = proof.inside(unit)
+    streaming = inner.pixels.active & inner.pixels.now.last
+    working = ~proof.in_state(inner.passes, "idle")
+    proof.lemma(_unfinished(proof, unit, working) == streaming + sum(inner.lines[-1]))
+
+
+def output_unit(proof, accelerator):
+    unit = proof.wrap(OutputUnit(accelerator))
+    inner = proof.inside(unit)
+    *_, valid, _, _, finishing, _ = inner.lines
+    lasts = proof.line(unit, inner.last, len(valid))
+    # Each stage is stamped with the number of last items that came before it.
+    ends = inner.computing & inner.issued.last
+    entered = stamp = proof.counter(_BITS, ends)
+    for full, last in zip(valid, reversed(lasts), strict=True):
+        stamp, after = proof.past(stamp), stamp
+        proof.lemma(after == (stamp + (full & last))[:_BITS])
+    inside = proof.marks(inner.items, lambda item: item.last & ~item.prepares).total
+    inside += (inner.present & inner.item.last & ~inner.item.prepares) + ends
+    inside += (entered - stamp)[:_BITS] + sum(finishing)
+    proof.lemma(_unfinished(proof, unit, proof.inside(inner.walker).walking) == inside)
+
+
+def store_unit(proof, accelerator):
+    unit = proof.wrap(StoreUnit(accelerator))
+    inner = proof.inside(unit)
+    addresser = proof.inside(inner.addresser)
+    # Proved by `writes.store_unit`.
+    proof.assume(inner.unanswered.head.valid, when=inner.answered)
+    inside = proof.marks(inner.unanswered, lambda last: last).total + unit.finished
+    inside += addresser.holding & addresser.held.burst.last
+    inside += addresser.placing & addresser.placed.burst.last
+    proof.lemma(_unfinished(proof, unit, _splitting(proof, unit)) == inside, when=~unit.bus_error)
+    proof.lemma(~unit.finished, when=unit.bus_error)
