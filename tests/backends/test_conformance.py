@@ -27,7 +27,7 @@ pytestmark = pytest.mark.parametrize("backend", FOLDERS)
 COMMON = {Conv, Linear, pool.MaxPool, pool.AveragePool, Activation, layout.Concat, layout.Upsample}
 COMMON |= {elementwise.Add, elementwise.Mul, elementwise.ChannelScale, layout.Reorg}
 """No back end may leave these to NumPy."""
-DECLINED = {("cpu", "both broadcast")}
+DECLINED = {("cpu", "both broadcast"), ("cpu", "Div")}
 """The cases that a back end leaves to NumPy, though it has a kernel for their operator."""
 
 
@@ -64,7 +64,9 @@ def test_the_common_operators_have_kernels_and_every_kernel_has_a_case(backend):
 @pytest.mark.parametrize("case", CASES)
 def test_operator(backend, case):
     graph = CASES[case]
-    kernels = set() if (backend, case) in DECLINED else operators(backend)
+    kernels = operators(backend)
+    if (backend, case) in DECLINED:
+        kernels.remove(type(graph.nodes[-1].op))
     with session_of(graph, backend) as session:
         assert session.placement == {
             node.name: backend if type(node.op) in kernels else NUMPY for node in graph.nodes

@@ -28,8 +28,7 @@ _TURN = threading.RLock()
 
 
 @cache
-def _found() -> list[tuple[str, Any]]:
-    wgpu = require("wgpu", "vulkan")
+def _found(wgpu: Any) -> list[tuple[str, Any]]:
     if "XDG_RUNTIME_DIR" not in os.environ:
         # Mesa's layer that sorts adapters would look for a display, and print errors.
         os.environ.setdefault("NODEVICE_SELECT", "1")
@@ -52,7 +51,7 @@ def _found() -> list[tuple[str, Any]]:
 def devices() -> list[str]:
     """The adapters' names, the default first."""
     with _TURN:
-        return [name for name, _ in _found()]
+        return [name for name, _ in _found(require("wgpu", "vulkan"))]
 
 
 @cache
@@ -90,7 +89,7 @@ class VulkanDevice:
     def __init__(self, options: Options) -> None:
         self._wgpu = require("wgpu", "vulkan")
         chosen = choose_device(devices(), options)
-        self._name, self._adapter = _found()[chosen]
+        self._name, self._adapter = _found(self._wgpu)[chosen]
         with self._turn():
             self._device, self._bindings = _open(self._adapter)
         self._limits = limits = dict(self._device.limits)
