@@ -263,12 +263,12 @@ def test_a_program_with_its_channels_last_takes_opencvs_blob(tmp_path):
 
 def test_a_quantized_file_takes_its_own_integers(data):
     file = data / "models/mlperf-tiny/pretrainedResnet_quant.tflite"
-    lite = LiteRT(file)
-    inputs = lite.random_inputs()
-    (integers,), (expected,) = inputs.values(), lite.run(inputs).values()
+    (integers,) = LiteRT(file).random_inputs().values()
+    with convloom.Session(convloom.load(file)) as session:
+        (expected,) = session.run(integers).values()
     net, blob = dnn.readNet(file), integers.transpose(0, 3, 1, 2)
     for each in (blob, blob.astype(np.float32) + 128):
-        assert_same(forward(net, each), expected, 3 / 256)
+        assert_same(forward(net, each), expected)
 
 
 def test_a_registered_class_computes_its_layer(tmp_path):
