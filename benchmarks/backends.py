@@ -47,7 +47,8 @@ THREADS = (1, 2)
 _ROUNDS = 5
 _TURN_SECONDS = 0.2
 _SLOW_SECONDS = 1.5
-"""A contestant whose frame takes longer sits out every other round."""
+"""A contestant whose frame takes longer has only so many turns as fit `_SLOW_TOTAL_SECONDS`."""
+_SLOW_TOTAL_SECONDS = 5
 _ERROR_LIMITS = {"cpu int8": 0.25, "opencl-fp16": 1e-2}
 _FLOAT_ERROR_LIMIT = 1e-3
 
@@ -126,12 +127,12 @@ class _Contestant:
         self._process.send_signal(signal.SIGSTOP)
         return answer
 
-    def take_turn(self, number: int) -> None:
+    def take_turn(self) -> None:
         seconds = min(self.times, default=_SLOW_SECONDS)
         if seconds < _SLOW_SECONDS:
             # The first frame of a turn wakes the threads and refills the caches.
             self.times += self.ask(1 + max(round(_TURN_SECONDS / seconds), 1))[1:]
-        elif number % 2 == 0:
+        elif sum(self.times) < _SLOW_TOTAL_SECONDS:
             self.times += self.ask(1)
 
     def close(self) -> None:
@@ -154,9 +155,9 @@ def _race(
             figures[name] = {"error": _error(outputs, expected), "start_seconds": seconds}
             if not figures[name]["error"] < _ERROR_LIMITS.get(name, _FLOAT_ERROR_LIMIT):
                 raise RuntimeError(f"{name} is off by {figures[name]['error']:.2g}")
-        for number in range(_ROUNDS):
+        for _ in range(_ROUNDS):
             for each in field:
-                each.take_turn(number)
+                each.take_turn()
         for each in field:
             figures[each.name]["milliseconds"] = 1000 * statistics.median(each.times)
             figures[each.name]["peak_bytes"] = each.ask(0)

@@ -61,16 +61,20 @@ def _opencv(entry: SimpleNamespace) -> Frame:
         net.setInput(entry.x)
         return [each.transpose(0, 3, 1, 2) if darknet else each for each in net.forward(names)]
 
-    if entry.contestant == "OpenCV OpenCL":
-        net.setPreferableTarget(cv2.dnn.DNN_TARGET_OPENCL)
-        frame()  # The first frame compiles, on this thread.
+    def checked_frame() -> list[np.ndarray]:
+        """OpenCV may fall back to its CPU code with only a log line. That runs on this thread."""
         own, whole = time.thread_time(), time.process_time()
-        frame()
-        # OpenCV falls back to its CPU code, which takes this thread too, with only a log line.
-        on_driver = time.process_time() - whole - (time.thread_time() - own)
-        if not cv2.ocl.useOpenCL() or on_driver < 2 * (time.thread_time() - own) / entry.threads:
+        outputs = frame()
+        own, whole = time.thread_time() - own, time.process_time() - whole
+        if not cv2.ocl.useOpenCL() or own > 0.9 * whole:
             raise RuntimeError("OpenCV is not running on OpenCL")
-    return frame
+        return outputs
+
+    if entry.contestant == "OpenCV":
+        return frame
+    cv2.setNumThreads(1)
+    net.setPreferableTarget(cv2.dnn.DNN_TARGET_OPENCL)
+    return checked_frame
 
 
 _PEERS = {
