@@ -116,6 +116,13 @@ def conversions(bits):
     }
 
 
+def large_pool():
+    """So many equal values that one running sum of them is off by a thousandth."""
+    builder = Builder({"x": TensorType((1, 1, 600, 600))})
+    graph = builder.graph([builder.add("pool", pool.AveragePool(Window((600, 600))), "x")])
+    return graph, {"x": np.full((1, 1, 600, 600), 1.1, np.float32)}
+
+
 def check(graph, inputs, library, threads=2, exact=False, runner=CpuRunner):
     """As planned, where tensors share memory, and then with every tensor kept."""
     expected = execute(graph, inputs, keep=graph.producers)
@@ -139,5 +146,6 @@ def check_all(library, seeds, **options):
     for seed in seeds:
         check(*float_network(seed), library, **options)
         check(*integer_network(seed), library, exact=True, **options)
+    check(*large_pool(), library, **options)
     for bits in (8, 16):
         check(*conversions(bits), library, exact=True, **options)

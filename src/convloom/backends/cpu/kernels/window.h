@@ -36,9 +36,12 @@ INLINE void window_strip(const struct step *s, int y, int x, int channel,
         }
       }
     }
+    // Summed by rows, a large map loses far less to rounding.
+    UNROLLED (int p = 0; p < TILE_ROWS; p++)
+      if (mode == MEAN) high[p] = (ints)((floats)high[p] + (floats)low[p]), low[p] = (ints){0};
   }
   UNROLLED (int p = 0; p < TILE_ROWS; p++) {
-    ints sum = low[p];
+    ints sum = mode == MEAN ? high[p] : low[p];
     if (mode == WEIGH_WIDE) sum = (sum >> 8) + middle[p];
     if (mode == WEIGH_WIDE && type == INT16 && s->weight_type == INT16) sum = (sum >> 8) + high[p];
     sums[p][v] = (floats)sum;
