@@ -48,7 +48,12 @@ def quantized_graph(
     before = network.preprocess
     pixels = PixelInput(before.mean, before.std) if before else None
     return quantize(
-        network.graph, samples, precision=precision or "int8", pixels=pixels, progress=progress
+        network.graph,
+        samples,
+        ranges=network.ranges,
+        precision=precision or "int8",
+        pixels=pixels,
+        progress=progress,
     ).graph
 
 
