@@ -101,9 +101,9 @@ MUTATIONS = {
         *(writes.write_bursts, WritePort, "elaborate"),
         *("(whole != 0)", "requests.head.valid"),
     ),
-    "a word goes to the other port": (
+    "a port is told a wrong length": (
         *(writes.store_unit, StoreUnit, "elaborate"),
-        *("arriving_turn == index", "turn == index"),
+        *("span.eq(placed.payload.burst.span)", "span.eq(span - 1)"),
     ),
     "every burst of a store gives a token": (
         *(tokens.store_unit, StoreUnit, "elaborate"),
