@@ -76,9 +76,10 @@ class Layers:
     def graph(self, outputs: Sequence[str]) -> Graph:
         """The nodes that these tensors need. Each node has the name of its result."""
         names, taken = dict(self._names), set(self._taken)
-        for node in self._nodes:
+        for at, node in enumerate(self._nodes):
             if node.output not in names:
-                names[node.output] = unique_name(node.name, taken)
+                wanted = f"{node.name}_{at}" if node.name in taken else node.name
+                names[node.output] = unique_name(wanted, taken)
                 taken.add(names[node.output])
         graph = self._builder.graph(outputs)
         nodes = tuple(

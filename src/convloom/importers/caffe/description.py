@@ -127,7 +127,8 @@ def describe(net: Block) -> Description:
         repeats[name] += 1
         own = f"{name}_{repeats[name] - 1}" if repeats[name] > 1 else name
         by_top = not name or kind in ("Convolution", "CONVOLUTION")
-        name = unique_name(tops[0] if tops and by_top else own or kind, taken)
+        name = tops[0] if tops and by_top else own or kind
+        name = unique_name(f"{name}_{len(layers)}" if name in taken else name, taken)
         makes = tuple(unique_name(f"{name}.{at}" if at else name, taken) for at in range(len(tops)))
         taken.update((name, *makes))
         aliases.update(zip([own], makes, strict=False))
