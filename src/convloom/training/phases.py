@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -50,8 +51,10 @@ class Phases:
             fixed, graph = split_at(graph, recipe.trained)
             feed = CachedFeed(feed, Twin(fixed).to(self.device), self.samples, self.progress)
         twin = Twin(graph, recipe.trained, normalised=recipe.normalised, new=new).to(self.device)
-        taken = spread(len(self.train), _MEASURED_ROWS if self.cached else _MEASURED_PICTURES)
-        twin.measure(feed.plain([self.train[at] for at in taken]).inputs)
+        most = _MEASURED_ROWS if self.cached else _MEASURED_PICTURES
+        classifies = recipe.headed.postprocess.head == "classify"
+        samples = _balanced(self.train, most) if classifies else self.train
+        twin.measure(feed.plain([samples[at] for at in spread(len(samples), most)]).inputs)
         hidden = [name for name in new[:-1] if isinstance(graph.producers[name].op, Linear)]
         network = FloatNetwork(twin, hidden, brisk=not self.cached)
         return Trainer("float", recipe, network, feed, self.progress)
@@ -76,3 +79,16 @@ class Phases:
         backbone.release()
         network = IntegerNetwork(Twin(head, trained).to(self.device), {**ranges, **entries}, None)
         return Trainer("int8", self.recipe, network, feed, self.progress)
+
+
+def _balanced(samples: Sequence[Sample], count: int) -> list[Sample]:
+    """About `count` photos, as many of each class, with repeats if need be.
+
+    A head's first boundaries pass through their mean, and its small steps move a bias little.
+    The mean of all photos would put those boundaries inside the largest class.
+    """
+    classes: dict[int, list[Sample]] = defaultdict(list)
+    for sample in samples:
+        classes[sample.truths[0].index].append(sample)
+    each = max(1, count // len(classes))
+    return [own[at * len(own) // each] for own in classes.values() for at in range(each)]

@@ -26,6 +26,8 @@ from convloom.training.settings import Settings
 from convloom.training.twin import Tensors
 from convloom.vision.boxes import Floats
 
+_SMOOTHING = 0.1
+"""A few hundred photos are soon told apart, after which a plain loss would stop teaching."""
 _STEM_STRIDE = 6
 _WORK = 1500.0
 """What a detector's training may cost by default, in the units of `_picture_work`."""
@@ -168,7 +170,7 @@ def _old_layers(headed: Headed) -> list[str]:
 def _classification_loss(outputs: Tensors, truths: Sequence[Floats]) -> Tensor:
     (scores,) = outputs.values()
     classes = torch.tensor([int(each[0, 0]) for each in truths], device=scores.device)
-    return functional.cross_entropy(scores.float(), classes)
+    return functional.cross_entropy(scores.float(), classes, label_smoothing=_SMOOTHING)
 
 
 def _annealed(epochs: int, peak: float, *, decay: float = 0.0, mosaic_epochs: int = 0) -> Schedule:
