@@ -98,7 +98,7 @@ def _tools() -> list[Finding]:
             for module, (name, purpose) in _PACKAGES.items()
         ),
         *(
-            _finding(name, purpose, _installed(name, name), _INSTALL.replace("all", "torch"))
+            _finding(name, purpose, _installed(name, name), _INSTALL.replace("[all]", "[torch]"))
             for name, purpose in (("torch", "PyTorch models, finetune"), ("matplotlib", "finetune"))
         ),
         _attempt("Verilator", "rtl", lambda: find_verilator().version, _INSTALL),
