@@ -103,7 +103,7 @@ def _tools() -> list[Finding]:
         ),
         _attempt("Verilator", "rtl", lambda: find_verilator().version, _INSTALL),
         _finding("C++ compiler", "rtl", shutil.which(compiler), "sudo apt install g++"),
-        _attempt("Yosys", "synth", lambda: find_yosys()[1], _INSTALL),
+        _attempt("Yosys", "synth", lambda: find_yosys()[1].partition(" (")[0], _INSTALL),
         *(
             _finding(name, purpose, shutil.which(name), cure)
             for name, (purpose, cure) in _PROGRAMS.items()
