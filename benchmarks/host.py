@@ -14,9 +14,9 @@ from typing import Any
 
 import networks
 import onnxruntime
-from onnx_writer import to_onnx
 
 import convloom
+from convloom.importers.onnx.writer import to_onnx
 from convloom.passes.memory import plan_memory
 
 CPU_NETWORKS = ("resnet50", "yolov2", "yolov3-tiny", "mobilenetv2")
@@ -37,23 +37,9 @@ def tools(data: Path) -> dict[str, Any]:
     x, plan = networks.photo_input(data, model), plan_memory(model.graph)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "net.loom"
-        command = [
-            sys.executable,
-            "-m",
-            "convloom",
-            "compile",
-            "zoo:resnet50",
-            "--resize",
-            "stretch",
-        ]
-        command += [
-            "--board",
-            "pynq-z2",
-            "--calibration",
-            data / "imagenet/calibration",
-            "-o",
-            path,
-        ]
+        command = [sys.executable, "-m", "convloom", "compile", "zoo:resnet50", "-o", path]
+        command += ["--board", "pynq-z2", "--resize", "stretch"]
+        command += ["--calibration", data / "imagenet/calibration"]
         start, child = time.perf_counter(), subprocess.Popen(command, stdout=subprocess.DEVNULL)
         peak_bytes = os.wait4(child.pid, 0)[2].ru_maxrss * 1024
         figures = {"compile_seconds": time.perf_counter() - start, "compile_bytes": peak_bytes}

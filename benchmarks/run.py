@@ -19,8 +19,13 @@ from pathlib import Path
 from typing import Any
 
 import accuracy
+import backends
+import channels_last
 import cycles
+import detectors
 import host
+import imported
+import quantized_onnx
 import resources
 import tables
 
@@ -33,6 +38,14 @@ def _jobs(data: Path) -> dict[str, Callable[[], Any]]:
     jobs |= {f"resources.{name}": partial(resources.measure, name) for name in resources.DESIGNS}
     jobs["accuracy.resnet50"] = partial(accuracy.classifier, data, "resnet50")
     jobs |= {f"accuracy.{n}": partial(accuracy.detector, data, n) for n in accuracy.DETECTORS}
+    jobs["accuracy.mask-ssd"] = partial(imported.mask_accuracy, data)
+    jobs |= {f"imported.{n}": partial(imported.measure, data, n) for n in imported.NETWORKS}
+    jobs |= {
+        f"imported.{'.'.join(c)}": partial(detectors.measure, data, *c) for c in detectors.CASES
+    }
+    jobs["imported.channels-last"] = partial(channels_last.measure, data)
+    jobs["imported.quantized-onnx"] = partial(quantized_onnx.measure, data, 200)
+    jobs["timed.backends"] = partial(backends.measure, data)
     jobs["timed.tools"] = partial(host.tools, data)
     return jobs | {f"timed.{n}": partial(host.one_core, data, n) for n in host.CPU_NETWORKS}
 

@@ -8,7 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import accuracy
+import backends
 import cycles
+import detectors
+import imported
 import resources
 
 Results = dict[str, Any]
@@ -23,6 +26,15 @@ _TITLES = {
     "yolo-fastest-1.1": "Yolo-Fastest-1.1",
     "yolo-fastest-1.1-xl": "Yolo-Fastest-1.1-xl",
 }
+_IMPORTED = {
+    "mask-ssd": "the mask detector, Caffe",
+    "ultraface": "UltraFace, Caffe",
+    "mobilenet-ssd": "MobileNet-SSD, Caffe",
+    "caffe-resnet50": "ResNet-50, Caffe",
+    "yolov5n": "YOLOv5n at 640, ONNX",
+    "yolov8n": "YOLOv8n at 640, ONNX",
+    "fcn": "a small FCN at 256, ONNX",
+}
 
 
 def _speed(results: Results) -> Rows:
@@ -36,6 +48,17 @@ def _speed(results: Results) -> Rows:
                 f"{r['milliseconds']:.1f} | {r['gops']:.0f} | {r['utilisation']:.1%} | "
                 f"{r['over_bound']:.2f}x | {r['model_error']:+.1%} | {speed_up}"
             )
+
+
+def _imported(results: Results) -> Rows:
+    yield "board | network | counted on | cycles | ms | utilisation"
+    cases = [(name, imported.BOARD, None, name) for name in imported.NETWORKS]
+    for name, board, backend, job in cases + [(*c, ".".join(c)) for c in detectors.CASES]:
+        r = results[f"imported.{job}"]
+        yield (
+            f"`{board}` | {_IMPORTED[name]} | `{backend or r['backend']}` | {r['cycles']:,} | "
+            f"{r['milliseconds']:.1f} | {r['utilisation']:.0%}"
+        )
 
 
 def _resources(results: Results) -> Rows:
@@ -65,6 +88,20 @@ def _accuracy(results: Results) -> Rows:
         values = (r.get(precision, {}).get(key) for precision in ("float", *accuracy.PRECISIONS))
         cells = " | ".join("" if value is None else f"{100 * value:.1f}" for value in values)
         yield f"{_TITLES[name]}, {title} | {cells}"
+    r, others = results["accuracy.mask-ssd"], " | " * (len(accuracy.PRECISIONS) - 1)
+    yield f"the mask detector, mAP@0.5 | {100 * r['float']:.1f} | {100 * r['int8']:.1f}{others}"
+
+
+def _frames(results: Results) -> Rows:
+    return backends.time_rows(results["timed.backends"])
+
+
+def _ratios(results: Results) -> Rows:
+    return backends.target_rows(results["timed.backends"])
+
+
+def _small(results: Results) -> Rows:
+    return backends.small_rows(results["timed.backends"])
 
 
 def _host(results: Results) -> Rows:
@@ -83,7 +120,8 @@ def _host(results: Results) -> Rows:
 def rewrite(page: Path, results: Results) -> None:
     """Replace the table under each `<!-- name -->` line, if all of its figures are there."""
     text = page.read_text()
-    for table in (_speed, _resources, _compression, _accuracy, _host):
+    tables = _speed, _imported, _resources, _compression, _accuracy, _frames, _ratios, _small, _host
+    for table in tables:
         try:
             head, *rows = table(results)
         except KeyError as missing:
