@@ -1,10 +1,11 @@
 import json
 import random
+from types import SimpleNamespace
 
 import pytest
 from support.toys import save_photo
 
-from convloom.datasets import read_dataset
+from convloom.datasets import evaluate, read_dataset
 from convloom.datasets.matching import match_classes
 from convloom.errors import FileError, UsageError
 
@@ -225,3 +226,11 @@ def test_damaged_annotations_are_read_or_refused_and_nothing_else(tmp_path, make
         except (FileError, UsageError):
             refused += 1
     assert 0 < refused < 200
+
+
+def test_a_numbered_class_is_never_taken_for_the_models_background(tmp_path):
+    save_photo(tmp_path / "a.jpg", "red")
+    write(tmp_path / "a.txt", "0 0.5 0.5 0.2 0.2\n")
+    detector = SimpleNamespace(head="ssd", labels=(), classes=3, background=0)
+    with pytest.raises(UsageError, match=r"a\.txt has class 0, which is the model's background"):
+        evaluate(read_dataset(tmp_path), detector, predict=None)

@@ -80,7 +80,7 @@ def read_yolo(graph: Graph, head: str, size: tuple[int, int]) -> Postprocess:
     ]
     if not objectness:
         tables.append(_binned(graph, seen, size))
-    for table in filter(None, tables):
+    if table := next(filter(None, tables), None):
         return Postprocess(head, table.classes, table=table)
     if table := _by_shape(graph, objectness):
         _log.warning(
@@ -125,7 +125,7 @@ def _decoded(seen: Probe, name: str, planes: bool, objectness: bool) -> Table | 
         return None
     whole = Columns(name, shape[1 if planes else 2], 0, shape[1 if planes else 2], planes)
     rows = whole.read(seen.at_rest)
-    is_score = np.isclose(rows[:, 4:], 0.5).all(axis=0)
+    is_score = np.asarray(np.isclose(rows[:, 4:], 0.5).all(axis=0))
     # Some descendants keep YOLOv5's layout with an objectness of one.
     is_score[:1] |= objectness and np.allclose(rows[:, 4:5], 1)
     scores = int(np.cumprod(is_score).sum())

@@ -114,6 +114,13 @@ def evaluate_all(
             f"give it {layouts}"
         )
     dataset = match_classes(dataset, postprocess.labels, postprocess.classes)
+    for sample in dataset.samples:
+        if any(truth.index == postprocess.background for truth in sample.truths):
+            raise UsageError(
+                f"{sample.source} has class {postprocess.background}, which is the model's "
+                "background. Name the dataset's classes (in classes.txt, for YOLO text), and "
+                "give the model's names with --labels"
+            )
     report = progress or (lambda *_: None)
     report("evaluating", 0, len(dataset.samples))
     if dataset.has_boxes:

@@ -104,8 +104,9 @@ class Layers:
     def reshape(self, x: str, shape: Sequence[int]) -> str:
         """`x` in a shape of which one size may be -1, for the rest."""
         sizes = list(shape)
-        if sizes.count(-1) == 1 and math.prod(sizes):
-            sizes[sizes.index(-1)] = math.prod(self.shape(x)) // -math.prod(sizes)
+        stated = -math.prod(sizes)
+        if sizes.count(-1) == 1 and stated:
+            sizes[sizes.index(-1)] = math.prod(self.shape(x)) // stated
         return x if tuple(sizes) == self.shape(x) else self.emit(Reshape(tuple(sizes)), x)
 
     def crop(self, x: str, axis: int, start: int, stop: int) -> str:

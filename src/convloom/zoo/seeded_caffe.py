@@ -8,7 +8,7 @@ from convloom.importers.caffe import read_description
 from convloom.importers.caffe.caffemodel import Blobs, Weights, write_caffemodel
 from convloom.importers.caffe.network import build
 from convloom.importers.darknet.weights import Role
-from convloom.zoo.seeded import level, Seeded
+from convloom.zoo.seeded import Seeded, level
 
 
 class _SeededLayers(Weights):

@@ -109,7 +109,8 @@ def describe(net: Block) -> Description:
     """The network of a parsed prototxt."""
     blocks, inputs = _blocks(net), _declared_inputs(net)
     net.refuse_unread(_NET_KEYS)
-    blobs, taken, repeats, layers = {name: name for name in inputs}, set(inputs), Counter[str](), []
+    blobs, taken, repeats = {name: name for name in inputs}, set(inputs), Counter[str]()
+    layers: list[Layer] = []
     aliases: dict[str, str] = {}
     for block in blocks:
         kind, name, tops = block.text("type"), block.text("name", ""), block.texts("top")
