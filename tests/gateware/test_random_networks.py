@@ -31,6 +31,7 @@ CASES = [
     *((PYNQ, seed) for seed in PYNQ_SEEDS),
     *((TINY, seed) for seed in range(24, 36)),
     *((SQUARE, seed) for seed in range(36, 46)),
+    *((load_board("ecp5-85f"), seed) for seed in range(62, 68)),
 ]
 
 
