@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from convloom.boards import load_board
 from convloom.boards.synthesis import synthesize
 from convloom.cli.console import Bars, say, say_json, say_table
@@ -36,4 +38,5 @@ def synth(name: str, as_json: bool) -> None:
     if report.fmax_mhz is not None:
         verdict = "meets" if report.fmax_mhz >= board.clock_mhz else "misses"
         say(f"Routed, it reaches {report.fmax_mhz:g} MHz, and {verdict} {board.clock_mhz:g} MHz.")
-    say(f"The design {'fits' if report.fits else 'does not fit'} {board.name}, by {report.tool}.")
+    tool = re.sub(r" \(.*?\)| \[.*?\]", "", report.tool)  # Without the details of its build.
+    say(f"The design {'fits' if report.fits else 'does not fit'} {board.name}, by {tool}.")
