@@ -287,7 +287,7 @@ def test_a_missing_or_damaged_partner_is_named(tmp_path):
     with pytest.raises(FileError, match="needs its prototxt"):
         read_model(weights)
     assert list(results(path, weights=weights)) == list(results(weights, weights=path)) == ["conv"]
-    for content in (weights.read_bytes()[:-5], b"", b"version https://git-lfs.github.com/spec/v1"):
+    for content in (weights.read_bytes()[:-5], b"", b"not protobuf"):
         weights.write_bytes(content)
         with pytest.raises(FileError, match=r"other\.caffemodel is not a \.caffemodel"):
             read_model(path, weights=weights)

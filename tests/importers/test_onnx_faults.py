@@ -217,8 +217,8 @@ def test_damage_never_escapes_as_another_exception(path):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("m.onnx", b"<html>Not found</html>", "no ONNX model"),
-        ("m.onnx", b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+        ("m.onnx", b"404: Not Found", "no ONNX model"),
+        ("m.h5", b"\x89HDF", "Convert a Keras model"),
         ("m.pth", b"PK", "torch.onnx.export"),
         ("m.jpg", b"\xff\xd8", "not a model file"),
     ],

@@ -12,6 +12,7 @@ from convloom.graph.core import Array
 from convloom.importers.model import ImportedModel
 from convloom.importers.onnx import read_onnx
 from convloom.importers.onnx.file import OnnxFile
+from convloom.importers.partners import check_fetched
 
 _CHANNELS_LAST = ("tensorflow", "tflite")
 """OpenCV turns their maps channels first."""
@@ -23,6 +24,7 @@ class FileSource(ImportedSource):
     def __init__(self, file: HeldFile, partner: HeldFile | None = None) -> None:
         super().__init__(file.name, len(file.content) + (len(partner.content) if partner else 0))
         self._file, self._partner = file, partner
+        check_fetched(*self.paths())
 
     def paths(self) -> tuple[Path, Path | None]:
         """Both files, as an importer takes them."""

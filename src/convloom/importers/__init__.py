@@ -10,6 +10,7 @@ from convloom.files import PathLike, user_path
 from convloom.importers.darknet import read_darknet
 from convloom.importers.model import ImportedModel, checked_size
 from convloom.importers.onnx import read_onnx
+from convloom.importers.partners import check_fetched
 
 __all__ = ["ImportedModel", "read_model"]
 
@@ -26,7 +27,10 @@ FORMATS = {
     ".pth": "pytorch",
 }
 """The folder whose `read_model` takes each suffix."""
+_KERAS = "Convert a Keras model or a SavedModel to TFLite, or freeze it to a .pb"
 _CURES = {
+    **dict.fromkeys((".h5", ".hdf5", ".keras"), _KERAS),
+    ".xml": "For OpenVINO, give the model that it was made from, with --backend openvino",
     ".safetensors": "It holds only weights: give zoo:NAME as the model, and this as --weights",
     ".data": "Give the .onnx file beside it",
 }
@@ -41,12 +45,15 @@ def read_model(
 ) -> ImportedModel:
     """The model in a file, for one frame of `size` (height, width), cut at `outputs`."""
     file, size = user_path(path), checked_size(size)
+    if (file / "saved_model.pb").is_file():
+        raise FileError(f"{path} is a SavedModel. {_KERAS}")
     if not file.is_file():
         raise FileError(
             f"cannot read {path}: {'it is a folder' if file.is_dir() else 'no such file'}"
         )
     suffix = ".prototxt" if file.name.lower().endswith(".prototxt.txt") else file.suffix.lower()
     partner = None if weights is None else user_path(weights)
+    check_fetched(file, partner)
     if suffix in FORMATS:
         importer = import_module(f"{__name__}.{FORMATS[suffix]}")
         imported: ImportedModel = importer.read_model(file, partner, size, outputs)

@@ -12,6 +12,7 @@ from convloom.importers.caffe.description import Description, describe
 from convloom.importers.caffe.network import LAYERS, build
 from convloom.importers.caffe.prototxt import parse
 from convloom.importers.model import ImportedModel
+from convloom.importers.partners import beside
 
 __all__ = ["LAYERS", "layer_names", "read_description", "read_model"]
 
@@ -20,21 +21,15 @@ def _is_weights(path: Path) -> bool:
     return path.suffix.lower() == ".caffemodel"
 
 
-def _beside(path: Path, *suffixes: str) -> Path | None:
-    stem = path.stem if path.stem[-9:].lower() != ".prototxt" else path.stem[:-9]
-    names = (stem + form for suffix in suffixes for form in (suffix, suffix.upper()))
-    return next((path.parent / name for name in names if (path.parent / name).is_file()), None)
-
-
 def _files(file: Path, partner: Path | None) -> tuple[Path, Path | None]:
     """The prototxt, and the weights if there are any. The two may come in either order."""
     if not _is_weights(file):
-        return file, partner or _beside(file, ".caffemodel")
+        return file, partner or beside(file, ".caffemodel")
     if partner is not None and not _is_weights(partner):
         return partner, file
     if partner is not None and partner.resolve() != file.resolve():
         raise UsageError(f"{file} and {partner} are both weights: give the prototxt as the model")
-    prototxt = _beside(file, ".prototxt", ".prototxt.txt")
+    prototxt = beside(file, ".prototxt", ".prototxt.txt")
     if prototxt is None:
         raise FileError(
             f"{file} needs its prototxt, and {file.with_suffix('.prototxt')} does not exist: "

@@ -12,6 +12,7 @@ from convloom.importers.darknet.cfg import Section, parse
 from convloom.importers.darknet.network import build
 from convloom.importers.darknet.weights import Tally, WeightsFile
 from convloom.importers.model import ImportedModel
+from convloom.importers.partners import beside
 
 
 def weights_size_bytes(sections: Sequence[Section], size: tuple[int, int] | None = None) -> int:
@@ -19,11 +20,6 @@ def weights_size_bytes(sections: Sequence[Section], size: tuple[int, int] | None
     tally = Tally()
     build(sections, tally, size)
     return tally.size_bytes
-
-
-def _partner(path: Path, suffix: str) -> Path | None:
-    candidates = path.with_suffix(suffix), path.with_suffix(suffix.upper())
-    return next((candidate for candidate in candidates if candidate.is_file()), None)
 
 
 def _with_names(model: ImportedModel, path: Path) -> ImportedModel:
@@ -40,9 +36,12 @@ def read_darknet(path: Path, weights: Path | None, size: tuple[int, int] | None)
     """The model of a `.cfg` or a `.weights` file. Partners have the same stem."""
     cfg: Path | None = path
     if path.suffix.lower() == ".weights":
-        if weights is not None and weights.resolve() != path.resolve():
+        if weights is not None and weights.suffix.lower() == ".cfg":
+            cfg, weights = weights, path
+        elif weights is not None and weights.resolve() != path.resolve():
             raise UsageError(f"{path} and {weights} are both weights: give the cfg as the model")
-        cfg, weights = _partner(path, ".cfg"), path
+        else:
+            cfg, weights = beside(path, ".cfg"), path
     if cfg is None:
         raise FileError(
             f"{path} needs its cfg, and {path.with_suffix('.cfg')} does not exist: "
@@ -50,12 +49,12 @@ def read_darknet(path: Path, weights: Path | None, size: tuple[int, int] | None)
         )
     sections = parse(read_text(cfg), str(cfg))
     needed_bytes = weights_size_bytes(sections, size)
-    weights = weights or _partner(cfg, ".weights")
+    weights = weights or beside(cfg, ".weights")
     if weights is None:
         raise FileError(
             f"{cfg} needs its weights, and {cfg.with_suffix('.weights')} does not exist: "
             "name the file with --weights"
         )
     model = build(sections, WeightsFile(weights, needed_bytes, str(cfg)), size)
-    names = _partner(cfg, ".names") or _partner(weights, ".names")
+    names = beside(cfg, ".names") or beside(weights, ".names")
     return model if names is None else _with_names(model, names)

@@ -96,11 +96,9 @@ class OnnxFile:
 
     def _parse(self) -> Any:
         content, model = read_bytes(self.path), self._onnx.ModelProto()
-        cure = "download or export it again"
-        if content.startswith(b"version https://git-lfs"):
-            cure = "it is a Git LFS pointer, so run: git lfs pull"
         fault = FileError(
-            f"{self.path} ({len(content):,} bytes) is truncated, or is no ONNX model: {cure}"
+            f"{self.path} ({len(content):,} bytes) is truncated, or is no ONNX model: "
+            "download or export it again"
         )
         try:
             model.ParseFromString(content)

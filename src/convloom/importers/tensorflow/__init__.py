@@ -11,6 +11,7 @@ from convloom.errors import FileError, UsageError
 from convloom.graph.core import Graph
 from convloom.importers.channels_last.convert import convert
 from convloom.importers.model import ImportedModel, checked_outputs
+from convloom.importers.partners import beside
 from convloom.importers.tensorflow.layers import LAYERS
 from convloom.importers.tensorflow.messages import SCHEMA
 from convloom.importers.tensorflow.network import Network, split_port, tensor_name
@@ -71,16 +72,11 @@ def _renamed(graph: Graph, names: dict[str, str]) -> Graph:
     return Graph(graph.inputs, nodes, tuple(names[name] for name in graph.outputs))
 
 
-def _beside(file: Path, suffix: str) -> Path | None:
-    spellings = (file.with_suffix(each) for each in (suffix, suffix.upper()))
-    return next((path for path in spellings if path.is_file()), None)
-
-
 def _read(file: Path, partner: Path | None, *, search: bool) -> Network:
     is_text = file.suffix.lower() == _TEXT
     if partner is not None and partner.suffix.lower() == file.suffix.lower() in (_FROZEN, _TEXT):
         raise UsageError(f"give one {_FROZEN} and one {_TEXT}, not {file} and {partner}")
-    other = partner or (_beside(file, _FROZEN if is_text else _TEXT) if search else None)
+    other = partner or (beside(file, _FROZEN if is_text else _TEXT) if search else None)
     binary, text = (other, file) if is_text else (file, other)
     frozen = _frozen_nodes(binary) if binary else ()
     written = SCHEMA.read_text("GraphDef", text, "a text graph", True).node if text else ()

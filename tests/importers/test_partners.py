@@ -1,0 +1,69 @@
+"""How the other file of a model is found, and what a failed download is told."""
+
+import pytest
+from support.caffe_files import layer, write_caffe
+from support.tensorflow_files import FrozenNet
+
+import convloom
+from convloom import dnn
+from convloom.errors import FileError
+
+POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n"
+PAGE = b'\n\n<!DOCTYPE html>\n<html lang="en">'
+
+
+def caffe(folder):
+    text = write_caffe(folder, [layer("Convolution", "convolution num_output: 2 kernel_size: 1")])
+    return text, text.with_suffix(".caffemodel")
+
+
+def darknet(folder):
+    text, weights = folder / "net.cfg", folder / "net.weights"
+    text.write_text("[net]\nheight=2\nwidth=2\nchannels=1\n[convolutional]\nfilters=2\nsize=1\n")
+    weights.write_bytes(bytes(16 + 4 * 4))
+    return text, weights
+
+
+def tensorflow(folder):
+    net = FrozenNet()
+    net.conv(net.input(1, 2, 2, 1), 1, 2)
+    weights = net.save(folder / "net.pb")
+    del net.graph.node[1]
+    net("Relu", net.graph.node[-1].name)
+    return net.save(folder / "net.pbtxt"), weights
+
+
+@pytest.mark.parametrize("spell", [str.upper, str.title])
+@pytest.mark.parametrize("write", [caffe, darknet, tensorflow])
+def test_either_file_finds_or_takes_the_other_in_any_case(write, spell, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    files = write(tmp_path)
+    expected = convloom.load(files[0], weights=files[1]).graph.types
+    names = [f"v1.2 网{spell(file.suffix)}" for file in files]
+    for file, name in zip(files, names, strict=True):
+        file.rename(tmp_path / name)
+    for first, second in (names, names[::-1]):
+        assert convloom.load(f"~/{first}").graph.types == expected
+        assert convloom.load(f"~/{first}", weights=f"~/{second}").graph.types == expected
+
+
+@pytest.mark.parametrize(("content", "cure"), [(POINTER, "git lfs pull"), (PAGE, "raw file")])
+def test_a_failed_download_is_told_its_cure(content, cure, tmp_path):
+    for name in ("a.onnx", "a.tflite", "a.t7", "a.pb", "a.prototxt"):
+        (tmp_path / name).write_bytes(content)
+        for read in (convloom.load, dnn.readNet):
+            with pytest.raises(FileError, match=f"{name} is .*{cure}"):
+                read(tmp_path / name)
+    for write in (caffe, darknet, tensorflow):
+        text, weights = write(tmp_path)
+        weights.write_bytes(content)
+        with pytest.raises(FileError, match=f"{weights.name} is .*{cure}"):
+            convloom.load(text)
+        with pytest.raises(FileError, match=f"{weights.name} is .*{cure}"):
+            dnn.readNet(weights, text)
+
+
+def test_a_saved_models_folder_is_told_how_to_convert(tmp_path):
+    (tmp_path / "saved_model.pb").touch()
+    with pytest.raises(FileError, match=r"is a SavedModel\. Convert"):
+        convloom.load(tmp_path)
