@@ -25,6 +25,7 @@ _FAULTS = (struct.error, ValueError, TypeError, LookupError, ArithmeticError, As
 _DTYPES = {"bool", "float16", "float32", "float64"} | {
     f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
 }
+_DEEPEST_OPTIONS = 6
 _NO_BYTES = np.zeros(0, np.uint8)
 _ENUMS = {"padding": "Padding", "fused_activation_function": "ActivationFunctionType"}
 
@@ -210,19 +211,31 @@ class TfliteFile:
         return options
 
     def _custom_options(self, content: bytes) -> dict[str, Any]:
-        """The numbers and strings of a FlexBuffer's map, or else the bytes as `options`."""
-        options = {}
+        """A FlexBuffer's map, or else the bytes as `options`."""
         try:
-            stored = require("flatbuffers.flexbuffers").GetRoot(content).AsMap
-            for index in range(_within(len(stored), len(content))):
-                key, value = self._text(stored.Keys[index].AsKeyBytes), stored[index]
-                if value.IsNumeric or value.IsBool:
-                    options[key] = value.Value
-                elif value.IsString:
-                    options[key] = self._text(value.AsStringBytes)
+            root = require("flatbuffers.flexbuffers").GetRoot(content)
+            return dict(self._flexible(root, 0)) if root.IsMap else {"options": content}
         except _FAULTS:
             return {"options": content}
-        return options
+
+    def _flexible(self, value: Any, depth: int) -> Any:
+        """A FlexBuffer's value. Its entries may overlap, so each counts against the file's size."""
+        self._spend(1)
+        if value.IsString or value.IsKey:
+            return self._text(value.AsStringBytes if value.IsString else value.AsKeyBytes)
+        if value.IsBlob:
+            self._spend(len(value.AsBlob))
+            return bytes(value.AsBlob)
+        kinds = ("Map", "Vector", "TypedVector", "FixedTypedVector")
+        kind = next((kind for kind in kinds if getattr(value, f"Is{kind}")), None)
+        if kind is None:
+            return value.Value
+        parts = getattr(value, f"As{kind}")
+        deeper = _within(depth + 1, _DEEPEST_OPTIONS)
+        items = [self._flexible(parts[at], deeper) for at in range(len(parts))]
+        if kind != "Map":
+            return items
+        return {self._text(parts.Keys[at].AsKeyBytes): item for at, item in enumerate(items)}
 
 
 def _within(index: int, length: int) -> int:

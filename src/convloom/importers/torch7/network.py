@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,8 +17,11 @@ from convloom.importers.layered import Layers
 from convloom.importers.model import ImportedModel, checked_outputs
 from convloom.importers.torch7.call import Call, Value
 from convloom.importers.torch7.modules import CHAINS, CONTAINERS, IMPORTERS, REPLICAS, Module
-from convloom.importers.torch7.reader import Tensor
+from convloom.importers.torch7.reader import Table, Tensor
 from convloom.importers.torch7.shapes import flattened
+
+_NO_SETTING = re.compile(r"weight|bias|output|f?grad[A-Z]\w*|finput")
+"""A registered module's inputs, and what its last pass left behind."""
 
 
 class _PlacedError(ModelError):
@@ -137,13 +141,21 @@ class _Converter:
     def _custom(self, kind: str, call: Call) -> Value:
         fields = call.module.fields
         arrays = [call.array(key) for key in ("weight", "bias") if call.has(key)]
-        plain = {
-            key: int(value) if isinstance(value, float) and value.is_integer() else value
-            for key, value in fields.items()
-            if isinstance(value, bool | float | str)
-        }
+        wanted = (key for key in fields if isinstance(key, str) and not _NO_SETTING.fullmatch(key))
+        plain = {key: value for key in wanted if (value := _attribute(fields[key])) is not None}
         results = self.net.custom(kind, [*flattened(call.value), *arrays], plain)
         return results[0] if len(results) == 1 else tuple(results)
+
+
+def _attribute(value: Any) -> Any:
+    """A field as a user's layer gets it. Other modules and nested tables are None."""
+    if isinstance(value, Tensor):
+        return None if 0 in value.shape else value.array()
+    if isinstance(value, Table):
+        items = value.items()
+        is_list = not value.kind and all(isinstance(x, bool | float | str) for x in items)
+        return list(map(_attribute, items)) if is_list and items else None
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def build(
