@@ -1,8 +1,11 @@
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnxruntime
 import pytest
+import torch
 from onnx import helper
 from support.toys import colour_classifier, save_onnx
 from threadpoolctl import threadpool_info, threadpool_limits
@@ -78,6 +81,7 @@ def test_trace_gives_every_layer(session):
         ({"image": BATCH}, r"\['photo'\], not \['image'\]"),
         ("cat.jpg", "call predict"),
         (None, "call predict"),
+        (torch.zeros(1, 3, 16, 16, requires_grad=True), "detach"),
     ],
 )
 def test_wrong_inputs_are_named(session, given, message):
@@ -118,3 +122,17 @@ def test_threads_may_share_a_session_until_it_is_closed(session):
     session.close()
     with pytest.raises(UsageError, match="closed"):
         session.run(BATCH)
+
+
+def test_a_thread_may_outlive_the_main_one(file):
+    script = """
+import sys, threading, numpy, convloom
+session = convloom.Session(convloom.load(sys.argv[1], std=255), threads=2)
+def work():
+    threading.main_thread().join()
+    photos = [numpy.full((8, 8, 3), colour, "u1") for colour in 255 * numpy.eye(3)]
+    print([each.labels[0].index for each in session.predict_each(photos)])
+threading.Thread(target=work).start()
+"""
+    printed = subprocess.check_output([sys.executable, "-c", script, file], text=True, timeout=300)
+    assert printed.strip() == "[0, 1, 2]"

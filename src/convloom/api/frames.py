@@ -61,7 +61,7 @@ def _items(
     what = f"the input {name!r} is {expected}"
     try:
         array = np.asarray(given)
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, RuntimeError) as error:  # The last is PyTorch's.
         raise UsageError(f"{what}, and what was given is no array: {error}") from error
     if coding is not None and array.dtype.name == coding[0]:
         array = (array.astype(np.float32) - coding[2]) * np.float32(coding[1])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterable
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from typing import TypeVar
@@ -21,7 +21,14 @@ def one_ahead(items: Iterable[T]) -> Generator[T, None, None]:
         return list(islice(source, 1))
 
     with ThreadPoolExecutor(1, "convloom-prepare") as worker:
-        coming = worker.submit(take)
-        while taken := coming.result():
-            coming = worker.submit(take)
+
+        def order() -> Callable[[], list[T]]:
+            try:
+                return worker.submit(take).result
+            except RuntimeError:  # The main thread has ended, so Python gives out no worker.
+                return take
+
+        coming = order()
+        while taken := coming():
+            coming = order()
             yield taken[0]

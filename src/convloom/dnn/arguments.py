@@ -24,7 +24,7 @@ def as_array(name: str, given: Any) -> Array:
         )
     try:
         array = np.asarray(given)
-    except ValueError as error:
+    except (TypeError, ValueError, RuntimeError) as error:
         raise UsageError(f"{name} must be an array of numbers ({error})") from error
     if array.dtype.kind not in "biuf":
         raise UsageError(f"{name} must be an array of numbers, not of {array.dtype}")

@@ -7,6 +7,7 @@ import os
 import time
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 from itertools import groupby
 from typing import Any
 
@@ -92,8 +93,10 @@ class CpuRunner:
         job = Job(address(stretch.table), address(stretch.finish_seconds), len(stretch.names))
         helping = []
         try:
-            for scratch in self._scratch[1:]:
-                helping.append(self._helpers.submit(self._library.run, job, address(scratch)))
+            # Once the main thread has ended, Python gives out no helpers. The job needs none.
+            with suppress(RuntimeError):
+                for scratch in self._scratch[1:]:
+                    helping.append(self._helpers.submit(self._library.run, job, address(scratch)))
             self._library.run(job, address(self._scratch[0]))
         finally:
             # A helper that has not started, as in a forked child, is no longer needed.
