@@ -6,6 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
+_BATCH = 128
+"""An evaluation has thousands of candidates, and seldom needs more than the best few batches."""
 
 
 def area(boxes: Floats) -> Floats:
@@ -15,10 +17,13 @@ def area(boxes: Floats) -> Floats:
 
 def intersection(first: Floats, second: Floats) -> Floats:
     """The area that each of the first boxes shares with each of the second."""
-    low = np.maximum(first[:, None, :2], second[None, :, :2])
-    high = np.minimum(first[:, None, 2:], second[None, :, 2:])
-    sides: Floats = np.maximum(high - low, 0)
-    return sides[:, :, 0] * sides[:, :, 1]
+    width, height = (
+        np.minimum(first[:, None, at + 2], second[:, at + 2])
+        - np.maximum(first[:, None, at], second[:, at])
+        for at in (0, 1)
+    )
+    shared: Floats = np.maximum(width, 0) * np.maximum(height, 0)
+    return shared
 
 
 def suppress(
@@ -26,14 +31,23 @@ def suppress(
 ) -> list[int]:
     """Greedy non-maximum suppression within each class: the best `limit` survivors, in order."""
     order = np.argsort(-scores, kind="stable")
-    boxes, classes, areas = boxes[order], classes[order], area(boxes)[order]
-    alive = np.ones(len(order), bool)
+    areas = area(boxes)
+
+    def hides(first: NDArray[np.intp], second: NDArray[np.intp]) -> NDArray[np.bool_]:
+        shared = intersection(boxes[first], boxes[second])
+        overlaps = shared > iou * (areas[first, None] + areas[second] - shared)
+        hidden: NDArray[np.bool_] = overlaps & (classes[first, None] == classes[second])
+        return hidden
+
     kept: list[int] = []
-    while len(kept) < limit and alive.any():
-        best = int(alive.argmax())
-        kept.append(int(order[best]))
-        alive[best] = False
-        rivals = np.flatnonzero(alive & (classes == classes[best]))
-        shared = intersection(boxes[best : best + 1], boxes[rivals])[0]
-        alive[rivals[shared > iou * (areas[best] + areas[rivals] - shared)]] = False
+    for start in range(0, len(order), _BATCH):
+        batch = order[start : start + _BATCH]
+        batch = batch[~hides(np.array(kept, np.intp), batch).any(axis=0)]
+        spares, alive = ~hides(batch, batch), np.ones(len(batch), bool)
+        for at, index in enumerate(batch.tolist()):
+            if len(kept) >= limit:
+                return kept
+            if alive[at]:
+                kept.append(index)
+                alive &= spares[at]
     return kept
