@@ -50,3 +50,16 @@ def test_it_is_one_segment_and_bit_exact(tmp_path, seed, precision):
     assert onnx_runtime_error(program.graph, path) < 0.04
     with convloom.Session(program, "sim") as sim, convloom.Session(program, "reference") as plain:
         np.testing.assert_equal(sim.trace(samples[0]), plain.trace(samples[0]))
+
+
+@pytest.mark.parametrize("size", [(1, 1), (1, 5), (5, 1)])
+def test_a_result_that_is_smaller_than_the_stride_compiles(tmp_path, size):
+    nodes = [node("ConvTranspose", ["x", "w"], ["y"], strides=[3, 3])]
+    weight = np.random.default_rng(0).standard_normal((4, 3, 2, 2), np.float32)
+    path = save_model(tmp_path / "m.onnx", nodes, {"x": [1, 4, *size]}, constants={"w": weight})
+    model = convloom.load(path)
+    samples = [random_inputs(model.graph, each) for each in range(32)]
+    program = convloom.compile(model, "pynq-z2", samples)
+    assert onnx_runtime_error(program.graph, path) < 0.04
+    with convloom.Session(program, "sim") as sim, convloom.Session(program, "reference") as plain:
+        np.testing.assert_equal(sim.trace(samples[0]), plain.trace(samples[0]))
