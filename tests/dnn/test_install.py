@@ -8,6 +8,8 @@ import pytest
 from support.opencv import assert_same
 from support.torch7_files import dumps, residual_network
 
+from convloom import dnn
+from convloom.errors import MissingToolError
 from convloom.zoo.seeded_caffe import write_seeded_caffemodel
 
 SCRIPT = Path(__file__).with_name("opencv_script.py").read_text()
@@ -33,3 +35,9 @@ def test_one_script_gives_the_same_on_opencv_4_and_after_install_on_opencv_5(dat
     assert len(theirs["yolo"]) >= 2 <= len(theirs["boxes"])
     for name in theirs:
         assert_same(ours[name], theirs[name], 1e-4)
+
+
+def test_without_opencv_it_says_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cv2", None)
+    with pytest.raises(MissingToolError, match="pip install opencv-python"):
+        dnn.install()

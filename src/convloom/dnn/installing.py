@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import sys
+from importlib import import_module
 from typing import Any
 
 from convloom.dnn.errors import public
-from convloom.errors import ModelError
-from convloom.extras import require
+from convloom.errors import MissingToolError, ModelError
 from convloom.graph.core import Array
 
 _CLASSES = ("Net", "Layer", "Image2BlobParams", "Model")
@@ -19,7 +19,14 @@ def install() -> None:
 
     What this package lacks, such as `NMSBoxesRotated`, stays OpenCV's own.
     """
-    cv2, ours = require("cv2"), sys.modules["convloom.dnn"]
+    try:
+        cv2: Any = import_module("cv2")
+    except ImportError as error:
+        raise MissingToolError(
+            f"install() replaces a part of OpenCV, which did not import ({error}). Run: "
+            "pip install opencv-python. Without OpenCV, write: from convloom import dnn"
+        ) from error
+    ours = sys.modules["convloom.dnn"]
     theirs = getattr(cv2, "dnn", None)
     for name in dir(theirs):
         if not name.startswith("_") and not hasattr(ours, name):
