@@ -54,6 +54,8 @@ def test_a_failed_download_is_told_its_cure(content, cure, tmp_path):
         for read in (convloom.load, dnn.readNet):
             with pytest.raises(FileError, match=f"{name} is .*{cure}"):
                 read(tmp_path / name)
+    with pytest.raises(FileError, match=cure):
+        convloom.load("zoo:resnet18", weights=(tmp_path / "a.t7").rename(tmp_path / "a.pth"))
     for write in (caffe, darknet, tensorflow):
         text, weights = write(tmp_path)
         weights.write_bytes(content)

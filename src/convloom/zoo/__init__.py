@@ -12,6 +12,7 @@ from convloom.files import PathLike, user_path
 from convloom.graph.core import Graph
 from convloom.graph.ops.conv import Linear
 from convloom.importers.model import ImportedModel, checked_size
+from convloom.importers.partners import check_fetched
 from convloom.zoo import classifiers, detectors, hub
 from convloom.zoo.parameters import Parameters, Seeded, Stored
 
@@ -68,6 +69,7 @@ def load(
     if name not in NAMES:
         raise UsageError(f"the zoo has no network {name!r}: choose one of {', '.join(NAMES)}")
     path, size = None if weights is None else user_path(weights), checked_size(size)
+    check_fetched(path)
     if name in _CLASSIFIERS:
         model = _classifier(name, path, size or (224, 224))
     elif path is None:
