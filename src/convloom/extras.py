@@ -13,7 +13,8 @@ def require(module: str, extra: str = "all") -> Any:
     try:
         return importlib.import_module(module)
     except ImportError as error:
+        package = module.removeprefix("google.").partition(".")[0]
         raise MissingToolError(
-            f"this needs the package {module.partition('.')[0]}, which did not import ({error}). "
+            f"this needs the package {package}, which did not import ({error}). "
             f"In convloom's folder, run: pip install '.[{extra}]'"
         ) from error
