@@ -14,6 +14,7 @@ from convloom.backends import Options
 from convloom.backends.devices import choose_device
 from convloom.cli.doctor import doctor as print_doctor
 from convloom.errors import MissingToolError, UsageError
+from convloom.files import cache_folder
 from convloom.graph.execute import execute
 
 NAMES = ["GPU: GeForce RTX 4090 (CUDA)", "GPU: Arc A770", "CPU: EPYC with GPU in its name"]
@@ -109,5 +110,6 @@ def test_no_package_is_imported_early_and_openvinos_telemetry_never(tmp_path):
         open_session("openvino").close()
         print([name for name in sys.modules if name.startswith("openvino.tools")])
     """
-    assert python(script, HOME=str(tmp_path)) == "[]\n[]\n"
+    ours = str(cache_folder("cpu").parent)
+    assert python(script, HOME=str(tmp_path), CONVLOOM_CACHE=ours) == "[]\n[]\n"
     assert not list(tmp_path.iterdir())
