@@ -14,7 +14,6 @@ from convloom.backends import Options
 from convloom.backends.devices import choose_device
 from convloom.cli.doctor import doctor as print_doctor
 from convloom.errors import MissingToolError, UsageError
-from convloom.files import cache_folder
 from convloom.graph.execute import execute
 
 NAMES = ["GPU: GeForce RTX 4090 (CUDA)", "GPU: Arc A770", "CPU: EPYC with GPU in its name"]
@@ -110,6 +109,7 @@ def test_no_package_is_imported_early_and_openvinos_telemetry_never(tmp_path):
         open_session("openvino").close()
         print([name for name in sys.modules if name.startswith("openvino.tools")])
     """
-    ours = str(cache_folder("cpu").parent)
-    assert python(script, HOME=str(tmp_path), CONVLOOM_CACHE=ours) == "[]\n[]\n"
-    assert not list(tmp_path.iterdir())
+    assert python(script, HOME=str(tmp_path)) == "[]\n[]\n"
+    # OpenVINO looks for GPUs through OpenCL, whose CPU driver then makes its cache.
+    written = (path.relative_to(tmp_path) for path in tmp_path.rglob("*") if path.is_file())
+    assert [path for path in written if path.parts[:2] != (".cache", "pocl")] == []
