@@ -29,7 +29,7 @@ from convloom.vision.boxes import Floats
 _SMOOTHING = 0.1
 """A few hundred photos are soon told apart, after which a plain loss would stop teaching."""
 _STEM_STRIDE = 6
-_WORK = 1500.0
+_WORK = 2700.0
 """What a detector's training may cost by default, in the units of `_picture_work`."""
 _EPOCH_LIMITS = 5, 300
 _WARM_UP = 0.03
