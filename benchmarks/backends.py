@@ -12,7 +12,6 @@ import argparse
 import os
 import shutil
 import signal
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -44,7 +43,7 @@ LARGE = {"resnet50": "ResNet-50", "yolov2": "YOLOv2-416"}
 SMALL = {"mobilenet-ssd": "MobileNet-SSD", "yolo-fastest-1.1": "Yolo-Fastest-1.1"}
 THREADS = (1, 2)
 
-_ROUNDS = 5
+_ROUNDS = 8
 _TURN_SECONDS = 0.2
 _SLOW_SECONDS = 1.5
 """A contestant whose frame takes longer has only so many turns as fit `_SLOW_TOTAL_SECONDS`."""
@@ -159,7 +158,8 @@ def _race(
             for each in field:
                 each.take_turn()
         for each in field:
-            figures[each.name]["milliseconds"] = 1000 * statistics.median(each.times)
+            # A shared host takes the cores away for seconds on end, which only ever adds time.
+            figures[each.name]["milliseconds"] = 1000 * min(each.times)
             figures[each.name]["peak_bytes"] = each.ask(0)
     return figures
 
@@ -171,7 +171,7 @@ def measure(
     threads: Sequence[int] = THREADS,
     cpu_time: bool = False,
 ) -> Figures:
-    """Each contestant's median frame, error, time to its first result, and peak memory."""
+    """Each contestant's fastest frame, error, time to its first result, and peak memory."""
     figures: Figures = {}
     for name in names:
         field = [each for each in contestants if name in LARGE or each in ("cpu", "OpenCV")]

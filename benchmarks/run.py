@@ -28,6 +28,7 @@ import imported
 import quantized_onnx
 import resources
 import tables
+import training
 
 ROOT = Path(__file__).resolve().parent.parent
 RESULTS = ROOT / "build/bench"
@@ -45,6 +46,7 @@ def _jobs(data: Path) -> dict[str, Callable[[], Any]]:
     }
     jobs["imported.channels-last"] = partial(channels_last.measure, data)
     jobs["imported.quantized-onnx"] = partial(quantized_onnx.measure, data, 200)
+    jobs |= {f"training.{n}": partial(job, data, RESULTS) for n, job in training.JOBS.items()}
     jobs["timed.backends"] = partial(backends.measure, data)
     jobs["timed.tools"] = partial(host.tools, data)
     return jobs | {f"timed.{n}": partial(host.one_core, data, n) for n in host.CPU_NETWORKS}
