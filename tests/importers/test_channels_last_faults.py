@@ -157,7 +157,8 @@ def test_sizes_that_are_missing_or_do_not_fit(tmp_path):
     [
         ("a.tflite", b"", "is not a TFLite model"),
         ("a.tflite", b"\xff\xff\x00\x00TFL3", "is truncated or damaged at its list of subgraphs"),
-        ("a.pb", b"<html>not found</html>", "is not a frozen TensorFlow graph"),
+        ("a.pb", b"<html>not found</html>", "is a web page"),
+        ("a.pb", b"404: Not Found", "is not a frozen TensorFlow graph"),
         ("saved_model.pb", b"\x08\x01\x12\x00", "A SavedModel must be frozen first"),
         ("a.pbtxt", b'node {\n  name: "a"\n  op: 3\n}', "line 3"),
         ("a.pbtxt", b"a {" * 5000, "is not a text graph"),
