@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from convloom.backends.cpu import layers
+from convloom.backends.indexing import MOVES
 from convloom.graph.core import Graph, Node, Operator
 from convloom.graph.ops import elementwise, layout
 from convloom.graph.ops.activation import Activation
@@ -36,10 +37,7 @@ ARITHMETIC: dict[type[Operator], str] = {
     elementwise.Maximum: "MAXIMUM",
     elementwise.Minimum: "MINIMUM",
 }
-MOVERS: tuple[type[Operator], ...] = (
-    *(layout.Concat, layout.Slice, layout.Gather, layout.Reshape, layout.Transpose, layout.Pad),
-    *(layout.Upsample, layout.Spread, layout.Interleave, layout.SpaceToDepth, layout.Reorg),
-)
+MOVERS: tuple[type[Operator], ...] = (*MOVES, layout.Concat)
 OPERATORS = frozenset((*ON_MAPS, *ARITHMETIC, *MOVERS, Linear))
 
 _LARGEST_VALUES = 1 << 27
