@@ -45,7 +45,7 @@ mean, sum, maximum, minimum or product along axes | Reduce | ReduceMean ReduceSu
     ReduceMin ReduceProd Reduction tensorflow:Mean tensorflow:Sum tensorflow:Max tensorflow:Min Prod
     tflite:Mean tflite:Sum
 norm along axes | Reduce Unary | ReduceL1 ReduceL2 ReduceSumSquare
-arg max, arg min | ArgExtreme | ArgMax ArgMin
+arg max, arg min | TopK | ArgMax ArgMin
 batch norm | ChannelScale | BatchNorm BatchNormalization SpatialBatchNormalization FusedBatchNorm
     FusedBatchNormV2 FusedBatchNormV3
 scale and bias by channel | ChannelScale | Scale Bias BiasAdd CAdd CMul AddConstant MulConstant

@@ -11,7 +11,7 @@ from convloom.graph.core import TensorType
 from convloom.graph.execute import execute
 from convloom.graph.ops.detection import DetectionOutput
 from convloom.graph.ops.layout import Reorg
-from convloom.graph.ops.ranking import ArgExtreme
+from convloom.graph.ops.ranking import TopK
 from convloom.graph.ops.rounding import FakeQuantize
 from convloom.importers.onnx.writer import to_onnx, write_onnx
 
@@ -51,8 +51,8 @@ def test_a_reorg_comes_back_as_one_so_that_it_stays_on_the_accelerator(tmp_path)
 @pytest.mark.parametrize(
     "op",
     [
-        ArgExtreme(1),
-        ArgExtreme(0, largest=False, last=True),
+        TopK(1),
+        TopK(0, largest=False, last=True),
         FakeQuantize(np.float32([0.3]), np.float32([-120])),
         FakeQuantize(np.float32([0.1, 0.2, 0.01]), np.float32([0, 9, 200]), (0, 255)),
     ],

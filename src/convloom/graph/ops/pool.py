@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 from enum import Enum
 
@@ -36,30 +35,6 @@ class MaxPool(Operator):
         for row, column in np.ndindex(*self.window.kernel):
             np.maximum(result, patches[:, :, row, column], out=result)
         return result
-
-
-@dataclass(frozen=True)
-class MaxPoolIndices(Operator):
-    """Where in the flattened input each window's first largest value lies, as float32."""
-
-    window: Window
-    by_columns: bool = False
-    """Whether each map is counted column by column."""
-
-    def infer(self, *inputs: TensorType) -> TensorType:
-        if math.prod(inputs[0].shape) > 1 << 24:
-            raise ModelError(f"float32 cannot count the positions of {inputs[0]}")
-        return _pooled(self.window, inputs[0])
-
-    def run(self, *inputs: Array) -> Array:
-        x = inputs[0]
-        places = np.arange(x.size, dtype=np.float32).reshape(x.shape)
-        if self.by_columns:
-            places = places.reshape(*x.shape[:2], x.shape[3], x.shape[2]).swapaxes(2, 3)
-        values, places = (self.window.patches(maps, -np.inf) for maps in (x, places))
-        shape = *x.shape[:2], -1, *values.shape[-2:]
-        best = values.reshape(shape).argmax(axis=2)[:, :, None]
-        return np.take_along_axis(places.reshape(shape), best, 2)[:, :, 0]
 
 
 @dataclass(frozen=True)

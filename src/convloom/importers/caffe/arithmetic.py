@@ -17,9 +17,9 @@ from convloom.graph.ops.elementwise import (
     Unary,
     UnaryKind,
 )
-from convloom.graph.ops.largest import Largest
 from convloom.graph.ops.layout import Concat
 from convloom.graph.ops.pool import Reduce, ReduceKind
+from convloom.graph.ops.ranking import TopK
 from convloom.importers.caffe.call import Call, Importer
 from convloom.importers.darknet.weights import Role
 
@@ -170,11 +170,11 @@ def _argmax(call: Call) -> str:
     net, count = call.net, call.keys.integer("top_k", 1)
     values, shape = call.keys.flag("out_max_val", False), call.shape()
     if "axis" in call.keys:
-        return net.emit(Largest(call.axis(0), count, positions=not values), call.input())
+        return net.emit(TopK(call.axis(0), count, last=True, positions=not values), call.input())
     flat = net.reshape(call.input(), (shape[0], 1, -1))
-    y = net.emit(Largest(2, count), flat)
+    y = net.emit(TopK(2, count, last=True), flat)
     if values:
-        y = net.emit(Concat(1), y, net.emit(Largest(2, count, positions=False), flat))
+        y = net.emit(Concat(1), y, net.emit(TopK(2, count, last=True, positions=False), flat))
     return net.reshape(y, net.shape(y) + (1,) * (len(shape) - 3))
 
 

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from convloom.errors import FileError, ModelError
-from convloom.files import PathLike, replacing
+from convloom.files import PathLike, write_bytes
 from convloom.graph.core import Array
 from convloom.importers.darknet.weights import Role
 from convloom.importers.schema import Schema
@@ -170,5 +170,4 @@ def write_caffemodel(path: PathLike, layers: Iterable[tuple[str, Sequence[Array]
         layer = net.layer.add(name=name.encode())
         for array in arrays:
             layer.blobs.add(shape={"dim": array.shape}, data=array.ravel().tolist())
-    with replacing(path) as temporary:
-        temporary.write_bytes(net.SerializeToString())
+    write_bytes(path, net.SerializeToString())

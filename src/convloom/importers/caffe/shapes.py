@@ -7,8 +7,8 @@ from itertools import pairwise
 import numpy as np
 
 from convloom.errors import ModelError
-from convloom.graph.ops.largest import Unpool
 from convloom.graph.ops.layout import Concat, Gather, Reorg, Slice, Transpose, map_shape
+from convloom.graph.ops.ranking import Unpool
 from convloom.importers.caffe.call import Call, Importer, Mask
 from convloom.importers.layered import LARGEST_FIELD
 

@@ -27,7 +27,7 @@ from convloom.graph.ops.elementwise import (
 from convloom.graph.ops.layout import Reshape, Transpose
 from convloom.graph.ops.norm import LpNormalize
 from convloom.graph.ops.pool import AveragePool, LocalResponseNorm, MaxPool, Reduce, ReduceKind
-from convloom.graph.ops.ranking import ArgExtreme
+from convloom.graph.ops.ranking import TopK
 from convloom.graph.window import Window
 from convloom.importers.channels_last.call import Call, Importer
 from convloom.importers.channels_last.flow import NHWC, Tensor, Value, check_shape
@@ -169,7 +169,7 @@ def _is_whole(call: Call, name: str) -> bool:
     made = call.flow.made
     while name in made and isinstance(made[name][0], Reshape | Transpose):
         (name,) = made[name][1]
-    return name in made and isinstance(made[name][0], ArgExtreme)
+    return name in made and isinstance(made[name][0], TopK)
 
 
 def softmax(call: Call, x: Value, axis: int = -1, *, log: bool = False) -> Value:
@@ -214,7 +214,7 @@ def arg_extreme(*, largest: bool) -> Importer:
     def find(call: Call) -> Value:
         (listed,), order = call.integers(1), call.flow.order(call.input())
         axis = call.axis(listed)
-        y = call.flow.emit(ArgExtreme(order[axis], largest), call.input(), order=order)
+        y = call.flow.emit(TopK(order[axis], largest=largest), call.input(), order=order)
         return _without(call, y if isinstance(y, Tensor) else y.astype(np.int64), [axis])
 
     return find

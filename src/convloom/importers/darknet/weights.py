@@ -12,7 +12,7 @@ from typing import Protocol
 import numpy as np
 
 from convloom.errors import FileError, ModelError
-from convloom.files import PathLike, read_bytes, replacing
+from convloom.files import PathLike, read_bytes, writing
 from convloom.graph.core import Array
 
 HEADER_SIZES_BYTES = (20, 16)
@@ -82,7 +82,7 @@ class WeightsFile:
 
 def write_weights(path: PathLike, arrays: Iterable[Array]) -> None:
     """Save arrays as a `.weights` file of version 0.2.0."""
-    with replacing(path) as temporary, temporary.open("wb") as file:
+    with writing(path) as file:
         file.write(struct.pack("<3iq", 0, 2, 0, 0))
         for array in arrays:
             file.write(array.astype("<f4").tobytes())

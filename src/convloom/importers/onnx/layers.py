@@ -26,11 +26,10 @@ from convloom.graph.ops.pool import (
     AveragePool,
     LocalResponseNorm,
     MaxPool,
-    MaxPoolIndices,
     Reduce,
     ReduceKind,
 )
-from convloom.graph.ops.ranking import ArgExtreme
+from convloom.graph.ops.ranking import MaxPoolIndices, TopK
 from convloom.graph.window import Window
 from convloom.importers.onnx.call import Call, Importer, Value
 
@@ -198,7 +197,8 @@ def _reduce(kind: ReduceKind, call: Call) -> Value:
 
 def _arg_extreme(call: Call, *, largest: bool) -> Value:
     shape, axis = call.shape(), call.axis(call.get("axis", 0))
-    y = call.emit(ArgExtreme(axis, largest, bool(call.get("select_last_index", 0))), call.input())
+    last = bool(call.get("select_last_index", 0))
+    y = call.emit(TopK(axis, largest=largest, last=last), call.input())
     return y if call.get("keepdims", 1) else call.reshape(y, shape[:axis] + shape[axis + 1 :])
 
 

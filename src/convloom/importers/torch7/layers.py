@@ -21,10 +21,10 @@ from convloom.graph.ops.elementwise import (
     UnaryKind,
     batch_norm,
 )
-from convloom.graph.ops.largest import Unpool
 from convloom.graph.ops.layout import map_shape
 from convloom.graph.ops.norm import LpNormalize, MeanVarianceNorm
 from convloom.graph.ops.pool import LocalResponseNorm
+from convloom.graph.ops.ranking import Unpool
 from convloom.graph.window import Window
 from convloom.importers.torch7.call import Call, Importer
 from convloom.importers.torch7.reader import Table, Tensor

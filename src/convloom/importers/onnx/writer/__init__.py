@@ -8,7 +8,7 @@ import onnx
 from onnx import helper
 
 from convloom.errors import ModelError
-from convloom.files import PathLike, replacing
+from convloom.files import PathLike, write_bytes
 from convloom.graph.core import Graph
 from convloom.importers.onnx.writer import arithmetic, layers, shapes
 from convloom.importers.onnx.writer.emitter import Emitter, Writer
@@ -47,5 +47,4 @@ def to_onnx(graph: Graph, metadata: Mapping[str, str] | None = None) -> onnx.Mod
 def write_onnx(graph: Graph, path: PathLike, metadata: Mapping[str, str] | None = None) -> None:
     """The same as one file, which is written whole or not at all."""
     content = to_onnx(graph, metadata).SerializeToString()
-    with replacing(path) as temporary:
-        temporary.write_bytes(content)
+    write_bytes(path, content)

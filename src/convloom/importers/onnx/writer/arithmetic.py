@@ -15,7 +15,7 @@ from convloom.graph.ops.activation import Activation, ActivationKind
 from convloom.graph.ops.conv import MatMul
 from convloom.graph.ops.norm import LpNormalize, MeanVarianceNorm
 from convloom.graph.ops.pool import Reduce, ReduceKind
-from convloom.graph.ops.ranking import ArgExtreme
+from convloom.graph.ops.ranking import TopK
 from convloom.graph.ops.rounding import FakeQuantize
 from convloom.importers.onnx.writer.emitter import Emitter, Writer, along, integers
 
@@ -103,7 +103,12 @@ def _lp_normalize(out: Emitter, op: LpNormalize, x: str) -> str:
     return out.add("Div", x, norm if op.power >= 1 else out.add("Max", norm, math.sqrt(_TINY)))
 
 
-def _arg_extreme(out: Emitter, op: ArgExtreme, x: str) -> str:
+def _top_k(out: Emitter, op: TopK, x: str) -> str:
+    if op.count > 1 or not op.positions:
+        raise ModelError(
+            "of a ranking, only the best position can be written as ONNX: "
+            "cut the graph before it with --outputs"
+        )
     kind = "ArgMax" if op.largest else "ArgMin"
     positions = out.add(kind, x, axis=op.axis, select_last_index=int(op.last))
     return out.add("Cast", positions, to=TensorProto.FLOAT)
@@ -127,7 +132,7 @@ WRITERS: dict[type, Writer] = {
     elementwise.Constant: lambda out, op: out.add("Identity", op.value),
     elementwise.Softmax: _softmax,
     elementwise.Unary: _unary,
-    ArgExtreme: _arg_extreme,
+    TopK: _top_k,
     FakeQuantize: _fake_quantize,
     LpNormalize: _lp_normalize,
     MeanVarianceNorm: _mean_variance_norm,
