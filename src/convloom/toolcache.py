@@ -14,7 +14,7 @@ from pathlib import Path
 from convloom.contract.hardware import Accelerator
 from convloom.errors import Error, FileError, MissingToolError
 from convloom.extras import require
-from convloom.files import cache_folder, replacing
+from convloom.files import cache_folder, write_bytes
 
 _PACKAGE = Path(__file__).parent
 _SHOWN_LINES = 20
@@ -81,10 +81,8 @@ def cached(folder: str, name: str, make: Callable[[], bytes]) -> Path:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not whole():
                 content = make()
-                with replacing(path) as temporary:
-                    temporary.write_bytes(content)
-                with replacing(seal) as temporary:
-                    temporary.write_text(digest(path))
+                write_bytes(path, content)
+                write_bytes(seal, digest(path).encode())
     except OSError as error:
         raise FileError(f"cannot make {path}: {error}. Check the disk's free space") from error
     return path

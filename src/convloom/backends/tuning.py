@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from convloom.errors import FileError
-from convloom.files import cache_folder, replacing
+from convloom.files import cache_folder, write_bytes
 
 Choice = TypeVar("Choice")
 Job = Callable[[], None]
@@ -91,6 +91,6 @@ class Tuner:
         except ValueError:
             pass
         winner = fastest(choices, prepare)
-        with suppress(*(() if self._tune else (FileError,))), replacing(path) as temporary:
-            temporary.write_bytes(entries[choices.index(winner)])
+        with suppress(*(() if self._tune else (FileError,))):
+            write_bytes(path, entries[choices.index(winner)])
         return winner

@@ -7,7 +7,7 @@ from dataclasses import asdict
 
 from convloom.boards.zynq import Zynq
 from convloom.contract.hardware import Board
-from convloom.files import PathLike, replacing
+from convloom.files import PathLike, write_bytes
 
 
 def save_board(board: Board, path: PathLike, comment: str, zynq: Zynq | None = None) -> None:
@@ -18,8 +18,7 @@ def save_board(board: Board, path: PathLike, comment: str, zynq: Zynq | None = N
             lines += ["", f"[{key}]", *(_assignment(*pair) for pair in value.items())]
         else:
             lines.append(_assignment(key, value))
-    with replacing(path) as temporary:
-        temporary.write_text("\n".join(lines) + "\n", encoding="utf-8")
+    write_bytes(path, ("\n".join(lines) + "\n").encode())
 
 
 def _assignment(key: str, value: str | float) -> str:

@@ -15,7 +15,7 @@ from convloom.cli.summaries import say_host_work, say_speed
 from convloom.cli.targets import check_target
 from convloom.cli.text import size
 from convloom.errors import UsageError
-from convloom.files import replacing
+from convloom.files import write_bytes
 from convloom.runtime.program import read_program
 from convloom.runtime.report import Figures
 
@@ -50,8 +50,7 @@ def profile(
     assert report is not None
     if html is not None:
         page = profile_page(Path(source).name, program, report, backend)
-        with replacing(html) as temporary:
-            temporary.write_text(page, encoding="utf-8")
+        write_bytes(html, page.encode())
     if as_json:
         say_json({"backend": backend} | report.as_dict())
         return

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from convloom.datasets.samples import Dataset, Sample
-from convloom.files import replacing
+from convloom.files import write_bytes
 from convloom.vision.photos import photo_size
 
 
@@ -52,8 +52,7 @@ def write_part(dataset: Dataset, stem: Path) -> Path:
         text = json.dumps(_as_coco(dataset), indent=1)
     else:
         text = "".join(f'"{s.photo.absolute()}" {s.truths[0].index}\n' for s in dataset.samples)
-    with replacing(path) as temporary:
-        temporary.write_text(text, "utf-8", "surrogateescape")
+    write_bytes(path, text.encode("utf-8", "surrogateescape"))
     return path
 
 

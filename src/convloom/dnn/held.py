@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from convloom.errors import UsageError
-from convloom.files import read_bytes, replacing, user_path
+from convloom.files import read_bytes, user_path, write_bytes
 
 
 def is_path(given: Any) -> bool:
@@ -47,8 +47,7 @@ class HeldFile:
             folder = tempfile.mkdtemp(prefix="convloom-")
             weakref.finalize(self, _remove, folder, os.getpid())
             self._path = Path(folder, f"buffer{self._suffix}")
-            with replacing(self._path) as temporary:
-                temporary.write_bytes(self.content)
+            write_bytes(self._path, self.content)
             self._stamp = self._current_stamp()
         return self._path
 

@@ -10,7 +10,7 @@ from importlib import resources
 from pathlib import Path
 
 from convloom.errors import FileError
-from convloom.files import PathLike, read_bytes, replacing, user_path
+from convloom.files import PathLike, read_bytes, user_path, writing
 
 Files = dict[str, str | bytes]
 """Contents by path within the folder."""
@@ -49,7 +49,9 @@ def write_folder(name: PathLike, files: Mapping[str, str | bytes]) -> Path:
         ) from error
     with ExitStack() as stack:
         for path, content in contents.items():
-            stack.enter_context(replacing(path)).write_bytes(content)
+            file = stack.enter_context(writing(path))
+            file.write(content)
+            file.flush()
     return folder
 
 

@@ -6,7 +6,7 @@ import hashlib
 import struct
 
 from convloom.errors import FileError
-from convloom.files import PathLike, read_bytes, replacing
+from convloom.files import PathLike, read_bytes, writing
 
 FORMAT_VERSION = 1
 MAGIC = b"\x89LOOM\r\n\x1a"
@@ -25,7 +25,7 @@ def write_container(path: PathLike, description: bytes, arrays: bytes | bytearra
     sizes = _PREAMBLE.pack(MAGIC, b"", FORMAT_VERSION, size, len(description))[_CHECKED_FROM:]
     checksum = hashlib.sha256(sizes + description)
     checksum.update(arrays)
-    with replacing(path) as temporary, temporary.open("wb") as file:
+    with writing(path) as file:
         file.writelines([MAGIC, checksum.digest(), sizes, description, arrays])
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from convloom.extras import require
-from convloom.files import replacing
+from convloom.files import writing
 from convloom.training.results import Epoch
 
 
@@ -33,5 +33,5 @@ def plot_curves(history: Sequence[Epoch], score_name: str, path: Path) -> None:
         axes.locator_params("x", integer=True)
         axes.grid(alpha=0.3)
         axes.legend()
-    with replacing(path) as temporary:
-        figure.savefig(temporary, dpi=100)
+    with writing(path) as file:
+        figure.savefig(file, format=path.suffix[1:], dpi=100)

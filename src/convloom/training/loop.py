@@ -7,6 +7,7 @@ import math
 import pickle
 import time
 from collections.abc import Iterable, Iterator
+from copy import deepcopy
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ import torch
 from convloom.datasets.evaluation import ClassifierScore, DetectorScore, evaluate_all
 from convloom.datasets.samples import Dataset
 from convloom.errors import FileError, UsageError
-from convloom.files import replacing
+from convloom.files import writing
 from convloom.training.feeds import Feed, Progress
 from convloom.training.networks import FloatNetwork
 from convloom.training.recipes import Recipe, Schedule
@@ -55,14 +56,28 @@ class Trainer:
             left = schedule.epochs - 1 - epoch
             val_loss = val_score = None
             if val.samples and left % max(1, schedule.epochs // _VALIDATIONS) == 0:
-                val_loss, score = self.score(val)
-                if score is not None:
-                    val_score = score.top1 if isinstance(score, ClassifierScore) else score.map50
+                val_loss, val_score = self._validate(val)
             history.append(Epoch(self.phase, schedule.rate(epoch), loss, val_loss, val_score))
             if (start := time.monotonic()) >= next_save or not left:
                 self._save(checkpoint, optimizer, history)
                 next_save = start + (1 + _WORK_PER_SAVE) * (time.monotonic() - start)
         return history
+
+    def refine(
+        self, schedule: Schedule, train: Dataset, val: Dataset, seed: int, checkpoint: Path
+    ) -> tuple[list[Epoch], bool]:
+        """`run`, and whether its weights are kept: they must do no worse on `val` than the first."""
+        first = deepcopy(self.network.twin.state_dict())
+        loss, score = self._validate(val)
+        history = self.run(schedule, train, val, seed, checkpoint)
+        last = history[-1]
+        if loss is None or score is None or last.val_loss is None or last.val_score is None:
+            return history, True
+        if last.val_loss <= loss and last.val_score >= score:
+            return history, True
+        self.network.twin.load_state_dict(first)
+        self.network.release()
+        return history, False
 
     @torch.no_grad()
     def score(
@@ -88,6 +103,12 @@ class Trainer:
         score = evaluate_all(dataset, after, predict)
         self.network.release()
         return sum(losses) / len(dataset.samples), score
+
+    def _validate(self, val: Dataset) -> tuple[float | None, float | None]:
+        loss, score = self.score(val)
+        if score is None:
+            return None, None
+        return loss, score.top1 if isinstance(score, ClassifierScore) else score.map50
 
     def _epoch(
         self,
@@ -133,7 +154,7 @@ class Trainer:
             "optimizer": optimizer.state_dict(),
             "history": [asdict(each) for each in history],
         }
-        with replacing(path) as temporary, temporary.open("wb") as file:
+        with writing(path) as file:
             torch.save(state, file)
 
     def _resume(

@@ -5,14 +5,13 @@ from __future__ import annotations
 import json
 import os
 import re
-import shutil
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from convloom.datasets.samples import Dataset
 from convloom.datasets.splitting import write_part
 from convloom.errors import FileError
-from convloom.files import PathLike, replacing, user_path
+from convloom.files import PathLike, read_bytes, user_path, write_bytes
 from convloom.quantize.rewriting import spread
 from convloom.training.results import Finetuned
 
@@ -59,14 +58,13 @@ class Workspace:
                 old.unlink()
         for number, photo in enumerate(calibration_photos(parts["train"])):
             suffix = photo.suffix.lower() or ".jpg"
-            with replacing(self.calibration / f"train-{number:03}{suffix}") as temporary:
-                shutil.copyfile(photo, temporary)
+            write_bytes(self.calibration / f"train-{number:03}{suffix}", read_bytes(photo))
         return {name: str(write_part(part, self.folder / name)) for name, part in parts.items()}
 
     def write_report(self, report: Finetuned) -> None:
         """Write `report.json`."""
-        with replacing(self.folder / "report.json") as temporary:
-            temporary.write_text(json.dumps(report.to_json(), indent=1) + "\n")
+        text = json.dumps(report.to_json(), indent=1) + "\n"
+        write_bytes(self.folder / "report.json", text.encode())
 
 
 def calibration_photos(train: Dataset) -> list[Path]:

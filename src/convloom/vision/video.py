@@ -15,7 +15,7 @@ import numpy as np
 
 from convloom.errors import FileError
 from convloom.extras import require
-from convloom.files import replacing
+from convloom.files import writing
 from convloom.vision.photos import Pixels
 from convloom.vision.resize import resize_bilinear
 
@@ -156,8 +156,8 @@ class VideoWriter:
 def write_video(path: Path) -> Iterator[VideoWriter]:
     """An MP4 file that appears, whole, when the block ends without an error."""
     av = require("av")
-    with replacing(path) as temporary:
-        container = av.open(str(temporary.absolute()), "w", format="mp4")
+    with writing(path) as file:
+        container = av.open(file, "w", format="mp4")
         try:
             writer = VideoWriter(container)
             yield writer
