@@ -11,7 +11,7 @@ from convloom.graph.ops.elementwise import Add
 from convloom.graph.ops.layout import Concat, Pad, Reshape, Transpose, Upsample
 from convloom.graph.ops.pool import AveragePool, MaxPool
 from convloom.graph.window import Window
-from convloom.quantize import PixelInput, measure_ranges, quantize
+from convloom.quantize import PixelInput, quantize, settle
 
 
 def measured(graph, samples, names, *, by_channel=False):
@@ -100,16 +100,37 @@ def test_a_tensor_without_a_range_asks_for_calibration_which_fills_only_that():
     assert relative_error(graph, made.graph, samples) < 0.03
 
 
-def test_measured_ranges_give_the_calibrated_encodings():
+def test_settled_ranges_give_the_calibrated_encodings():
     net = Net()
     a = net.conv("x", name="a", activation=Activation(ActivationKind.SILU))
     b = net.conv(a, name="b", activation=RELU6, residual=a, post_activation=leaky(0.1))
     row = net.linear(net.add("flat", Reshape((1, 1152)), b), 16, RELU, "hidden")
     graph, samples = net.graph([net.linear(row, 5)]), net.samples(8)
-    carried = quantize(graph, ranges=measure_ranges(graph, samples)).encodings
+    settled, ranges = settle(graph, samples)
+    carried = quantize(settled, ranges=ranges).encodings
     for name, expected in quantize(graph, samples).encodings.items():
         np.testing.assert_allclose(carried[name].step, expected.step, rtol=1e-9)
         assert (carried[name].zero == expected.zero).all()
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_settled_graph_gives_the_calibrated_integers_without_samples(seed):
+    net, pixels = Net((1, 3, 12, 12), seed), PixelInput((100.5, 110, 120), (60, 55, 70))
+    a = net.conv("x", 16, name="a", activation=leaky(0.1))
+    b = net.conv(a, 16, name="b", groups=16, activation=RELU6)
+    c = net.conv(b, 16, name="c", groups=2, residual=a, post_activation=RELU)
+    graph = net.graph([net.conv(c, kernel=1)])
+    mean, std = (np.reshape(each, (3, 1, 1)) for each in (pixels.mean, pixels.std))
+    photos = net.random.integers(0, 256, (8, 1, 3, 12, 12))
+    samples = [{"x": ((photo - mean) / std).astype(np.float32)} for photo in photos]
+    settled, ranges = settle(graph, samples, pixels=pixels)
+    expected = execute(quantize(graph, samples, pixels=pixels).graph, samples[0])["conv"]
+    ours, unsettled = (
+        execute(quantize(each, ranges=ranges, pixels=pixels).graph, samples[0])["conv"]
+        for each in (settled, graph)
+    )
+    np.testing.assert_allclose(ours, expected, rtol=1e-6)
+    assert not np.allclose(unsettled, expected, rtol=1e-3)
 
 
 def test_a_photo_needs_no_range():

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from contextlib import redirect_stdout
+from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
@@ -20,7 +21,7 @@ from convloom.cli.main import main
 from convloom.datasets import evaluate, read_dataset
 from convloom.errors import FileError, MissingToolError, UsageError
 from convloom.quantize import PixelInput
-from convloom.training import job
+from convloom.training import job, recipes
 from convloom.training.networks import IntegerNetwork
 from convloom.training.twin import Twin
 
@@ -153,6 +154,8 @@ def test_a_detector_learns_its_boxes_and_runs_in_one_segment(
 def test_aware_training_computes_what_the_program_does(model, dataset, flags, home, tmp_path):
     result = _finetune(home, model, dataset, tmp_path / "a.onnx", epochs=4, qat_epochs=2, **flags)
     assert [each.phase for each in result.history] == ["float"] * 4 + ["int8"] * 2
+    assert not [note for note in result.notes if "did not improve" in note]
+    assert result.history[-1].val_loss != result.history[-2].val_loss
     assert _changed(Path(result.folder, "float.onnx"), result.output)
     trained = convloom.load(result.output)
     program, before = convloom.compile(trained, "pynq-z2"), trained.preprocess
@@ -169,6 +172,21 @@ def test_aware_training_computes_what_the_program_does(model, dataset, flags, ho
     np.testing.assert_allclose(ours.detach(), compiled, rtol=1e-5, atol=1e-5)
     ours.square().sum().backward()
     assert all(layer.weight.grad.any() for layer in network.twin.layers.values())
+
+
+def test_aware_training_that_does_harm_leaves_what_plain_compile_makes(home, tmp_path, monkeypatch):
+    def reckless(*arguments, usual=recipes.detector_recipe, **flags):
+        return replace(usual(*arguments, **flags), qat_schedule=recipes.Schedule(1, lambda _: 0.3))
+
+    monkeypatch.setattr(recipes, "detector_recipe", reckless)
+    result = _finetune(home, "region.cfg", "voc", tmp_path / "a.onnx", epochs=8, qat=True)
+    assert "did not improve on calibration" in result.notes[-1]
+    aware = convloom.compile(convloom.load(result.output), "pynq-z2")
+    model = convloom.load(Path(result.folder, "float.onnx"))
+    plain = convloom.compile(model, "pynq-z2", result.calibration)
+    x = model.preprocess.tensor(model.preprocess.pixels(min(Path(result.calibration).iterdir()))[0])
+    (ours,), (theirs,) = (convloom.Session(p, "reference").run(x).values() for p in (aware, plain))
+    np.testing.assert_allclose(ours, theirs, rtol=1e-6)
 
 
 @pytest.mark.parametrize(

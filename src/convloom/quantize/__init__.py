@@ -2,6 +2,7 @@
 
 from convloom.quantize.lowering import PixelInput
 from convloom.quantize.precision import PRECISIONS
-from convloom.quantize.quantizer import Quantized, measure_ranges, quantize
+from convloom.quantize.quantizer import Quantized, quantize
+from convloom.quantize.settling import settle
 
-__all__ = ["PRECISIONS", "PixelInput", "Quantized", "measure_ranges", "quantize"]
+__all__ = ["PRECISIONS", "PixelInput", "Quantized", "quantize", "settle"]

@@ -43,6 +43,11 @@ class Encoding:
         return Dequantize(self.quantize.scale, self.quantize.zero)
 
     @property
+    def range(self) -> Range:
+        """The real values of the least and the greatest 8-bit integer."""
+        return self.step * (-128 - self.zero), self.step * (127 - self.zero)
+
+    @property
     def fill(self) -> Array:
         """The integers nearest to a real zero."""
         return self.quantize.run(np.zeros((1, len(self.step), 1, 1), np.float32)).reshape(-1)

@@ -15,7 +15,7 @@ from convloom.quantize.encoding import Encoding
 from convloom.quantize.layers import fit_conv, fit_pool
 from convloom.quantize.lowering import Lowered
 from convloom.quantize.rewriting import spread
-from convloom.quantize.stages import sloped_tail, table_reach, table_tail
+from convloom.quantize.stages import Tail, sloped_tail, table_reach, table_tail
 
 _SAMPLES = 32
 """Means and covariances settle long before ranges do, so only this many samples are held."""
@@ -56,6 +56,22 @@ def fit_operators(
     return operators
 
 
+def tail_of(
+    node: Node, conv: Conv, encodings: dict[str, Encoding], calibration: Calibration | None
+) -> Tail:
+    """What follows the multiplier in a convolution's output stage."""
+    output = encodings[node.output]
+    residual = encodings[node.inputs[1]] if len(node.inputs) > 1 else None
+    if (table := table_of(conv)) is None:
+        return sloped_tail(conv, residual, output)
+    if calibration is None:
+        reach = table_reach(table, residual, output)
+        return table_tail(conv, table, (-reach, reach), residual, output)
+    seen = calibration.table_inputs[node.output]
+    ends = float(seen.lows.min()), float(seen.highs.max())
+    return table_tail(conv, table, ends, residual, output)
+
+
 class _Fitter:
     """Holds the live tensors of the partly quantized graph, for a few samples."""
 
@@ -82,17 +98,8 @@ class _Fitter:
             return fit_pool(op, source, (height, width), output)
         if not isinstance(op, Conv):
             return op
-        residual = self._encodings[node.inputs[1]] if len(node.inputs) > 1 else None
         calibration = None if node.output in self._carried else self._calibration
-        if (table := table_of(op)) is None:
-            tail = sloped_tail(op, residual, output)
-        elif calibration is None:
-            reach = table_reach(table, residual, output)
-            tail = table_tail(op, table, (-reach, reach), residual, output)
-        else:
-            seen = calibration.table_inputs[node.output]
-            ends = float(seen.lows.min()), float(seen.highs.max())
-            tail = table_tail(op, table, ends, residual, output)
+        tail = tail_of(node, op, self._encodings, calibration)
         return fit_conv(op, source, self._integer(name) if calibration else (), tail, weight_bits)
 
     def run(self, node: Node, integer: Operator | None) -> None:

@@ -15,7 +15,6 @@ from convloom.quantize.fitting import fit_operators
 from convloom.quantize.lowering import PixelInput, lower
 from convloom.quantize.placement import host_reasons
 from convloom.quantize.precision import PRECISIONS, Widths, fixed_widths
-from convloom.quantize.ranges import Range
 from convloom.quantize.sensitivity import measured_widths
 from convloom.quantize.unrounding import without_rounding
 
@@ -86,21 +85,3 @@ def quantize(
     errors = layer_errors(lowered, assembled, encodings, samples, report) if calibration else {}
     reasons = host_reasons(graph)
     return Quantized(assembled.graph, errors, widened, reasons, encodings, assembled.integer_names)
-
-
-def measure_ranges(
-    graph: Graph,
-    samples: Samples,
-    *,
-    pixels: PixelInput | None = None,
-    progress: Progress | None = None,
-) -> dict[str, Range]:
-    """The `ranges` with which `quantize` gives the 8-bit encodings that these samples give."""
-    lowered = lower(without_rounding(graph, {})[0], pixels)
-    calibration = calibrate(lowered, samples, progress or (lambda what, done, total: None))
-    encodings = choose_encodings(lowered, calibration, frozenset(), {})
-    return {
-        name: (each.step * (-128 - each.zero), each.step * (127 - each.zero))
-        for name, each in encodings.items()
-        if name in lowered.sources and name not in lowered.photos
-    }

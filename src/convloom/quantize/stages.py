@@ -56,11 +56,15 @@ class Multiplier:
         result: Array = np.ldexp(self.gain / UNIT_GAIN, HEADROOM_BITS - self.shift)
         return result
 
+    @property
+    def loss(self) -> Array:
+        """The fine steps lost on average: the shift and the product round down, unless exact."""
+        result: Array = (self.shift > HEADROOM_BITS) * self.gain / UNIT_GAIN / 2 + 0.5
+        return result
+
     def bias(self, offset: Array, sums: Array) -> Array:
         """The bias, of any size, with which `sums` give `offset` fine steps."""
-        # The shift and the product each round down, unless they are exact.
-        lost = (self.shift > HEADROOM_BITS) * self.gain / UNIT_GAIN / 2 + 0.5
-        offset = np.clip(offset + lost, -_FARTHEST_OFFSET, _FARTHEST_OFFSET)
+        offset = np.clip(offset + self.loss, -_FARTHEST_OFFSET, _FARTHEST_OFFSET)
         result: Array = np.rint(offset / self.value - sums)
         return result
 

@@ -20,7 +20,7 @@ from convloom.importers import read_model
 from convloom.importers.onnx import ranges_metadata
 from convloom.importers.onnx.writer import to_onnx, write_onnx
 from convloom.passes import optimize
-from convloom.quantize import PixelInput, measure_ranges
+from convloom.quantize import PixelInput, settle
 from convloom.training.curves import plot_curves
 from convloom.training.feeds import Feed, Progress
 from convloom.training.phases import Phases
@@ -31,6 +31,10 @@ from convloom.training.settings import Settings
 from convloom.training.workspace import Workspace, calibration_photos
 from convloom.vision.metadata import to_metadata
 
+_NO_GAIN = (
+    "training in int8 did not improve on calibration, by the validation photos, so the file "
+    "holds the calibrated weights"
+)
 _log = logging.getLogger("convloom")
 
 
@@ -87,14 +91,18 @@ def train(
 
     trainer = phases.in_float()
     history = trainer.run(recipe.schedule, *sets, checkpoints["float"])
-    graph = trainer.network.twin.graph(graph)
+    graph, notes = trainer.network.twin.graph(graph), (*prepared.notes, *recipe.notes)
     if settings.qat:
         graph = _as_compile_sees(graph, workspace.folder / "float.onnx", metadata)
         photos = read_calibration(Model(graph, before), calibration_photos(parts["train"]))
         pixels = PixelInput(before.mean, before.std)
-        ranges = measure_ranges(graph, photos, pixels=pixels, progress=progress)
+        graph, ranges = settle(graph, photos, pixels=pixels, progress=progress)
         trainer = phases.in_integers(graph, ranges, pixels)
-        history += trainer.run(recipe.qat_schedule, *sets, checkpoints["int8"])
+        epochs, kept = trainer.refine(recipe.qat_schedule, *sets, checkpoints["int8"])
+        history += epochs
+        if not kept:
+            notes += (_NO_GAIN,)
+            _log.warning("%s", _NO_GAIN)
         graph, metadata = trainer.network.twin.graph(graph), metadata | ranges_metadata(ranges)
 
     write_onnx(graph, workspace.output, metadata)
@@ -110,7 +118,7 @@ def train(
         labels=prepared.labels,
         photos={name: len(part.samples) for name, part in parts.items()},
         left_out=prepared.left_out,
-        notes=(*prepared.notes, *recipe.notes),
+        notes=notes,
         history=tuple(history),
         precision=trainer.phase,
         val=trainer.score(parts["val"])[1],

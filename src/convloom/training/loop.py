@@ -66,7 +66,7 @@ class Trainer:
     def refine(
         self, schedule: Schedule, train: Dataset, val: Dataset, seed: int, checkpoint: Path
     ) -> tuple[list[Epoch], bool]:
-        """`run`, and whether its weights are kept: they must do no worse on `val` than the first."""
+        """`run`, and whether its weights stay. They are undone if they do worse on `val`."""
         first = deepcopy(self.network.twin.state_dict())
         loss, score = self._validate(val)
         history = self.run(schedule, train, val, seed, checkpoint)

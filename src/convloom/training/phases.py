@@ -72,10 +72,7 @@ class Phases:
         fixed, head = split_at(graph, trained | {first.output})
         backbone = IntegerNetwork(Twin(fixed).to(self.device), ranges, pixels, graph)
         feed = CachedFeed(feed, backbone, self.samples, self.progress)
-        entries = {
-            name: (each.step * (-128 - each.zero), each.step * (127 - each.zero))
-            for name, each in backbone.quantized.encodings.items()
-        }
+        entries = {name: each.range for name, each in backbone.quantized.encodings.items()}
         backbone.release()
         network = IntegerNetwork(Twin(head, trained).to(self.device), {**ranges, **entries}, None)
         return Trainer("int8", self.recipe, network, feed, self.progress)
