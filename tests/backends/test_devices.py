@@ -65,7 +65,7 @@ def test_a_missing_package_is_one_error_with_its_cure(backend, package, extra, m
     found, detail = doctor(capsys)[backend]
     assert found and "CPU: " in detail
     monkeypatch.setitem(sys.modules, package, None)
-    with pytest.raises(MissingToolError, match=rf"{package}.*pip install '\.\[{extra}\]'") as fault:
+    with pytest.raises(MissingToolError, match=rf"{package}.*pip install .*\[{extra}\]") as fault:
         convloom.Session(convloom.Model(GRAPH), backend)
     assert doctor(capsys)[backend] == (False, str(fault.value))
 

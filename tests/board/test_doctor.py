@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from convloom.extras import install_line
 from convloom.runtime.board import kernel
 
 
@@ -24,7 +25,7 @@ def test_a_bare_machine_is_told_how_to_get_each_thing(command, tmp_path, monkeyp
     assert found["sim"] == (True, "ready")
     assert found["rtl"] == (False, "needs amaranth and Verilator and C++ compiler")
     assert found["board"] == (False, "needs pynq and FPGA, or UIO and u-dma-buf")
-    assert all("pip install '.[all]'" in found[name][1] for name in ("onnx", "Verilator", "Yosys"))
+    assert all(install_line("all") == found[name][1] for name in ("onnx", "Verilator", "Yosys"))
     assert "sudo apt install g++" in command("doctor")
 
 

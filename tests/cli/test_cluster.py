@@ -17,6 +17,7 @@ from convloom.boards import load_board
 from convloom.errors import Error, MissingToolError, ModelError, UsageError
 from convloom.explore.network import quantized_graph
 from convloom.explore.search import explore
+from convloom.extras import install_line
 from convloom.parallel import cluster as cluster_module
 from convloom.parallel import open_workers
 from convloom.parallel.job import Parcel
@@ -121,7 +122,7 @@ def test_a_scheduler_that_cannot_be_reached(cli, monkeypatch):
             assert f"cannot reach a Dask scheduler at {given}" in fault and fault.count("\n") == 1
         assert "is empty" in cli(f"{line}=").fault
         monkeypatch.setitem(sys.modules, "distributed", None)
-        assert "pip install '.[cluster]'" in cli(f"{line} {address}").fault
+        assert install_line("cluster") in cli(f"{line} {address}").fault
 
 
 def test_a_worker_with_another_convloom_is_refused():

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
-import importlib.util
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -14,9 +12,11 @@ import convloom
 from convloom.api.engines import check_backend
 from convloom.cli.console import Bars, note, say, say_json
 from convloom.cli.summaries import say_prediction, say_speed
-from convloom.errors import FileError, MissingToolError
+from convloom.errors import FileError
+from convloom.extras import require
 from convloom.files import cache_folder
 from convloom.runtime.program import Program, read_program
+from convloom.toolcache import digest
 from convloom.vision.photos import read_photo
 
 MODEL = "zoo:resnet50"
@@ -60,14 +60,8 @@ def _build_rtl() -> None:
 
 
 def _sample_photos() -> Path:
-    """The free photos in scikit-image's wheel, found without importing all of SciPy."""
-    package = importlib.util.find_spec("skimage")
-    if package is None or package.origin is None:
-        raise MissingToolError(
-            "the demo takes its photos from the package scikit-image. "
-            "In convloom's folder, run: pip install '.[all]'"
-        )
-    return Path(package.origin).parent / "data"
+    """The free photos in scikit-image's wheel."""
+    return Path(require("skimage").__file__).parent / "data"
 
 
 def _calibration() -> Iterator[Image.Image]:
@@ -104,7 +98,5 @@ def _program(bars: Bars) -> Program:
 
 def _fingerprint() -> str:
     """A hash of the package's code and boards, so that no change serves a stale program."""
-    digest, root = hashlib.sha256(f"{MODEL} {BOARD}".encode()), Path(convloom.__file__).parent
-    for file in sorted([*root.rglob("*.py"), *root.rglob("*.toml")]):
-        digest.update(f"{file.relative_to(root)}\0".encode() + file.read_bytes())
-    return digest.hexdigest()[:24]
+    root = Path(convloom.__file__).parent
+    return digest(MODEL, BOARD, *sorted([*root.rglob("*.py"), *root.rglob("*.toml")]))
