@@ -2,8 +2,9 @@
 PYTHON ?= python3
 JOBS ?= 2
 BIN := .venv/bin
+COMMA := ,
 
-.PHONY: demo setup test verify lint bench clean
+.PHONY: demo setup test verify lint bench check-install clean
 
 demo: .venv/has-all
 	$(BIN)/convloom demo
@@ -27,6 +28,10 @@ lint: .venv/has-lint
 bench: .venv/has-test
 	$(BIN)/python benchmarks/run.py
 
+# Installs the last commit from a wheel, the sdist and a git URL, and runs the demo in each.
+check-install:
+	PYTHON=$(PYTHON) .ci/check-install
+
 clean:
 	rm -rf .venv build dist src/*.egg-info .*_cache
 
@@ -36,5 +41,6 @@ $(BIN)/pip:
 
 # A stamp for each extra of pyproject.toml.
 .venv/has-%: pyproject.toml setup.py | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable '.[all,$*]'
+	@echo 'Installing into .venv. The first time, this takes some minutes.'
+	$(BIN)/pip install --quiet --editable '.[all$(if $(filter-out all,$*),$(COMMA)$*)]'
 	@touch $@
