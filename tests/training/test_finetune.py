@@ -14,38 +14,19 @@ import onnxruntime
 import pytest
 import torch
 from PIL import Image
-from support.scenes import COLOURS, boxed_photos, class_folders, tiny_classifier, tiny_yolo
+from support.finetuning import finetune_toy
+from support.scenes import COLOURS
 
 import convloom
 from convloom.cli.main import main
 from convloom.datasets import evaluate, read_dataset
 from convloom.errors import FileError, MissingToolError, UsageError
 from convloom.quantize import PixelInput
-from convloom.training import job, recipes
+from convloom.training import recipes
 from convloom.training.networks import IntegerNetwork
 from convloom.training.twin import Twin
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
-UNIT = {"mean": 128, "std": 64}
-
-
-@pytest.fixture(scope="module")
-def home(tmp_path_factory):
-    home = tmp_path_factory.mktemp("inputs")
-    class_folders(home / "classes", 20)
-    for layout in ("voc", "yolo", "coco"):
-        boxed_photos(home / layout, layout, 20)
-    tiny_classifier(home / "classifier.onnx")
-    for kind in ("region", "yolo"):
-        tiny_yolo(home / f"{kind}.cfg", kind)
-    return home
-
-
-def _finetune(home, model, dataset, output, **flags):
-    """The plot, which takes longer than these trainings, is left to the tests of the command."""
-    flags = (UNIT if model.endswith("onnx") else {}) | flags
-    with mock.patch.object(job, "plot_curves"):
-        return convloom.finetune(home / model, home / dataset, output, threads=1, **flags)
 
 
 def _score(network, dataset):
@@ -108,7 +89,7 @@ def test_a_classifier_goes_from_photos_to_a_program_with_no_further_flags(home, 
     ],
 )
 def test_flags_choose_what_is_trained_and_onnx_runtime_agrees(flags, trained, home, tmp_path):
-    result = _finetune(
+    result = finetune_toy(
         home, "classifier.onnx", "classes", tmp_path / "a.onnx", epochs=8, batch=4, **flags
     )
     assert _changed(home / "classifier.onnx", result.output) == trained
@@ -132,7 +113,7 @@ def test_flags_choose_what_is_trained_and_onnx_runtime_agrees(flags, trained, ho
 def test_a_detector_learns_its_boxes_and_runs_in_one_segment(
     model, layout, head, grids, precision, home, tmp_path
 ):
-    result = _finetune(home, model, layout, tmp_path / "a.onnx", epochs=45, learning_rate=0.01)
+    result = finetune_toy(home, model, layout, tmp_path / "a.onnx", epochs=45, learning_rate=0.01)
     assert result.test.map50 > 0.8
     trained = convloom.load(result.output)
     assert (trained.postprocess.head, trained.postprocess.labels) == (head, tuple(COLOURS))
@@ -152,7 +133,9 @@ def test_a_detector_learns_its_boxes_and_runs_in_one_segment(
     ],
 )
 def test_aware_training_computes_what_the_program_does(model, dataset, flags, home, tmp_path):
-    result = _finetune(home, model, dataset, tmp_path / "a.onnx", epochs=4, qat_epochs=2, **flags)
+    result = finetune_toy(
+        home, model, dataset, tmp_path / "a.onnx", epochs=4, qat_epochs=2, **flags
+    )
     assert [each.phase for each in result.history] == ["float"] * 4 + ["int8"] * 2
     assert not [note for note in result.notes if "did not improve" in note]
     assert result.history[-1].val_loss != result.history[-2].val_loss
@@ -179,7 +162,7 @@ def test_aware_training_that_does_harm_leaves_what_plain_compile_makes(home, tmp
         return replace(usual(*arguments, **flags), qat_schedule=recipes.Schedule(1, lambda _: 0.3))
 
     monkeypatch.setattr(recipes, "detector_recipe", reckless)
-    result = _finetune(home, "region.cfg", "voc", tmp_path / "a.onnx", epochs=8, qat=True)
+    result = finetune_toy(home, "region.cfg", "voc", tmp_path / "a.onnx", epochs=8, qat=True)
     assert "did not improve on calibration" in result.notes[-1]
     aware = convloom.compile(convloom.load(result.output), "pynq-z2")
     model = convloom.load(Path(result.folder, "float.onnx"))
@@ -198,53 +181,12 @@ def test_aware_training_that_does_harm_leaves_what_plain_compile_makes(home, tmp
 )
 def test_other_formats_and_old_heads_go_the_whole_way(model, dataset, flags, data, home, tmp_path):
     (source,) = (data / "models").glob(model)
-    result = _finetune(
+    result = finetune_toy(
         home, str(source), dataset, tmp_path / "a.onnx", epochs=2, qat_epochs=1, **flags
     )
     assert result.history[1].loss < result.history[0].loss
     program = convloom.compile(result.output, "pynq-z2")
     assert _score(program, result.splits["test"]) == result.test
-
-
-@pytest.mark.parametrize(
-    ("model", "dataset", "flags", "stop"),
-    [
-        ("classifier.onnx", "classes", {"hidden": 8}, "float epoch 3"),
-        ("yolo.cfg", "voc", {"qat_epochs": 2}, "float epoch 2"),
-        ("yolo.cfg", "voc", {"qat_epochs": 2}, "int8 epoch 2"),
-    ],
-)
-def test_an_interrupted_run_ends_in_the_very_same_file(model, dataset, flags, stop, home, tmp_path):
-    def run(name, **more):
-        return _finetune(home, model, dataset, tmp_path / name, epochs=3, **flags, **more)
-
-    def interrupt(what, done, total):
-        if what.startswith(stop):
-            raise KeyboardInterrupt
-
-    state, steps = torch.get_rng_state(), set()
-    whole = run("whole.onnx")
-    assert torch.equal(torch.get_rng_state(), state)
-    with pytest.raises(KeyboardInterrupt):
-        run("cut.onnx", progress=interrupt)
-    assert not (tmp_path / "cut.onnx").exists()
-    resumed = run("cut.onnx", progress=lambda what, *_: steps.add(what[: len(stop)]))
-    assert f"{stop[:-1]}1" not in steps and resumed.history == whole.history
-    assert Path(resumed.output).read_bytes() == Path(whole.output).read_bytes()
-    assert not list(Path(resumed.folder).glob("checkpoint*"))
-
-
-def test_a_checkpoint_serves_only_its_own_run_and_a_damaged_one_is_named(home, tmp_path, caplog):
-    def run(**flags):
-        return _finetune(home, "classifier.onnx", "classes", tmp_path / "a.onnx", epochs=2, **flags)
-
-    with pytest.raises(ZeroDivisionError):
-        run(progress=lambda what, *_: 1 / (not what.startswith("float epoch 2")))
-    (checkpoint,) = (tmp_path / "a-training").glob("checkpoint*")
-    assert len(run(seed=1).history) == 2 and "is not resumed" in caplog.text
-    checkpoint.write_bytes(checkpoint.read_bytes()[:900])
-    with pytest.raises(FileError, match=f"{checkpoint.name} is damaged: delete it"):
-        run()
 
 
 @pytest.mark.parametrize(
@@ -262,7 +204,7 @@ def test_a_checkpoint_serves_only_its_own_run_and_a_damaged_one_is_named(home, t
 )
 def test_a_fault_is_named_and_no_model_is_written(dataset, flags, error, words, home, tmp_path):
     with pytest.raises(error, match=words):
-        _finetune(home, "classifier.onnx", dataset, tmp_path / "a.onnx", **flags)
+        finetune_toy(home, "classifier.onnx", dataset, tmp_path / "a.onnx", **flags)
     assert not (tmp_path / "a.onnx").exists()
 
 
@@ -277,7 +219,7 @@ def test_a_fault_is_named_and_no_model_is_written(dataset, flags, error, words, 
 )
 def test_the_output_never_harms_an_input(output, words, home):
     with pytest.raises(FileError, match=words):
-        _finetune(home, "classifier.onnx", "classes", home / output)
+        finetune_toy(home, "classifier.onnx", "classes", home / output)
 
 
 def test_the_command_names_a_scarce_class_in_one_message(home, tmp_path, capsys):

@@ -99,7 +99,7 @@ def finetune(
         recipe = recipes.classifier_recipe(loaded, train, pictures, settings, cut=bool(outputs))
     for text in recipe.notes:
         _log.warning("%s", text)
-    with job.repeatable(threads):
+    with workspace.held(), job.repeatable(threads):
         return job.train(recipe, prepared, pictures, settings, workspace, processor, report)
 
 

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import hashlib
 import logging
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-import numpy as np
 import torch
 
 from convloom.api.calibration import read_calibration
@@ -21,6 +19,7 @@ from convloom.importers.onnx import ranges_metadata
 from convloom.importers.onnx.writer import to_onnx, write_onnx
 from convloom.passes import optimize
 from convloom.quantize import PixelInput, settle
+from convloom.training.checkpoints import fingerprint
 from convloom.training.curves import plot_curves
 from convloom.training.feeds import Feed, Progress
 from convloom.training.phases import Phases
@@ -80,8 +79,9 @@ def train(
     """Train, write the model, and only then look at the test photos."""
     graph, before, after = recipe.headed.graph, pictures.preprocess, recipe.headed.postprocess
     metadata, parts = to_metadata(before, after), prepared.parts
-    fingerprint = _fingerprint(graph, metadata, prepared, settings)
-    checkpoints = {phase: workspace.checkpoint(fingerprint, phase) for phase in ("float", "int8")}
+    to_onnx(graph, metadata)  # What ONNX cannot hold is refused now, and not after the training.
+    run = fingerprint(recipe.headed, before, prepared, settings)
+    checkpoints = {phase: workspace.checkpoint(run, phase) for phase in ("float", "int8")}
     if others := set(workspace.folder.glob("checkpoint-*.pt")) - set(checkpoints.values()):
         _log.warning("%s is of other photos or flags, so it is not resumed", min(others))
     feed = Feed(pictures, next(iter(graph.inputs)), device, recipe.batch, augment=settings.augment)
@@ -128,19 +128,6 @@ def train(
     for path in checkpoints.values():
         path.unlink(missing_ok=True)
     return report
-
-
-def _fingerprint(
-    graph: Graph, metadata: Mapping[str, str], prepared: Prepared, settings: Settings
-) -> str:
-    """Stands for all that decides the result. It also proves early that ONNX can hold the graph."""
-    digest = hashlib.sha256(to_onnx(graph, metadata).SerializeToString())
-    digest.update(repr(settings).encode())
-    for part in ("train", "val"):
-        for sample in prepared.parts[part].samples:
-            rows = np.array([(t.index, *t.xyxy, t.crowd, t.difficult) for t in sample.truths])
-            digest.update(part.encode() + sample.photo.read_bytes() + rows.tobytes())
-    return digest.hexdigest()[:12]
 
 
 def _as_compile_sees(graph: Graph, path: Path, metadata: Mapping[str, str]) -> Graph:

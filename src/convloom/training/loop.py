@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import logging
 import math
-import pickle
 import time
 from collections.abc import Iterable, Iterator
 from copy import deepcopy
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +16,8 @@ import torch
 
 from convloom.datasets.evaluation import ClassifierScore, DetectorScore, evaluate_all
 from convloom.datasets.samples import Dataset
-from convloom.errors import FileError, UsageError
-from convloom.files import writing
+from convloom.errors import UsageError
+from convloom.training import checkpoints
 from convloom.training.feeds import Feed, Progress
 from convloom.training.networks import FloatNetwork
 from convloom.training.recipes import Recipe, Schedule
@@ -47,7 +46,13 @@ class Trainer:
     ) -> list[Epoch]:
         """Train from the checkpoint on, or from the start. The result is the same either way."""
         optimizer = self._optimizer(schedule)
-        history = self._resume(checkpoint, optimizer, schedule)
+        history: list[Epoch] = []
+        if checkpoint.exists():
+            history = checkpoints.restore(checkpoint, self.network.twin, optimizer)
+            self.network.release()
+            _log.warning(
+                "resuming %s after epoch %d of %d", checkpoint, len(history), schedule.epochs
+            )
         next_save = 0.0
         for epoch in range(len(history), schedule.epochs):
             random = np.random.default_rng([seed, epoch, *self.phase.encode()])
@@ -59,7 +64,7 @@ class Trainer:
                 val_loss, val_score = self._validate(val)
             history.append(Epoch(self.phase, schedule.rate(epoch), loss, val_loss, val_score))
             if (start := time.monotonic()) >= next_save or not left:
-                self._save(checkpoint, optimizer, history)
+                checkpoints.save(checkpoint, self.network.twin, optimizer, history)
                 next_save = start + (1 + _WORK_PER_SAVE) * (time.monotonic() - start)
         return history
 
@@ -147,41 +152,6 @@ class Trainer:
             {"params": [each for each in learning if each.ndim == 1], "weight_decay": 0.0},
         ]
         return torch.optim.AdamW(groups, betas=(0.9, 0.99), weight_decay=schedule.decay, fused=True)
-
-    def _save(self, path: Path, optimizer: torch.optim.Optimizer, history: list[Epoch]) -> None:
-        state = {
-            "weights": self.network.twin.state_dict(),
-            "optimizer": optimizer.state_dict(),
-            "history": [asdict(each) for each in history],
-        }
-        with writing(path) as file:
-            torch.save(state, file)
-
-    def _resume(
-        self, path: Path, optimizer: torch.optim.Optimizer, schedule: Schedule
-    ) -> list[Epoch]:
-        if not path.exists():
-            return []
-        try:
-            state = torch.load(path, "cpu", weights_only=True)
-            self.network.twin.load_state_dict(state["weights"])
-            optimizer.load_state_dict(state["optimizer"])
-            history = [Epoch(**each) for each in state["history"]]
-        except (
-            OSError,
-            RuntimeError,
-            ValueError,
-            LookupError,
-            TypeError,
-            EOFError,
-            pickle.PickleError,
-        ) as error:
-            raise FileError(
-                f"the checkpoint {path} is damaged: delete it to start again"
-            ) from error
-        self.network.release()
-        _log.warning("resuming %s after epoch %d of %d", path, len(history), schedule.epochs)
-        return history
 
 
 def _latest(history: list[Epoch]) -> str:

@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+import fcntl
 import json
+import logging
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 from convloom.datasets.samples import Dataset
 from convloom.datasets.splitting import write_part
 from convloom.errors import FileError
-from convloom.files import PathLike, read_bytes, user_path, write_bytes
+from convloom.files import PathLike, check_writable, read_bytes, user_path, write_bytes
 from convloom.quantize.rewriting import spread
 from convloom.training.results import Finetuned
 
 _CALIBRATION_PHOTOS = 100
 _COPY_NAME = re.compile(r"train-\d{3}\.\w+")
+_log = logging.getLogger("convloom")
 
 
 class Workspace:
@@ -30,6 +34,7 @@ class Workspace:
             raise FileError(
                 f"cannot write {output}: make the folder {self.output.parent}, or name another"
             )
+        check_writable(self.output)
         self.folder = self.output.with_name(f"{self.output.stem}-training")
         self.calibration, self.curves = self.folder / "calibration", self.folder / "curves.png"
         target, folder = self.output.resolve(), self.folder.resolve()
@@ -42,23 +47,49 @@ class Workspace:
                     "write it somewhere else"
                 )
 
-    def checkpoint(self, fingerprint: str, phase: str) -> Path:
-        """A run with other photos or flags has another file, so neither spoils the other's."""
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Make the folder, and keep other runs out of it. The lock ends with the process."""
         try:
             self.folder.mkdir(exist_ok=True)
+            descriptor = os.open(self.folder, os.O_RDONLY)
         except OSError as error:
             raise FileError(f"cannot make the folder {self.folder}: {error.strerror}") from error
+        try:
+            self._lock(descriptor)
+            yield
+        finally:
+            os.close(descriptor)
+
+    def _lock(self, descriptor: int) -> None:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError as error:
+            raise FileError(
+                f"another run is training {self.output}: wait for it, or give another -o"
+            ) from error
+        except OSError:
+            _log.warning("%s cannot be locked, so start no second run on it", self.folder)
+
+    def checkpoint(self, fingerprint: str, phase: str) -> Path:
+        """A run with other photos or flags has another file, so neither spoils the other's."""
         return self.folder / f"checkpoint-{fingerprint}-{phase}.pt"
 
     def write_splits(self, parts: Mapping[str, Dataset]) -> dict[str, str]:
         """Write each split, and copy the calibration photos, in place of an earlier run's."""
-        self.calibration.mkdir(exist_ok=True)
-        for old in self.calibration.iterdir():
-            if _COPY_NAME.fullmatch(old.name):
-                old.unlink()
-        for number, photo in enumerate(calibration_photos(parts["train"])):
-            suffix = photo.suffix.lower() or ".jpg"
-            write_bytes(self.calibration / f"train-{number:03}{suffix}", read_bytes(photo))
+        copies = {
+            self.calibration / f"train-{number:03}{photo.suffix.lower() or '.jpg'}": photo
+            for number, photo in enumerate(calibration_photos(parts["train"]))
+        }
+        try:
+            self.calibration.mkdir(exist_ok=True)
+            for copy, photo in copies.items():
+                write_bytes(copy, read_bytes(photo))
+            for old in self.calibration.iterdir():
+                if _COPY_NAME.fullmatch(old.name) and old not in copies:
+                    old.unlink()
+        except OSError as error:
+            raise FileError(f"cannot write {self.calibration}: {error.strerror}") from error
         return {name: str(write_part(part, self.folder / name)) for name, part in parts.items()}
 
     def write_report(self, report: Finetuned) -> None:
