@@ -1,11 +1,8 @@
-import dataclasses
-import shutil
 import sys
 
 import pytest
 
 from convloom import toolcache
-from convloom.boards import load_board
 from convloom.errors import Error, MissingToolError
 
 
@@ -28,19 +25,6 @@ def test_an_interruption_leaves_nothing_to_be_found():
     with pytest.raises(KeyboardInterrupt):
         toolcache.cached("things", "a", interrupted)
     assert toolcache.cached("things", "a", lambda: b"whole").read_bytes() == b"whole"
-
-
-def test_the_design_key_follows_parameters_and_sources_but_not_their_place(tmp_path, monkeypatch):
-    accelerator = load_board("pynq-z2").accelerator
-    keys = [toolcache.design_key(accelerator)]
-    copy = shutil.copytree(toolcache._PACKAGE, tmp_path / "copy")
-    monkeypatch.setattr(toolcache, "_PACKAGE", copy)
-    assert toolcache.design_key(accelerator) == keys[0]
-    keys.append(toolcache.design_key(dataclasses.replace(accelerator, lut_columns=2)))
-    for name in ("gateware/ram.v", "gateware/bus/axi.py", "contract/isa.py"):
-        (copy / name).write_text((copy / name).read_text() + "\n")
-        keys.append(toolcache.design_key(accelerator))
-    assert len(set(keys)) == 5
 
 
 def test_a_tool_that_fails_is_quoted():
@@ -67,10 +51,3 @@ def test_a_tool_on_path_must_run_and_be_new_enough(script, version, tmp_path, mo
     assert toolcache.tool_on_path("tool", "-V", (0, 71)) == (
         version and (tmp_path / "tool", version)
     )
-
-
-def test_the_verilog_is_generated_once(monkeypatch):
-    accelerator, calls = load_board("pynq-z2").accelerator, []
-    monkeypatch.setattr("convloom.gateware.verilog.generate", lambda accelerator: "module m;")
-    texts = [toolcache.design_verilog(accelerator, lambda: calls.append(1)) for _ in "ab"]
-    assert (texts, calls) == (["module m;"] * 2, [1])

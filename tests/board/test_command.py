@@ -11,8 +11,8 @@ import pytest
 from support.toys import save_photo, squares
 
 import convloom
+from convloom.gateware.cached import design_verilog
 from convloom.simulation.rtl.build import harness_library
-from convloom.toolcache import design_verilog
 
 # Python runs it at start-up. It hides all that the base install lacks, and mocks a camera.
 SITE = """

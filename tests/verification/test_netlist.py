@@ -10,8 +10,9 @@ from support.benches import small_network
 from support.integer_networks import board_like, check_exact, random_network
 
 from convloom.boards import synthesis, yosys
+from convloom.gateware.cached import design_verilog
 from convloom.simulation.rtl import RtlDevice, build, device
-from convloom.toolcache import cached, design_verilog, digest, run_tool
+from convloom.toolcache import cached, digest, run_tool
 
 pytestmark = pytest.mark.slow
 

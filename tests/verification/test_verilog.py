@@ -9,8 +9,9 @@ from support.integer_networks import TINY
 
 from convloom.cli.main import main
 from convloom.errors import Error
+from convloom.gateware.cached import design_verilog
 from convloom.simulation.rtl.build import find_verilator
-from convloom.toolcache import design_verilog, run_tool
+from convloom.toolcache import run_tool
 
 # docs/verification.md gives the reason for each.
 WAIVED = ("WIDTH", "UNUSED", "CASEINCOMPLETE", "LITENDIAN", "CMPCONST", "DECLFILENAME")

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from convloom.boards.yosys import TOP, find_yosys
+from convloom.boards.yosys import TOP, find_yosys, read_report
 from convloom.errors import UsageError
 from convloom.extras import require
 from convloom.toolcache import cached, digest, package_version, run_tool
@@ -100,17 +100,17 @@ def route(verilog: str, part: str, clock_mhz: float) -> Routed:
             run_tool("Yosys", [*yosys, "-q", "-p", _MAPPING], folder)
             for stage in (["--pack-only"], []):
                 run_tool("nextpnr", [sys.executable, "-c", _RUN_WHEEL, *options, *stage], folder)
-                report = (folder / "report.json").read_bytes()
-                sites = json.loads(report)["utilization"].values()
+                report = read_report(folder / "report.json")
+                sites = report["utilization"].values()
                 if any(site["used"] > site["available"] for site in sites):
                     break
-            return report
+            return json.dumps(report).encode()
 
     path = cached("synthesis", f"{digest(design, tool, _MAPPING, options)}.json", run)
-    return _read_report(json.loads(path.read_bytes()), tool)
+    return _summary(json.loads(path.read_bytes()), tool)
 
 
-def _read_report(report: dict[str, Any], tool: str) -> Routed:
+def _summary(report: dict[str, Any], tool: str) -> Routed:
     cells = {name: site["used"] for name, site in report["utilization"].items() if site["used"]}
     if not report["fmax"]:
         return Routed(tool, cells, None, None)

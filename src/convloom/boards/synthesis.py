@@ -10,7 +10,7 @@ from convloom.boards.routing import route
 from convloom.boards.yosys import TOP, cells_within, critical_path, map_design
 from convloom.contract.hardware import Board, Part
 from convloom.errors import Error, UsageError
-from convloom.toolcache import design_verilog
+from convloom.gateware.cached import design_verilog
 
 # For each cell, the resource that it takes and how much: a RAM in LUTs takes several.
 _COSTS: dict[str, tuple[str, float]] = {

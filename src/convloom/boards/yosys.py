@@ -53,17 +53,26 @@ def map_design(verilog: str, options: str, timed: bool) -> dict[str, Any]:
             folder = Path(name)
             (folder / "design.v").write_text(verilog, encoding="utf-8")
             run_tool("Yosys", [*command, "-q", "-p", script], folder)
-            modules = json.loads((folder / "cells.json").read_text())["modules"]
+            modules = read_report(folder / "cells.json")["modules"]
             cells = {key.lstrip("\\"): each["num_cells_by_type"] for key, each in modules.items()}
-            result = {"tool": version, "modules": cells}
+            result: dict[str, Any] = {"tool": version, "modules": cells}
             if timed:
                 run_tool("Yosys", [*command, "-q", "-p", _TIMING], folder)
                 result["timing"] = (folder / "timing.txt").read_text()
+                critical_path(result["timing"])  # What cannot be read is not kept.
             return json.dumps(result).encode()
 
     path = cached("synthesis", f"{digest(verilog, version, script, timed and _TIMING)}.json", run)
     mapped: dict[str, Any] = json.loads(path.read_bytes())
     return mapped
+
+
+def read_report(path: Path) -> Any:
+    """The JSON that a tool has just written."""
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError as error:
+        raise Error(f"{path.name} was cut short: check the free space and `ulimit -f`") from error
 
 
 def cells_within(modules: dict[str, dict[str, int]], name: str) -> Counter[str]:

@@ -11,7 +11,7 @@ from convloom.export.folder import Files, template
 from convloom.export.notebook import notebook
 from convloom.export.registers import register_header, register_page
 from convloom.export.wrapper import CORE, WRAPPER, wrap
-from convloom.toolcache import design_verilog
+from convloom.gateware.cached import design_verilog
 
 REFERENCE_MHZ = 100
 """The processor's clock to the FPGA, which every board can make exactly."""

@@ -16,8 +16,8 @@ from convloom.contract.hardware import Board
 from convloom.contract.layout import Bytes
 from convloom.contract.registers import REGION_ALIGNMENT_BYTES, REGISTERS, Command
 from convloom.errors import DeviceError, FileError
+from convloom.gateware.cached import design_verilog
 from convloom.simulation.rtl.build import harness_library
-from convloom.toolcache import design_verilog
 
 SLICE_CYCLES = 20_000
 
@@ -143,7 +143,10 @@ class RtlDevice:
         if address + size_bytes > self._addresses.stop:
             free = max(0, self._addresses.stop - address)
             raise DeviceError(f"a buffer needs {size_bytes:,} bytes, and {free:,} are free")
-        array, dram = self._random.integers(0, 256, (2, size_bytes), np.uint8)
+        try:
+            array, dram = self._random.integers(0, 256, (2, size_bytes), np.uint8)
+        except MemoryError as error:
+            raise DeviceError(f"this machine has no room for {size_bytes:,} bytes") from error
         self._call("map", address, dram.ctypes.data, size_bytes)
         self._dram[address] = dram
 

@@ -103,7 +103,10 @@ class SimDevice:
     def allocate(self, size_bytes: int) -> _Buffer:
         end = max((b.address + b.array.size for b in self._buffers.values()), default=1)
         address = end + -end % REGION_ALIGNMENT_BYTES
-        self._buffers[address] = _Buffer(address, size_bytes, self._buffers)
+        try:
+            self._buffers[address] = _Buffer(address, size_bytes, self._buffers)
+        except MemoryError as error:
+            raise DeviceError(f"this machine has no room for {size_bytes:,} bytes") from error
         return self._buffers[address]
 
     def wait(self) -> None:
