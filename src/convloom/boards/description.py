@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import difflib
-import math
 import os
+import re
 import sys
 from collections.abc import Iterable
 from dataclasses import is_dataclass
 from pathlib import Path
 from typing import Any, get_type_hints
 
+from convloom import limits
 from convloom.boards.zynq import Zynq
+from convloom.contract.board_rules import out_of_range
 from convloom.contract.hardware import Board
 from convloom.errors import FileError, UsageError
 from convloom.files import PathLike, read_text, user_path
@@ -21,10 +23,11 @@ if sys.version_info >= (3, 11):
 else:
     import tomli as tomllib
 
-FAMILIES = ("xc7", "xcup", "ecp5")
-
 _BUILTIN = Path(__file__).parent / "builtin"
 _KINDS = {int: "a whole number", float: "a number", str: "text in quotes"}
+_TEXTS_AND_COMMENTS = re.compile(r""""(?:[^"\\\n]|\\.)*"?|'[^'\n]*'?|#.*""")
+_MOST_BYTES = 1 << 20
+_LONGEST_WORD = 100
 
 
 def builtin_boards() -> list[str]:
@@ -49,10 +52,7 @@ def read_board_file(board: PathLike) -> tuple[Board, Zynq | None]:
             f"there is no board {str(board)!r}{_suggestion(str(board), builtin_boards())}. "
             f"Name one of {', '.join(builtin_boards())}, or a TOML file"
         )
-    try:
-        table = tomllib.loads(read_text(path))
-    except tomllib.TOMLDecodeError as error:
-        raise FileError(f"{path} is not valid TOML: {error}") from error
+    table = _parse(path)
     problems: list[str] = []
     zynq = table.pop("zynq", None)
     loaded: Board = _build(Board, table, "", problems)
@@ -60,12 +60,32 @@ def read_board_file(board: PathLike) -> tuple[Board, Zynq | None]:
         zynq = _build(Zynq, zynq, "zynq.", problems)
     elif zynq is not None:
         problems.append(f"zynq is {zynq!r}, but must be a table")
-    problems = problems or _out_of_range(loaded)
+    problems = problems or out_of_range(loaded)
     if zynq and not problems:
         problems = zynq.problems(loaded.part.family)
     if problems:
         raise FileError(f"the board file {path} needs mending: {'; '.join(problems)}")
     return loaded, zynq
+
+
+def _parse(path: Path) -> dict[str, Any]:
+    text = read_text(path, _MOST_BYTES)
+    # tomllib recurses into brackets, and takes memory by the square of a dotted key's length.
+    syntax = _TEXTS_AND_COMMENTS.sub("", text)
+    if sum(map(syntax.count, "[{.")) > limits.NESTING:
+        raise FileError(
+            f"{path} has more than {limits.NESTING} tables, arrays and dotted keys, so it is no "
+            "board file: start from a copy of a built-in one"
+        )
+    if word := re.search(rf"\w{{{_LONGEST_WORD + 1}}}", syntax):
+        line = syntax.count("\n", 0, word.start()) + 1
+        raise FileError(
+            f"{path}, line {line}: a number or key has over {_LONGEST_WORD} characters. Shorten it"
+        )
+    try:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise FileError(f"{path} is not valid TOML: {error}") from error
 
 
 def _suggestion(word: str, choices: Iterable[str]) -> str:
@@ -100,24 +120,3 @@ def _build(kind: Any, table: dict[str, Any], prefix: str, problems: list[str]) -
     except UsageError as error:
         problems.append(f"{prefix}{error}")
         return None
-
-
-def _out_of_range(board: Board) -> list[str]:
-    memory, part = board.memory, board.part
-    latency, rate, block = memory.latency_cycles, memory.bytes_per_cycle, memory.block_bytes
-    rules = [
-        ("name", board.name, bool(board.name.strip()), "a name"),
-        ("clock_mhz", board.clock_mhz, 0 < board.clock_mhz < math.inf, "above 0"),
-        ("part.family", part.family, part.family in FAMILIES, f"one of {', '.join(FAMILIES)}"),
-        ("memory.latency_cycles", latency, 1 <= latency <= 10_000, "from 1 to 10000"),
-        ("memory.bytes_per_cycle", rate, 0.1 <= rate <= 4096, "from 0.1 to 4096"),
-        (
-            "memory.block_bytes",
-            block,
-            1 <= block <= 4096 and block & block - 1 == 0,
-            "a power of two up to 4096",
-        ),
-    ]
-    for key in ("lut", "bram36", "uram", "dsp"):
-        rules.append((f"part.{key}", getattr(part, key), getattr(part, key) >= 0, "at least 0"))
-    return [f"{key} is {value!r}, but must be {rule}" for key, value, ok, rule in rules if not ok]

@@ -8,7 +8,7 @@ from dataclasses import astuple
 
 import numpy as np
 
-from convloom.contract.isa import ISA_VERSION, Region
+from convloom.contract.isa import Region
 from convloom.contract.layout import Bytes
 from convloom.contract.segment import Port, Segment
 from convloom.errors import UsageError
@@ -18,7 +18,7 @@ from convloom.graph.core import Array, Graph, Node
 from convloom.graph.ops.conv import Linear
 from convloom.graph.ops.integer import Dequantize, Quantize
 from convloom.runtime.driver import region_bytes
-from convloom.runtime.program import Program
+from convloom.runtime.program import Program, check_instruction_set
 
 _BYTES_A_LINE = 16
 
@@ -34,11 +34,7 @@ def program_files(program: Program, name: str) -> Files:
     """The driver, `NAME_program.h`, and each segment's image as `.bin` and `.coe`."""
     if not program.segments:
         raise UsageError("nothing in this program runs on the accelerator: see convloom inspect")
-    if program.isa_version != ISA_VERSION:
-        raise UsageError(
-            f"the program has version {program.isa_version} of the instruction set, and this "
-            f"convloom has version {ISA_VERSION}. Run convloom compile again"
-        )
+    check_instruction_set(program)
     files: Files = {
         "convloom.h": template("convloom.h"),
         "convloom.c": template("convloom.c"),

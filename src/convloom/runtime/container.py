@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import struct
 
+from convloom import limits
 from convloom.errors import FileError
 from convloom.files import PathLike, read_bytes, writing
 
@@ -22,6 +23,12 @@ def write_container(path: PathLike, description: bytes, arrays: bytes | bytearra
     """Write the whole file, or leave `path` as it was."""
     description += b" " * (-len(description) % ALIGNMENT_BYTES)
     size = _PREAMBLE.size + len(description) + len(arrays)
+    if size > limits.FILE_BYTES or len(description) > limits.TEXT_BYTES:
+        raise FileError(
+            f"cannot write {path}: it would have {size:,} bytes, {len(description):,} of them its "
+            f"description, and the limits are {limits.FILE_BYTES:,} and {limits.TEXT_BYTES:,}. "
+            "Cut the model with --outputs"
+        )
     sizes = _PREAMBLE.pack(MAGIC, b"", FORMAT_VERSION, size, len(description))[_CHECKED_FROM:]
     checksum = hashlib.sha256(sizes + description)
     checksum.update(arrays)
@@ -51,6 +58,11 @@ def read_container(path: PathLike) -> tuple[bytes, memoryview]:
         raise FileError(
             f"{path} comes from a newer convloom: it has format {version}, and this release reads "
             f"up to format {FORMAT_VERSION}. Upgrade convloom, or compile the model again"
+        )
+    if size != len(content) or description_bytes > min(size - _PREAMBLE.size, limits.TEXT_BYTES):
+        raise FileError(
+            f"{path} is inconsistent: it has {len(content):,} bytes, and declares {size:,} with a "
+            f"description of {description_bytes:,} (the limit is {limits.TEXT_BYTES:,}). {cure}"
         )
     body = content[_PREAMBLE.size :]
     return bytes(body[:description_bytes]), body[description_bytes:]

@@ -8,15 +8,15 @@ from functools import cached_property
 
 import numpy as np
 
-from convloom.contract.isa import ISA_VERSION, Unit
+from convloom.contract.isa import Unit
 from convloom.contract.segment import Segment
-from convloom.errors import DeviceError, UsageError
+from convloom.errors import UsageError
 from convloom.graph.core import Array, Node, TensorType
 from convloom.graph.ops.integer import Quantize
 from convloom.graph.ops.layout import Transpose
 from convloom.runtime.device import Device
 from convloom.runtime.driver import Driver, LoadedSegment
-from convloom.runtime.program import Program
+from convloom.runtime.program import Program, check_instruction_set
 from convloom.runtime.report import Measurement, Report, make_report
 
 Progress = Callable[[str, int, int], None]
@@ -42,12 +42,7 @@ class Executor:
         self._closed = False
         if device is None:
             return
-        if program.isa_version != ISA_VERSION:
-            raise DeviceError(
-                f"the program has version {program.isa_version} of the instruction set, and this "
-                f"convloom has version {ISA_VERSION}. Run convloom compile again, on the program "
-                "itself: convloom compile NET.loom --board BOARD -o NET.loom"
-            )
+        check_instruction_set(program)
         self._driver = Driver(device, program.board)
         try:
             for segment in program.segments:

@@ -5,20 +5,24 @@ from __future__ import annotations
 import importlib
 import json
 import pkgutil
+from collections.abc import Iterator
 from dataclasses import dataclass, field, is_dataclass
 from enum import Enum
 from functools import cache, cached_property
 
+from convloom import limits
 from convloom.contract.arithmetic import OutputStage
+from convloom.contract.board_rules import out_of_range
 from convloom.contract.hardware import Accelerator, Board, MemoryModel, Part
 from convloom.contract.isa import ISA_VERSION
 from convloom.contract.layout import MapLayout
 from convloom.contract.segment import LayerSummary, Port, Segment, Stream
-from convloom.errors import CompileError, Error, FileError
+from convloom.errors import CompileError, Error, FileError, UsageError
 from convloom.files import PathLike
 from convloom.graph import ops
 from convloom.graph.core import Graph, Node, TensorType
 from convloom.graph.window import Window
+from convloom.runtime.consistency import segment_faults
 from convloom.runtime.container import read_container, write_container
 from convloom.runtime.serialize import UnknownTypeError, decode, encode
 from convloom.vision.postprocess import STORED_TYPES, Postprocess
@@ -77,6 +81,8 @@ class Program:
 
     def save(self, path: PathLike) -> None:
         """Write the `.loom` file, whole or not at all. The same program gives the same bytes."""
+        if fault := next(_faults(self), None):
+            raise CompileError(f"the program is not saved, as it could not be loaded: {fault}")
         arrays = bytearray()
         description = json.dumps(encode(self, stored_types(), arrays), separators=(",", ":"))
         write_container(path, description.encode(), arrays)
@@ -87,6 +93,14 @@ def read_program(path: PathLike) -> Program:
     description, arrays = read_container(path)
     try:
         program = decode(json.loads(description), stored_types(), arrays)
+        if not isinstance(program, Program):
+            raise TypeError("it holds no program")
+        if fault := next(_faults(program), None):
+            raise ValueError(fault)
+    except RecursionError:
+        raise FileError(
+            f"{path} nests deeper than the limit of {limits.NESTING}. Compile the model again"
+        ) from None
     except UnknownTypeError as error:
         raise FileError(
             f"{path} uses {error}, which this convloom does not know, so it comes from a newer "
@@ -97,14 +111,28 @@ def read_program(path: PathLike) -> Program:
         ArithmeticError,
         AttributeError,
         LookupError,
-        RecursionError,
         TypeError,
         ValueError,
     ) as error:
         raise FileError(f"{path} is inconsistent ({error}). Compile the model again") from error
-    if not isinstance(program, Program):
-        raise FileError(f"{path} holds no program. Compile the model again")
     return program
+
+
+def check_instruction_set(program: Program) -> None:
+    """Refuses a program whose instructions this release cannot run, list or export."""
+    if program.isa_version != ISA_VERSION:
+        raise UsageError(
+            f"the program has version {program.isa_version} of the instruction set, and this "
+            f"convloom has version {ISA_VERSION}. It still runs on cpu and reference. To compile "
+            "again from the program itself, with no calibration: "
+            "convloom compile OLD.loom --board BOARD -o NEW.loom"
+        )
+
+
+def _faults(program: Program) -> Iterator[str]:
+    yield from out_of_range(program.board)
+    for segment in program.segments if program.isa_version == ISA_VERSION else ():
+        yield from segment_faults(segment, program.graph, program.board.accelerator)
 
 
 @cache
