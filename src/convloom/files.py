@@ -24,7 +24,6 @@ _CURES = {
     errno.ENOSPC: ". Free some space, or write elsewhere",
     errno.EDQUOT: ". Free some space, or write elsewhere",
     errno.EFBIG: ". Raise `ulimit -f`, or write to a file system that takes larger files",
-    errno.ENOENT: ". Make its folder first",
     errno.EACCES: ". Change its permissions, or write elsewhere",
 }
 
@@ -143,6 +142,10 @@ def descriptor_of(path: PathLike) -> int | None:
 
 def _write_fault(path: PathLike, error: OSError) -> FileError:
     cure = _CURES.get(error.errno or 0, "")
+    if error.errno == errno.ENOENT:
+        return FileError(
+            f"cannot write {path}: make the folder {Path(path).parent}, or name another"
+        )
     return FileError(f"cannot write {path}: {error.strerror or error}{cure}")
 
 
@@ -194,7 +197,7 @@ def _open_nameless(folder: Path) -> IO[bytes] | None:
 def cache_folder(name: str) -> Path:
     """A folder under `CONVLOOM_CACHE`, or else under the user's cache folder."""
     users = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "convloom"
-    folder = user_path(os.environ.get("CONVLOOM_CACHE") or users) / name
+    folder = user_path(os.environ.get("CONVLOOM_CACHE") or users).absolute() / name
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:

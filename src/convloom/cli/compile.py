@@ -14,8 +14,8 @@ from convloom.boards import load_board
 from convloom.cli.console import Bars, note, say, say_json, say_table
 from convloom.cli.options import LoadFlags
 from convloom.cli.summaries import say_host_work
+from convloom.cli.targets import check_target
 from convloom.cli.text import counted, size
-from convloom.errors import FileError
 from convloom.files import user_path
 from convloom.graph.ops.integer import IntConv
 from convloom.runtime.program import Program
@@ -31,13 +31,17 @@ def compile(
     as_json: bool,
 ) -> None:
     """Writes a program, and reports each layer's error and what stays on the host."""
-    target = _checked_target(output)
+    target = user_path(output)
+    # A program may replace another under any name, its own source too: the graph is kept whole.
+    there = Path(os.path.realpath(target))
+    own_suffix = [there.suffix.lower()] if os.path.isfile(there) and is_program(there) else []  # noqa: PTH113
+    check_target("-o", output, ".loom", *own_suffix)
     load_board(board)
     photos = list_calibration(calibration) if calibration is not None else None
     model = convloom.load(source, **asdict(flags))
     with Bars() as bars:
         program = convloom.compile(model, board, photos, precision=precision, progress=bars.work)
-    program.save(target)
+    program.save(output)
     if isinstance(model, Model) and model.carries_scales and photos:
         note("the model's own scales are kept: the calibration fills only those that it lacks")
     if program.postprocess is None:
@@ -57,21 +61,11 @@ def compile(
         return
     _say_errors(program)
     say_host_work(program.graph, program.host_reasons)
+    written = f" ({size(target.stat().st_size)})" if target.is_file() else ""
     say(
-        f"Wrote {output} ({size(target.stat().st_size)}): {program.precision} for "
+        f"Wrote {output}{written}: {program.precision} for "
         f"{program.board.name}, in {counted(len(program.segments), 'accelerator segment')}"
     )
-
-
-def _checked_target(output: str) -> Path:
-    target = user_path(output)
-    if target.is_dir() or output.endswith(os.sep):
-        raise FileError(f"-o {output} is a folder: name a file, such as {Path(output, 'net.loom')}")
-    if not os.access(target.parent, os.W_OK | os.X_OK):
-        raise FileError(f"cannot write {output}: make the folder {target.parent}, or name another")
-    if target.exists() and target.stat().st_size and not is_program(target):
-        raise FileError(f"{output} exists and is not a program: give -o a name that ends in .loom")
-    return target
 
 
 def _say_errors(program: Program) -> None:

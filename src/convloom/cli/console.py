@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import logging
 import math
+import signal
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -22,7 +23,9 @@ from rich.progress import (
 from rich.table import Column, Table
 from rich.text import Text
 
+from convloom.cli.process import tell
 from convloom.cli.text import printable
+from convloom.errors import FileError
 
 _UNLIMITED_WIDTH = 10_000
 _QUIET_SECONDS = 5.0
@@ -31,7 +34,12 @@ _QUIET_SECONDS = 5.0
 def say(line: str = "") -> None:
     """Print a line of results."""
     encoding = sys.stdout.encoding or "utf-8"
-    print(printable(line).encode(encoding, "backslashreplace").decode(encoding), flush=True)
+    try:
+        print(printable(line).encode(encoding, "backslashreplace").decode(encoding), flush=True)
+    except BrokenPipeError:  # The reader, such as `head`, has all that it wants.
+        sys.exit(128 + signal.SIGPIPE)
+    except OSError as error:
+        raise FileError(f"cannot write to standard output: {error.strerror}") from error
 
 
 def note(text: str) -> None:
@@ -41,7 +49,7 @@ def note(text: str) -> None:
 
 def say_json(document: Mapping[str, Any]) -> None:
     """Print one object on one line. JSON has no NaN or infinity, so those become null."""
-    print(json.dumps(_finite(document)), flush=True)
+    say(json.dumps(_finite(document)))
 
 
 def _finite(value: Any) -> Any:
@@ -122,7 +130,7 @@ class Bars:
                 self._last_line = now
                 share = done / total if total else 0
                 meter = f"[{'#' * round(20 * share):.<20}] {share:4.0%} " if total else ""
-                print(meter + what, file=sys.stderr, flush=True)
+                tell(meter + what)
             return
         if bar not in self._tasks:
             self._tasks[bar] = self._progress.add_task(what, total=total or None)

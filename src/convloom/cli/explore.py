@@ -12,7 +12,7 @@ from convloom.boards.writing import save_board
 from convloom.cli.console import Bars, say, say_json, say_table
 from convloom.cli.options import LoadFlags
 from convloom.cli.targets import check_target
-from convloom.cli.text import counted
+from convloom.cli.text import counted, shell_path
 from convloom.contract.hardware import Board
 from convloom.errors import UsageError
 from convloom.explore import search
@@ -45,7 +45,7 @@ def explore(source: str, flags: LoadFlags, name: str, asked: ExploreFlags, as_js
     board, zynq = read_board_file(name)
     search.fitting_shapes(board)
     if asked.output is not None:
-        check_target("-o", asked.output, ".toml")
+        check_target("-o", asked.output, ".toml", source=name)
     with open_workers(scheduler=asked.scheduler, threads=asked.threads) as workers, Bars() as bars:
         network = load(source, **asdict(flags))
         graph = quantized_graph(network, asked.precision, asked.calibration, bars.work)
@@ -82,7 +82,8 @@ def explore(source: str, flags: LoadFlags, name: str, asked: ExploreFlags, as_js
         if asked.output is None:
             say("To write the chosen design's board file, give -o FILE.toml")
         else:
-            say(f"Wrote {asked.output}. Check its fit: convloom synth --board {asked.output}")
+            command = f"convloom synth --board {shell_path(asked.output)}"
+            say(f"Wrote {asked.output}. Check its fit: {command}")
 
 
 def _fields(trial: Trial, board: Board) -> dict[str, Any]:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import shlex
 from pathlib import Path
 
 from convloom.api.loading import is_program
 from convloom.boards.description import read_board_file
 from convloom.cli.console import Bars, note, say, say_json
+from convloom.cli.text import shell_path
 from convloom.errors import UsageError
 from convloom.export.folder import write_folder
 from convloom.export.hardware import PROCESSORS, hardware_files
@@ -49,9 +49,9 @@ def _next_steps(board: str, folder: Path, processor: str) -> dict[str, list[str]
     run = "convloom run net.loom photo.jpg --backend board"
     return {
         "Compile a network, and build the bitstream": [
-            f"convloom compile MODEL --board {shlex.quote(board)} --calibration DIR "
-            f"-o {shlex.quote(str(folder / 'net.loom'))}",
-            f"cd {shlex.quote(str(folder))}",
+            f"convloom compile MODEL --board {shell_path(board)} --calibration DIR "
+            f"-o {shell_path(folder / 'net.loom')}",
+            f"cd {shell_path(folder)}",
             "vivado -mode batch -source build.tcl",
         ],
         "On PYNQ, as root, with net.loom, convloom.bit and convloom.hwh": [

@@ -11,13 +11,13 @@ from convloom.boards import load_board
 from convloom.cli.console import say, say_json, say_table
 from convloom.cli.options import LoadFlags
 from convloom.cli.summaries import say_host_work
-from convloom.cli.text import counted, size
+from convloom.cli.text import counted, shell_path, size
 from convloom.contract.hardware import Board
 from convloom.errors import UsageError
 from convloom.passes.memory import plan_memory
 from convloom.quantize.placement import host_reasons
 from convloom.quantize.unrounding import without_rounding
-from convloom.runtime.program import Program
+from convloom.runtime.program import Program, check_instruction_set
 
 
 def inspect(
@@ -33,6 +33,7 @@ def inspect(
         raise UsageError(f"{source} is a model, and has no instructions yet: compile it first")
     facts = _describe(network, board)
     if disassemble and isinstance(network, Program):
+        check_instruction_set(network)
         facts["instructions"] = [
             line
             for number, segment in enumerate(network.segments)
@@ -54,7 +55,7 @@ def _check_board(source: str, program: Program, board: Board | None) -> None:
     differences = (f"{k} {needed[k]}, not {offered[k]}" for k in needed if needed[k] != offered[k])
     raise UsageError(
         f"{source} was compiled for {program.board.name}, and needs {'; '.join(differences)}. "
-        f"For {board.name}, run: convloom compile {source} --board BOARD -o NET.loom"
+        f"For {board.name}, run: convloom compile {shell_path(source)} --board BOARD -o NET.loom"
     )
 
 

@@ -1,6 +1,5 @@
 """The commands and their flags. Nothing heavy is imported here, so that `--help` is quick."""
 
-import logging
 import re
 import sys
 from collections.abc import Sequence
@@ -24,7 +23,7 @@ from convloom.cli.options import (
     Threads,
     with_shared_flags,
 )
-from convloom.cli.text import printable
+from convloom.cli.process import run_and_exit
 
 app = Typer(
     add_completion=False,
@@ -258,23 +257,7 @@ def _join_triples(words: Sequence[str]) -> list[str]:
     return joined
 
 
-class _NoteHandler(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        print(f"note: {printable(record.getMessage())}", file=sys.stderr)
-
-
 def main(arguments: Sequence[str] | None = None) -> None:
-    """Runs a command, and exits: with 2 and one message if the user's input was at fault."""
-    log, handler = logging.getLogger("convloom"), _NoteHandler()
-    log.addHandler(handler)
-    try:
-        app(_join_triples(sys.argv[1:] if arguments is None else arguments), prog_name="convloom")
-    except (convloom.Error, OSError) as error:  # The latter: a full disk, a forbidden folder.
-        lines = (printable(line) for line in str(error).split("\n"))
-        print("error:", "\n".join(lines), file=sys.stderr)
-        sys.exit(2)
-    except MemoryError:
-        print("error: out of memory. Use a smaller --size, or fewer photos", file=sys.stderr)
-        sys.exit(2)
-    finally:
-        log.removeHandler(handler)
+    """Runs a command, and exits."""
+    words = _join_triples(sys.argv[1:] if arguments is None else arguments)
+    run_and_exit(lambda: app(words, prog_name="convloom", standalone_mode=False))

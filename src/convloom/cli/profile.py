@@ -16,7 +16,7 @@ from convloom.cli.targets import check_target
 from convloom.cli.text import size
 from convloom.errors import UsageError
 from convloom.files import write_bytes
-from convloom.runtime.program import read_program
+from convloom.runtime.program import check_instruction_set, read_program
 from convloom.runtime.report import Figures
 
 _HEADINGS = [
@@ -30,15 +30,16 @@ def profile(
 ) -> None:
     """Runs one frame and prints the counters."""
     check_backend(backend, compiled=True)
-    if backend == "reference":
+    if backend not in ("rtl", "sim", "board"):
         raise UsageError(
-            "the back end reference counts no cycles: give --backend rtl, sim or board"
+            f"the back end {backend} counts no cycles: give --backend rtl, sim or board"
         )
     if not is_program(source):
         raise UsageError(f"{source} is not a program: profile takes what convloom compile writes")
     if html is not None:
-        check_target("--html", html, ".html", ".htm")
+        check_target("--html", html, ".html", ".htm", source=source)
     program = read_program(source)
+    check_instruction_set(program)
     # No instruction's time depends on the data.
     blank = {name: np.zeros(each.shape, each.dtype) for name, each in program.graph.inputs.items()}
     with (

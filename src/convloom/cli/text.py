@@ -2,17 +2,29 @@
 
 from __future__ import annotations
 
-import unicodedata
+import os
+import re
+import shlex
 
-_UNSAFE = ("Cc", "Cs", "Zl", "Zp")
-"""Control characters, the bytes of a file name that is not UTF-8, and line separators."""
+_UNSAFE = re.compile(
+    "[\x00-\x1f\x7f-\x9f\ud800-\udfff\u2028\u2029\u061c\u200e\u200f\u202a-\u202e\u2066-\u2069]"
+)
+"""Controls, the bytes of a name that is not UTF-8, line separators, and marks that reorder text."""
 
 
 def printable(text: str) -> str:
     """The text on one line, with what a terminal would act on spelled out."""
-    return "".join(
-        ascii(each)[1:-1] if unicodedata.category(each) in _UNSAFE else each for each in text
-    )
+    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def shell_path(path: str | os.PathLike[str]) -> str:
+    """A path as one word of a command for the user to paste."""
+    text = os.fspath(path)
+    text = f"./{text}" if text.startswith("-") else text
+    if not _UNSAFE.search(text):
+        return shlex.quote(text)
+    spelled = re.sub(rb"[^\w ./-]", lambda byte: b"\\%03o" % ord(byte[0]), os.fsencode(text))
+    return f"$'{spelled.decode()}'"
 
 
 def size(count_bytes: int) -> str:

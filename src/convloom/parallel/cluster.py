@@ -16,6 +16,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
 from operator import methodcaller
+from shlex import quote
 from typing import Any
 
 from convloom.errors import Error, MissingToolError, UsageError
@@ -105,7 +106,7 @@ class Cluster(Workers):
             elif time.monotonic() - staffed_at > WORKERLESS_SECONDS:
                 raise UsageError(
                     f"the scheduler at {self._address} has had no workers for "
-                    f"{WORKERLESS_SECONDS:g} s. Start some with: dask worker {self._address}"
+                    f"{WORKERLESS_SECONDS:g} s. Start some with: dask worker {quote(self._address)}"
                 )
             elif not told:
                 told = True
