@@ -1,9 +1,13 @@
+import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor, wait
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from convloom import toolcache
-from convloom.errors import Error, MissingToolError
+from convloom.errors import Error, FileError, MissingToolError
 
 
 @pytest.fixture(autouse=True)
@@ -51,3 +55,43 @@ def test_a_tool_on_path_must_run_and_be_new_enough(script, version, tmp_path, mo
     assert toolcache.tool_on_path("tool", "-V", (0, 71)) == (
         version and (tmp_path / "tool", version)
     )
+
+
+@pytest.mark.parametrize("lost", ["a", "a.checksum"])
+@pytest.mark.parametrize("harm", [Path.unlink, lambda path: path.write_bytes(b"")])
+def test_what_a_crash_leaves_is_made_again(lost, harm):
+    harm(toolcache.cached("things", "a", lambda: b"first").with_name(lost))
+    assert toolcache.cached("things", "a", lambda: b"again").read_bytes() == b"again"
+
+
+def maker(content):
+    """A process that is in the middle of making the entry, and goes on when its input ends."""
+    script = (
+        "import sys; from convloom.toolcache import cached\n"
+        "def make(): print('making', flush=True); sys.stdin.read(); return sys.argv[1].encode()\n"
+        "cached('things', 'a', make)"
+    )
+    line = [sys.executable, "-c", script, content]
+    child = subprocess.Popen(line, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    assert child.stdout.readline() == b"making\n"
+    return child
+
+
+@pytest.mark.parametrize(("killed", "content"), [(False, b"theirs"), (True, b"ours")])
+def test_a_second_run_waits_for_the_first_and_takes_over_if_that_is_killed(killed, content):
+    with ThreadPoolExecutor(1) as pool, maker("theirs") as first:
+        second = pool.submit(toolcache.cached, "things", "a", lambda: b"ours")
+        assert not wait([second], 0.1).done
+        first.kill() if killed else first.stdin.close()
+        assert second.result().read_bytes() == content
+
+
+def test_a_tool_that_fills_the_disk_has_not_succeeded(tmp_path, monkeypatch):
+    monkeypatch.setattr("shutil.disk_usage", lambda folder: SimpleNamespace(free=0))
+    with pytest.raises(FileError, match=r"the tool filled the disk.*TMPDIR"):
+        toolcache.run_tool("the tool", ["true"], tmp_path)
+
+
+def test_a_tool_never_sees_the_name_of_the_temporary_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "a b; c"))
+    assert toolcache.run_tool("the tool", ["sh", "-c", 'echo "$TMPDIR"'], tmp_path) == ".\n"

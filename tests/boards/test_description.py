@@ -1,7 +1,9 @@
 import dataclasses
+from functools import partial
 from pathlib import Path
 
 import pytest
+from support import capped
 
 from convloom import boards
 from convloom.boards import builtin_boards, load_board
@@ -71,3 +73,29 @@ def test_an_unknown_name_lists_the_boards():
         load_board("pynq_z2")
     with pytest.raises(FileError, match=r"cannot read absent\.toml"):
         load_board("absent.toml")
+
+
+def test_what_is_vast_is_refused_within_little_memory(tmp_path):
+    cases = {
+        "a = " + "[" * 100_000: "tables, arrays and dotted keys",
+        "a = " + "{a = " * 100_000: "tables, arrays and dotted keys",
+        '"#".' * 100_000 + "a = 1": "tables, arrays and dotted keys",
+        TEXT + "#" * (1 << 20): "the limit for a file of its kind",
+        TEXT.replace("= 150", "= " + "9" * 400): "line 2: a number or key has over",
+        TEXT.replace("= 220", "= 0x" + "f" * 100_000): "a number or key has over",
+        TEXT.replace("= 220", f"= {1 << 70}"): "part.dsp is",
+        TEXT.replace("= 150", "= 1e-320"): "clock_mhz is",
+        TEXT.replace("= 262144", f"= {1 << 60}"): "accelerator.activation_bytes is",
+    }
+    paths = [tmp_path / f"{number}.toml" for number in range(len(cases))]
+    for path, text in zip(paths, cases, strict=True):
+        path.write_text(text)
+    messages = capped.refusals(*(partial(load_board, path) for path in paths))
+    for path, message, expected in zip(paths, messages, cases.values(), strict=True):
+        assert str(path) in message and expected in message
+
+
+def test_comments_and_names_may_hold_anything(tmp_path):
+    busy = "[{." * 200 + "9" * 200
+    (tmp_path / "a.toml").write_text(f"# {busy}\n" + TEXT.replace('"pynq-z2"', f"'{busy}'"))
+    assert load_board(tmp_path / "a.toml").name == busy

@@ -47,9 +47,10 @@ BOARD = load_board("pynq-z2")
 
 @pytest.fixture(scope="module", autouse=True)
 def small_design(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("a cache")
+    folder = tmp_path_factory.mktemp("a 'cache' \"of\" $(mine); #1 缓存")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("CONVLOOM_CACHE", str(folder))
+        patch.setenv("TMPDIR", str(folder))
         patch.setattr("tempfile.tempdir", str(folder))
         patch.setattr(synthesis, "design_verilog", lambda accelerator: DESIGN)
         yield

@@ -1,17 +1,22 @@
 import dataclasses
 import errno
+import hashlib
 import json
+import struct
 import subprocess
 import sys
 import typing
 from enum import Enum
+from functools import partial
 
 import numpy as np
 import pytest
+from support import capped
 from support.programs import two_segments
 
+from convloom import limits
 from convloom.contract.arithmetic import OutputStage
-from convloom.errors import FileError, UsageError
+from convloom.errors import CompileError, FileError, UsageError
 from convloom.graph.core import Operator
 from convloom.graph.ops.activation import Activation, ActivationKind
 from convloom.graph.ops.integer import IntAveragePool, PoolRegion
@@ -43,7 +48,7 @@ def program():
     return dataclasses.replace(
         two_segments(),
         postprocess=Postprocess("yolo", 2, ("狗", 'a "cat"'), grids=(Grid("y", ((1.5, 2.0),)),)),
-        host_reasons={"y": "it is float"},
+        host_reasons={"y": "it is float", "a\\": '"' + "[{" * limits.NESTING},
         errors={"a": 0.25, "c": float("inf")},
         widened=("c",),
     )
@@ -172,3 +177,44 @@ def test_running_a_program_imports_nothing_heavy(path):
         "sys.exit(bool({'onnx', 'amaranth', 'cv2', 'torch', 'scipy'} & sys.modules.keys()))"
     )
     assert subprocess.run([sys.executable, "-c", script, path], check=False).returncode == 0
+
+
+def test_what_a_whole_file_declares_is_refused_within_little_memory(path):
+    description, arrays = container.read_container(path)
+    weights = b'{"array":0,"dtype":"uint8","shape":[%d]}' % len(arrays)
+    cases = [
+        (b'"widened":["c"]', b'"widened":' + b"[" * 10**6, "nests deeper"),
+        (b'"widened":["c"]', b'"widened":' + b"[" * 200 + b"]" * 200, "nests deeper"),
+        (b'"widened":["c"]', b'"widened":[' + b",".join([weights] * 9) + b"]", "arrays need more"),
+        (b'"widened":["c"]', b'"widened":["c"]' + b" " * limits.TEXT_BYTES, "a description of"),
+        (b'"shape":[3]', b'"shape":["many",9999999999]', "has the shape"),
+        (b"[1,3,4,8]", b"[1,3,400000,800000]", "inconsistent"),
+        (b'"scratch_bytes":0', b'"scratch_bytes":1099511627776', "needs buffers of"),
+        (b'"scratch_bytes":0', b'"scratch_bytes":"none"', "Segment.scratch_bytes cannot be"),
+        (b'"count":2', b'"count":2000000000', "instructions lie outside"),
+        (b'"height":4', b'"height":4000000000', "the layout of 'x:int'"),
+        (b'"offset_bytes":0,"layout"', b'"offset_bytes":-16,"layout"', "outside its buffer"),
+        (b'"activation_bytes":262144', b'"activation_bytes":1099511627776', "activation_bytes is"),
+        (b'"latency_cycles":40', b'"latency_cycles":4000000000', "latency_cycles is"),
+        (b'"clock_mhz":150.0', b'"clock_mhz":0', "clock_mhz is 0"),
+    ]
+    paths = [path.with_name(f"{number}.loom") for number in range(len(cases))]
+    for each, (old, new, _) in zip(paths, cases, strict=True):
+        assert old in description
+        changed = description.replace(old, new)
+        body = struct.pack("<3Q", 1, 64 + len(changed) + len(arrays), len(changed))
+        body += changed + arrays
+        each.write_bytes(container.MAGIC + hashlib.sha256(body).digest() + body)
+    messages = capped.refusals(*(partial(read_program, each) for each in paths))
+    for each, message, (*_, expected) in zip(paths, messages, cases, strict=True):
+        assert message.startswith(str(each)) and expected in message
+
+
+def test_a_program_that_could_not_be_loaded_is_not_saved(program, tmp_path, monkeypatch):
+    vast = tuple(dataclasses.replace(each, scratch_bytes=1 << 40) for each in program.segments)
+    with pytest.raises(CompileError, match="needs buffers of"):
+        dataclasses.replace(program, segments=vast).save(tmp_path / "net.loom")
+    monkeypatch.setattr(limits, "TEXT_BYTES", 1000)
+    with pytest.raises(FileError, match="the limits are"):
+        program.save(tmp_path / "net.loom")
+    assert not list(tmp_path.iterdir())

@@ -101,11 +101,12 @@ BOARD = load_board("pynq-z2")
 
 @pytest.fixture(scope="module", autouse=True)
 def cache(tmp_path_factory):
-    """Three threads ask for the copier at once, with spaces in every path."""
-    folder = tmp_path_factory.mktemp("a cache 缓存")
+    """Three threads ask for the copier at once, with spaces and the shell's marks in every path."""
+    folder = tmp_path_factory.mktemp("a 'cache' \"of\" $(mine); #1 缓存")
     builds = []
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("CONVLOOM_CACHE", str(folder))
+        patch.setenv("TMPDIR", str(folder))
         patch.setattr("tempfile.tempdir", str(folder))
         patch.setattr(rtl_device, "design_verilog", lambda *arguments: COPIER)
         with ThreadPoolExecutor(3) as pool:

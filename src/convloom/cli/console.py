@@ -71,10 +71,8 @@ def say_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     )
     for row in rows:
         table.add_row(*(Text(printable(cell)) for cell in row))
-    console = Console(width=_UNLIMITED_WIDTH, color_system=None)
-    with console.capture() as captured:
-        console.print(table)
-    for line in captured.get().splitlines():
+    pieces = Console(width=_UNLIMITED_WIDTH).render(table)
+    for line in "".join(piece.text for piece in pieces).splitlines():
         say(line.rstrip())
 
 

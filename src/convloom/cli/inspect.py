@@ -17,6 +17,7 @@ from convloom.errors import UsageError
 from convloom.passes.memory import plan_memory
 from convloom.quantize.placement import host_reasons
 from convloom.quantize.unrounding import without_rounding
+from convloom.runtime.driver import region_bytes
 from convloom.runtime.program import Program, check_instruction_set
 
 
@@ -101,10 +102,7 @@ def _describe(network: Model | Program, board: Board | None) -> dict[str, Any]:
     if isinstance(network, Program):
         facts["precision"] = network.precision
         facts["segments"] = len(network.segments)
-        facts["dram_bytes"] = sum(
-            each.image.size + each.input_bytes + each.output_bytes + each.scratch_bytes
-            for each in network.segments
-        )
+        facts["dram_bytes"] = sum(sum(region_bytes(each).values()) for each in network.segments)
     return facts
 
 

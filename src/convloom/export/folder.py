@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import fcntl
 import hashlib
 import os
-from collections.abc import Mapping
-from contextlib import ExitStack
+import signal
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from importlib import resources
 from pathlib import Path
 
@@ -16,6 +19,7 @@ Files = dict[str, str | bytes]
 """Contents by path within the folder."""
 
 _RECORD = ".convloom-export"
+_ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def template(name: str) -> str:
@@ -30,29 +34,68 @@ def write_folder(name: PathLike, files: Mapping[str, str | bytes]) -> Path:
         folder / path: content.encode() if isinstance(content, str) else content
         for path, content in files.items()
     }
-    record = folder / _RECORD
-    ours = set(read_bytes(record).split()) if record.is_file() else set()
-    ours |= {_checksum(content) for content in contents.values()}
-    for path in contents:
-        if os.path.lexists(path) and (path.is_dir() or _checksum(read_bytes(path)) not in ours):
-            raise FileError(
-                f"{path} is not as an export left it, and would be overwritten: move it away, "
-                "or give -o another folder"
-            )
-    contents[record] = b"\n".join(sorted(ours))
+    with _locked(folder):
+        record = folder / _RECORD
+        ours = set(read_bytes(record).split()) if record.is_file() else set()
+        ours |= {_checksum(content) for content in contents.values()}
+        for path in filter(os.path.lexists, contents):
+            if not path.is_file() or _checksum(read_bytes(path)) not in ours:
+                raise FileError(
+                    f"{path} is not as an export left it, and would be overwritten: move it "
+                    "away, or give -o another folder"
+                )
+        # The last is put in place first, so that the next export knows whatever a kill leaves.
+        contents[record] = b"\n".join(sorted(ours))
+        with ExitStack() as staged:
+            for path, content in contents.items():
+                _make(path.parent)
+                file = staged.enter_context(writing(path))
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            with _uninterrupted():
+                staged.close()
+    return folder
+
+
+def _make(folder: Path) -> None:
     try:
-        for parent in {path.parent for path in contents}:
-            parent.mkdir(parents=True, exist_ok=True)
+        folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise FileError(
             f"cannot make the folder {error.filename} ({error.strerror}): give -o another"
         ) from error
-    with ExitStack() as stack:
-        for path, content in contents.items():
-            file = stack.enter_context(writing(path))
-            file.write(content)
-            file.flush()
-    return folder
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """Two exports take turns, so that the folder is all of one or all of the other."""
+    _make(folder)
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        with suppress(OSError):  # NFS cannot lock a folder.
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Puts off the signals that end a command. A mask would not: any thread may receive them."""
+    received: list[int] = []
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    before = {
+        each: signal.signal(each, lambda number, _: received.append(number))
+        for each in (_ENDING_SIGNALS if on_main_thread else ())
+    }
+    try:
+        yield
+    finally:
+        for each, handler in before.items():
+            signal.signal(each, handler)
+        for number in received:
+            signal.raise_signal(number)
 
 
 def _checksum(content: bytes) -> bytes:

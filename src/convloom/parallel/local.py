@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any
 
 from convloom.errors import Error
+from convloom.files import writing
 from convloom.parallel.job import Job, Parcel
 from convloom.parallel.workers import Workers
 
@@ -66,7 +67,7 @@ class Processes(Workers):
         self._pool = ProcessPoolExecutor(count, context, _settle_in, (self._watched, self._folder))
 
     def start(self, job: Job) -> None:
-        with self._job_file.open("wb") as file:
+        with writing(self._job_file) as file:
             pickle.dump(job, file)
 
     def close(self) -> None:

@@ -10,7 +10,6 @@ from dataclasses import dataclass, field, is_dataclass
 from enum import Enum
 from functools import cache, cached_property
 
-from convloom import limits
 from convloom.contract.arithmetic import OutputStage
 from convloom.contract.board_rules import out_of_range
 from convloom.contract.hardware import Accelerator, Board, MemoryModel, Part
@@ -24,7 +23,7 @@ from convloom.graph.core import Graph, Node, TensorType
 from convloom.graph.window import Window
 from convloom.runtime.consistency import segment_faults
 from convloom.runtime.container import read_container, write_container
-from convloom.runtime.serialize import UnknownTypeError, decode, encode
+from convloom.runtime.serialize import UnknownTypeError, decode, encode, parse
 from convloom.vision.postprocess import STORED_TYPES, Postprocess
 from convloom.vision.preprocess import Preprocess
 
@@ -92,15 +91,11 @@ def read_program(path: PathLike) -> Program:
     """The program in a `.loom` file."""
     description, arrays = read_container(path)
     try:
-        program = decode(json.loads(description), stored_types(), arrays)
+        program = decode(parse(description), stored_types(), arrays)
         if not isinstance(program, Program):
             raise TypeError("it holds no program")
         if fault := next(_faults(program), None):
             raise ValueError(fault)
-    except RecursionError:
-        raise FileError(
-            f"{path} nests deeper than the limit of {limits.NESTING}. Compile the model again"
-        ) from None
     except UnknownTypeError as error:
         raise FileError(
             f"{path} uses {error}, which this convloom does not know, so it comes from a newer "

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import json
 import math
 import reprlib
 from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
 from enum import Enum
-from functools import cache, partial
+from functools import cache
 from types import UnionType
 from typing import Any, Union, get_args, get_origin, get_type_hints
 
@@ -15,6 +16,7 @@ import numpy as np
 
 from convloom import limits
 from convloom.errors import UsageError
+from convloom.nesting import nests_too_deep
 from convloom.runtime.container import ALIGNMENT_BYTES
 
 _DTYPES = {"bool", "float16", "float32", "float64"} | {
@@ -64,9 +66,16 @@ def encode(value: Any, types: Mapping[str, type], arrays: bytearray) -> Any:
     raise UsageError(f"a program file cannot hold a {type(value).__module__}.{name}")
 
 
+def parse(description: bytes) -> Any:
+    """The JSON form that a text spells."""
+    if nests_too_deep(text := description.decode()):
+        raise ValueError(f"it nests deeper than the limit of {limits.NESTING}")
+    return json.loads(text)
+
+
 def decode(stored: Any, types: Mapping[str, type], arrays: memoryview) -> Any:
     """The inverse of `encode`. Arrays are read-only views of `arrays`."""
-    return _Decoder(types, arrays).value(stored, 0)
+    return _Decoder(types, arrays).value(stored)
 
 
 class _Decoder:
@@ -74,10 +83,8 @@ class _Decoder:
         self._types, self._arrays = types, arrays
         self._unclaimed_bytes = len(arrays)
 
-    def value(self, stored: Any, depth: int) -> Any:
-        if depth > limits.NESTING:
-            raise ValueError(f"it nests deeper than the limit of {limits.NESTING}")
-        inner = partial(self.value, depth=depth + 1)
+    def value(self, stored: Any) -> Any:
+        inner = self.value
         if isinstance(stored, list):
             return tuple(map(inner, stored))
         if not isinstance(stored, dict):
