@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,7 +13,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from convloom import limits
 from convloom.errors import Error, ModelError
+from convloom.graph.bounds import check_count, check_nodes, check_shape
 
 Array = NDArray[Any]
 
@@ -32,6 +36,12 @@ class TensorType:
         return f"{self.dtype}[{'x'.join(map(str, self.shape))}]"
 
 
+def check_inputs(inputs: dict[str, TensorType]) -> None:
+    """Raise if one of a network's inputs is past the limits."""
+    for tensor in inputs.values():
+        check_shape(tensor.shape, "its input")
+
+
 class Operator(ABC):
     """A frozen dataclass with typed fields, a shape rule and a reference kernel.
 
@@ -50,6 +60,19 @@ class Operator(ABC):
     def macs(self, *inputs: TensorType) -> int:
         """The multiply-accumulates of a convolution or matrix product; others count none."""
         return 0
+
+    @property
+    def stored_values(self) -> int:
+        """How many values its weights and other arrays hold."""
+        return sum(field.size for field in vars(self).values() if isinstance(field, np.ndarray))
+
+    def checked_result(self, *inputs: TensorType) -> TensorType:
+        """What `infer` gives, unless that or the map that a window pads is past the limits."""
+        result = self.infer(*inputs)
+        check_shape(result.shape)
+        if (window := getattr(self, "window", None)) is not None:
+            check_shape(window.padded(inputs[0].shape), "its padded map")
+        return result
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,11 +97,28 @@ class Graph:
         for name in self.outputs:
             if name not in self.types:
                 raise ModelError(f"nothing in the graph makes its output {name!r}")
-        _ = self.types
+        values = {name: math.prod(tensor.shape) for name, tensor in self.types.items()}
+        if sum(values.values()) > limits.LIVE_VALUES:
+            what, cure = "the network holds {} values at one time", "use a smaller input or network"
+            check_count(self.peak(values), limits.LIVE_VALUES, what, cure)
+
+    def peak(self, sizes: Mapping[str, int]) -> int:
+        """The most that the tensors take at one time, if each goes after its last reader."""
+        readers = Counter(self.outputs)
+        readers.update(name for node in self.nodes for name in node.inputs)
+        now = most = sum(sizes[name] for name in self.inputs)
+        for node in self.nodes:
+            now += sizes[node.output]
+            most = max(most, now)
+            readers.subtract(node.inputs)
+            now -= sum(sizes[name] for name in {*node.inputs, node.output} if not readers[name])
+        return most
 
     @cached_property
     def types(self) -> dict[str, TensorType]:
         """The type of every tensor."""
+        check_nodes(len(self.nodes))
+        check_inputs(self.inputs)
         types = dict(self.inputs)
         for node in self.nodes:
             where = f"node {node.name!r} ({type(node.op).__name__})"
@@ -88,7 +128,7 @@ class Graph:
             if node.output in types:
                 raise ModelError(f"{where} makes {node.output!r}, which exists already")
             try:
-                types[node.output] = node.op.infer(*(types[name] for name in node.inputs))
+                types[node.output] = node.op.checked_result(*(types[name] for name in node.inputs))
             except Error as error:
                 raise type(error)(f"{where}: {error}") from error
         return types

@@ -44,16 +44,19 @@ class Window:
             )
         return spare[0] // self.stride[0] + 1, spare[1] // self.stride[1] + 1
 
+    def padded(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        """The shape of NCHW maps with their padding."""
+        top, left, bottom, right = self.pads
+        return *shape[:2], top + shape[2] + bottom, left + shape[3] + right
+
     def patches(self, maps: Array, fill: Array | float) -> Array:
         """A view (batch, channel, kernel row, kernel column, row, column) of NCHW `maps`.
 
         `fill` pads the maps: one value, or one for each channel.
         """
         if any(self.pads):
-            top, left, bottom, right = self.pads
-            batch, channels, height, width = maps.shape
-            shape = batch, channels, top + height + bottom, left + width + right
-            padded = np.empty(shape, maps.dtype)
+            (top, left), (height, width) = self.pads[:2], maps.shape[2:]
+            padded = np.empty(self.padded(maps.shape), maps.dtype)
             padded[...] = np.reshape(fill, (-1, 1, 1))
             padded[:, :, top : top + height, left : left + width] = maps
             maps = padded

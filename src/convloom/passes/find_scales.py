@@ -9,10 +9,12 @@ from convloom.graph.ops.elementwise import Add, ChannelScale, Constant, Div, Mul
 from convloom.passes.rewrite import Draft
 
 
-def _per_channel(value: Array, shape: tuple[int, ...]) -> Array | None:
+def _per_channel(draft: Draft, value: Array, shape: tuple[int, ...]) -> Array | None:
     """One value for each channel, if the constant varies along no other axis of `shape`."""
     spread = (1,) * (len(shape) - value.ndim) + value.shape
     if len(shape) not in (2, 4) or spread[0] != 1 or any(size != 1 for size in spread[2:]):
+        return None
+    if not draft.afford(2 * shape[1]):
         return None
     return np.broadcast_to(value.reshape(-1), shape[1]).astype(np.float32)
 
@@ -26,7 +28,7 @@ def find_scales(draft: Draft, node: Node) -> Node | None:
         constant = draft.maker(other, Constant)
         if constant is None or draft.types[x] != result or result.dtype != "float32":
             continue
-        value = _per_channel(constant[1].value, result.shape)
+        value = _per_channel(draft, constant[1].value, result.shape)
         if value is None or not np.isfinite(value).all():
             continue
         ones, zeros = np.ones_like(value), np.zeros_like(value)

@@ -23,6 +23,7 @@ from convloom.passes.rewrite import Draft
 _LONGEST_CHAIN = 8
 """Stacking copies of an NHWC map to enlarge it takes seven nodes."""
 _MOST_VALUES = 1 << 23
+"""A chain is tried out on a whole map, so one of larger maps is left as it is."""
 
 
 def _only_moves(draft: Draft, node: Node) -> bool:

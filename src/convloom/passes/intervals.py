@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+
+_Period = tuple[int, int]
+"""(level, index): the 2 ** level steps from index * 2 ** level on."""
 
 
 @dataclass(frozen=True)
@@ -15,24 +20,68 @@ class Block:
     last: int
 
 
+class _Taken:
+    """Runs of memory, in order. Those that touch are merged."""
+
+    def __init__(self) -> None:
+        self._starts: list[int] = []
+        self._ends: list[int] = []
+
+    def add(self, start: int, end: int) -> None:
+        low, high = bisect_left(self._ends, start), bisect_right(self._starts, end)
+        if low < high:
+            start, end = min(start, self._starts[low]), max(end, self._ends[high - 1])
+        self._starts[low:high], self._ends[low:high] = [start], [end]
+
+    def next_free(self, place: int, size: int) -> int:
+        at = bisect_right(self._ends, place)
+        while at < len(self._starts) and self._starts[at] < place + size:
+            place, at = self._ends[at], at + 1
+        return place
+
+
+def _periods(block: Block) -> Iterator[_Period]:
+    """The fewest periods that make up a block's life."""
+    level, low, high = 0, block.first, block.last + 1
+    while low < high:
+        if low % 2:
+            yield level, low
+        if high % 2:
+            yield level, high - 1
+        level, low, high = level + 1, (low + 1) // 2, high // 2
+
+
+def _busiest_step(blocks: Sequence[Block]) -> int:
+    firsts, lasts = sorted(block.first for block in blocks), sorted(block.last for block in blocks)
+    return max(firsts, key=lambda at: bisect_right(firsts, at) - bisect_left(lasts, at), default=0)
+
+
 def pack(blocks: Sequence[Block], alignment: int = 1) -> tuple[list[int], int]:
     """Each block's offset and the memory's size, all multiples of `alignment`.
 
     The largest block goes first, and each takes the lowest place that is free all its life.
     """
     sizes = [-(-block.size // alignment) * alignment for block in blocks]
-    offsets: dict[int, int] = {}
+    offsets = [0] * len(blocks)
+    levels = int(max((block.last - block.first + 1 for block in blocks), default=0)).bit_length()
+    # Two lives overlap if one starts within the other, so a block need not look at all others.
+    living: dict[_Period, _Taken] = defaultdict(_Taken)
+    starting: dict[_Period, _Taken] = defaultdict(_Taken)
+    # Where very many live together, one set of them all is passed in a single stride.
+    busiest, crowd = _busiest_step(blocks), _Taken()
     for index in sorted(range(len(blocks)), key=lambda at: (-sizes[at], blocks[at].first)):
-        block, place = blocks[index], 0
-        busy = [
-            (offset, offset + sizes[other])
-            for other, offset in offsets.items()
-            if blocks[other].first <= block.last and block.first <= blocks[other].last
-        ]
-        for start, end in sorted(busy):
-            if place + sizes[index] <= start:
-                break
-            place = max(place, end)
+        block, size = blocks[index], sizes[index]
+        life = list(_periods(block))
+        start = [(level, block.first >> level) for level in range(levels)]
+        among = [crowd] * int(block.first <= busiest <= block.last)
+        others = among + [living[period] for period in start if period in living]
+        others += [starting[period] for period in life if period in starting]
+        tried, place = -1, 0
+        while place != tried:
+            tried = place
+            for taken in others:
+                place = taken.next_free(place, size)
         offsets[index] = place
-    total = max((offset + sizes[index] for index, offset in offsets.items()), default=0)
-    return [offsets[index] for index in range(len(blocks))], total
+        for taken in among + [living[each] for each in life] + [starting[each] for each in start]:
+            taken.add(place, place + size)
+    return offsets, max(map(sum, zip(offsets, sizes, strict=True)), default=0)

@@ -36,7 +36,20 @@ class MemoryPlan:
 class _Buffer:
     size_bytes: int
     first: int
-    offsets_bytes: dict[str, int]
+    last: int
+    within: tuple[_Buffer, int] | None = None
+    """The buffer that it has become a part of, and its offset there."""
+
+    def outermost(self) -> tuple[_Buffer, int]:
+        """The buffer that is part of no other, and this one's offset in it."""
+        parts, whole, offset_bytes = [], self, 0
+        while whole.within is not None:
+            parts.append((whole, whole.within[1]))
+            whole = whole.within[0]
+        for part, step_bytes in reversed(parts):
+            offset_bytes += step_bytes
+            part.within = whole, offset_bytes
+        return whole, offset_bytes
 
 
 class _Planner:
@@ -52,7 +65,7 @@ class _Planner:
         for step, node in enumerate(graph.nodes):
             self.last.update(dict.fromkeys((*node.inputs, node.output), step))
         self.last.update(dict.fromkeys(graph.outputs, len(graph.nodes)))
-        self.buffers: dict[str, _Buffer] = {}
+        self.places: dict[str, tuple[_Buffer, int]] = {}
         self.elided: set[str] = set()
         for name in graph.inputs:
             self._allocate(name, 0)
@@ -62,18 +75,22 @@ class _Planner:
             self._allocate(node.output, step)
             self._gather(node)
 
-    def last_step(self, buffer: _Buffer) -> int:
-        return max(self.last[name] for name in buffer.offsets_bytes)
+    def place(self, name: str) -> tuple[_Buffer, int]:
+        """A tensor's outermost buffer, and its offset there."""
+        buffer, inner_bytes = self.places[name]
+        whole, outer_bytes = buffer.outermost()
+        return whole, outer_bytes + inner_bytes
 
     def _allocate(self, name: str, step: int) -> None:
-        self.buffers[name] = _Buffer(self.types[name].size_bytes, step, {name: 0})
+        self.places[name] = _Buffer(self.types[name].size_bytes, step, self.last[name]), 0
 
     def _share(self, name: str, other: str, offset_bytes: int = 0) -> None:
-        buffer = self.buffers[name] = self.buffers[other]
-        buffer.offsets_bytes[name] = buffer.offsets_bytes[other] + offset_bytes
+        buffer, start_bytes = self.place(other)
+        buffer.last = max(buffer.last, self.last[name])
+        self.places[name] = buffer, start_bytes + offset_bytes
 
     def _fills_buffer(self, name: str) -> bool:
-        return name in self.buffers and self.buffers[name].size_bytes == self.types[name].size_bytes
+        return name in self.places and self.place(name)[0].size_bytes == self.types[name].size_bytes
 
     def _is_dense_along(self, node: Node, axis: int) -> bool:
         """Whether a range of this axis is one run of bytes, in each of a node's tensors."""
@@ -82,7 +99,7 @@ class _Planner:
 
     def _view(self, node: Node) -> bool:
         op, source = node.op, node.inputs[0]
-        if source not in self.buffers:
+        if source not in self.places:
             return False
         tensor = self.types[source]
         if isinstance(op, Reshape) and self._is_dense_along(node, 0):
@@ -108,9 +125,9 @@ class _Planner:
                 continue
             if (name in self.interleaved) != (node.output in self.interleaved):
                 continue
-            buffer = self.buffers[name]
-            readers = sum(self.buffers.get(other) is buffer for other in node.inputs)
-            if readers == 1 and self.last_step(buffer) == step:
+            buffers = [self.place(other)[0] for other in node.inputs if other in self.places]
+            buffer = self.place(name)[0]
+            if buffers.count(buffer) == 1 and buffer.last == step:
                 self._share(node.output, name)
                 return True
         return False
@@ -121,12 +138,11 @@ class _Planner:
             return
         if not self._is_dense_along(node, node.op.axis):
             return
-        whole, place, moved = self.buffers[node.output], 0, 0
+        whole, place, moved = self.place(node.output)[0], 0, 0
         for name in node.inputs:
-            if self._fills_buffer(name) and (part := self.buffers[name]) is not whole:
-                for member, offset in part.offsets_bytes.items():
-                    self.buffers[member], whole.offsets_bytes[member] = whole, place + offset
-                whole.first = min(whole.first, part.first)
+            if self._fills_buffer(name) and (part := self.place(name)[0]) is not whole:
+                part.within = whole, place
+                whole.first, whole.last = min(whole.first, part.first), max(whole.last, part.last)
                 moved += 1
             place += self.types[name].size_bytes
         if moved == len(node.inputs):
@@ -142,16 +158,14 @@ def plan_memory(
     at a multiple of `alignment_bytes`, though a tensor within one may not.
     """
     planner = _Planner(graph, channels_last)
-    buffers = list(dict.fromkeys(planner.buffers.values()))
-    tensors = [graph.types[name] for name in planner.buffers]
+    places = {name: planner.place(name) for name in planner.places}
+    buffers = list(dict.fromkeys(buffer for buffer, _ in places.values()))
+    tensors = [graph.types[name] for name in places]
     starts, total = pack(
-        [Block(buffer.size_bytes, buffer.first, planner.last_step(buffer)) for buffer in buffers],
+        [Block(buffer.size_bytes, buffer.first, buffer.last) for buffer in buffers],
         alignment=max([alignment_bytes, *(np.dtype(tensor.dtype).itemsize for tensor in tensors)]),
     )
-    offsets = {
-        name: start + offset
-        for buffer, start in zip(buffers, starts, strict=True)
-        for name, offset in buffer.offsets_bytes.items()
-    }
+    start_of = dict(zip(buffers, starts, strict=True))
+    offsets = {name: start_of[buffer] + offset for name, (buffer, offset) in places.items()}
     without_reuse = sum(tensor.size_bytes for tensor in tensors)
     return MemoryPlan(offsets, frozenset(planner.elided), total, without_reuse)

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
+from convloom import limits
 from convloom.graph.builder import pruned
 from convloom.graph.core import Graph, Node, Operator
 
@@ -22,6 +23,15 @@ class Draft:
         # Being an output counts as a read, so that no rule fuses an output away.
         self._reads = Counter(graph.outputs)
         self._reads.update(name for node in graph.nodes for name in node.inputs)
+        stored = sum(node.op.stored_values for node in graph.nodes)
+        self._spare_values = limits.SPARE_VALUES + 2 * stored
+
+    def afford(self, values: int) -> bool:
+        """Whether a rule may make so many constants. A small graph can stand for huge ones."""
+        if values > self._spare_values:
+            return False
+        self._spare_values -= values
+        return True
 
     def maker(self, tensor: str, kind: type[Op]) -> tuple[Node, Op] | None:
         """The node that makes a tensor, and its operator, if that is of this kind."""

@@ -8,12 +8,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from convloom import limits
 from convloom.errors import ModelError
+from convloom.graph.bounds import check_count
 from convloom.graph.core import Array, Operator, TensorType
 from convloom.graph.ops.elementwise import Constant
 
 Pair = tuple[float, float]
-_MOST_BOXES = 1 << 20
 
 
 def prior_sizes(
@@ -27,8 +28,8 @@ def prior_sizes(
         raise ModelError("it needs a min_size, and every min_size and aspect_ratio positive")
     if max_sizes and (len(max_sizes) != len(min_sizes) or not all(np.less(min_sizes, max_sizes))):
         raise ModelError("it needs either no max_size, or a larger one for each min_size")
-    if len(min_sizes) * len(aspect_ratios) > 1024:
-        raise ModelError("it has over 1,024 pairs of a min_size and an aspect_ratio")
+    pairs = len(min_sizes) * len(aspect_ratios)
+    check_count(pairs, limits.LIST_LENGTH, "it has {} pairs of a min_size and an aspect_ratio")
     ratios = [1.0]
     for ratio in aspect_ratios:
         if all(abs(ratio - known) >= 1e-6 for known in ratios):
@@ -58,7 +59,8 @@ def prior_boxes(
     Steps and sizes are in pixels. Without steps, the cells cover the image evenly.
     """
     count = math.prod(cells) * len(sizes) * len(offsets)
-    if not 0 < count <= _MOST_BOXES or min(image) < 1:
+    check_count(count, limits.BOXES, "it makes {} priors")
+    if count < 1 or min(image) < 1:
         raise ModelError(f"it makes {count:,} priors for an image of {image[0]}x{image[1]}")
     if len(variances) not in (1, 4) or min(variances) <= 0:
         raise ModelError(f"it needs one or four positive variances, not {tuple(variances)}")
@@ -124,8 +126,8 @@ class DetectionOutput(Operator):
                 f"{count:,} priors and {self.classes} classes need {4 * count * boxes:,} offsets "
                 f"and {count * self.classes:,} scores, not {inputs[0]} and {inputs[1]}"
             )
-        if not 0 < self.keep_top_k <= _MOST_BOXES:
-            raise ModelError(f"keep_top_k must be from 1 to {_MOST_BOXES}, not {self.keep_top_k}")
+        if not 0 < self.keep_top_k <= limits.BOXES:
+            raise ModelError(f"keep_top_k must be from 1 to {limits.BOXES}, not {self.keep_top_k}")
         return TensorType((1, 1, self.keep_top_k, 7))
 
     def run(self, *inputs: Array) -> Array:

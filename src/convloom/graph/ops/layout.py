@@ -25,6 +25,13 @@ def check_axis(axis: int, tensor: TensorType) -> None:
         raise ModelError(f"{tensor} has no axis {axis}")
 
 
+def from_front(axis: int, rank: int) -> int:
+    """An axis that may be counted from the end, as counted from the front."""
+    if not -rank <= axis < rank:
+        raise ModelError(f"a tensor of rank {rank} has no axis {axis}")
+    return axis % rank
+
+
 def _resized(tensor: TensorType, axis: int, size: int) -> TensorType:
     check_axis(axis, tensor)
     return TensorType((*tensor.shape[:axis], size, *tensor.shape[axis + 1 :]), tensor.dtype)

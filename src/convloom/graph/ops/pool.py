@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from enum import Enum
 
@@ -31,6 +32,8 @@ class MaxPool(Operator):
         dtype = inputs[0].dtype
         least = np.finfo(dtype).min if dtype.kind == "f" else np.iinfo(dtype).min
         patches = self.window.patches(inputs[0], least)
+        if math.prod(self.window.kernel) > math.prod(patches.shape[-2:]):
+            return np.ascontiguousarray(patches.max(axis=(2, 3)))
         result: Array = patches[:, :, 0, 0].copy()
         for row, column in np.ndindex(*self.window.kernel):
             np.maximum(result, patches[:, :, row, column], out=result)
@@ -111,8 +114,9 @@ class LocalResponseNorm(Operator):
 
     def run(self, *inputs: Array) -> Array:
         x = inputs[0]
-        squares = np.pad(x * x, ((0, 0), ((self.size - 1) // 2, self.size // 2), (0, 0), (0, 0)))
-        sums = sum(squares[:, at : at + x.shape[1]] for at in range(self.size))
+        before, after = (min(reach // 2, x.shape[1]) for reach in (self.size - 1, self.size))
+        squares = np.pad(x * x, ((0, 0), (before, after), (0, 0), (0, 0)))
+        sums = sum(squares[:, at : at + x.shape[1]] for at in range(before + after + 1))
         return np.asarray(x / (self.bias + self.alpha / self.size * sums) ** self.beta, x.dtype)
 
 

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from convloom import limits
 from convloom.errors import ModelError
 from convloom.graph.core import Array, Operator, TensorType
-
-_MOST_ROWS = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -45,8 +44,8 @@ class BoxSuppression(Operator):
                 f"offsets of {offsets} and scores of {scores}"
             )
         rows = self.max_detections * self.classes_per_box
-        if not 0 < rows <= _MOST_ROWS or self.max_detections < 1 or self.per_class < 0:
-            raise ModelError(f"it must keep from 1 to {_MOST_ROWS:,} boxes")
+        if not 0 < rows <= limits.BOXES or self.max_detections < 1 or self.per_class < 0:
+            raise ModelError(f"it must keep from 1 to {limits.BOXES:,} boxes, not {rows:,}")
         if not 0 < self.iou_threshold <= 1 or not all(self.scales):
             raise ModelError("it needs an overlap threshold within 0 to 1, and scales other than 0")
         return TensorType((1, rows, 7))

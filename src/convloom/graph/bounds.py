@@ -1,0 +1,57 @@
+"""Holds a network, and the counts that its file states, to `convloom.limits`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from convloom import limits
+from convloom.errors import ModelError
+
+
+class LimitError(ModelError):
+    """A network that is past a limit. Whoever knows its file adds that to the message."""
+
+
+@contextmanager
+def limits_of(source: object) -> Iterator[None]:
+    """Names the file, or the place in it, of a `LimitError` that the block raises."""
+    try:
+        yield
+    except LimitError as error:
+        raise ModelError(f"{source}: {error}") from error
+
+
+def check_count(count: int, limit: int, what: str, cure: str = "use a smaller network") -> None:
+    """Raise if a count is over its limit. `what` has `{}` in the place of the count."""
+    if count > limit:
+        raise LimitError(f"{what.format(f'{count:,}')}, and the limit is {limit:,}: {cure}")
+
+
+def check_nodes(count: int) -> None:
+    """Raise if a network, or as much as is known of it, has too many nodes."""
+    check_count(count, limits.NODES, "the network has {} nodes or more")
+
+
+def check_nesting(depth: int) -> None:
+    """Raise if the parts of a file lie too deep within each other."""
+    check_count(depth, limits.NESTING, "it nests {} deep or more", "check that it is undamaged")
+
+
+def check_shape(shape: Sequence[int], what: str = "a tensor") -> None:
+    """Raise unless a tensor of this shape may be made. An empty axis hides no other's length."""
+    if len(shape) <= limits.AXES and min(shape, default=1) > 0:
+        values = math.prod(map(int, shape))
+    else:
+        check_count(len(shape), limits.AXES, f"{what} has {{}} axes")
+        if min(shape) < 0:
+            raise ModelError(f"{what} of {_shown(shape)} has a negative length")
+        values = math.prod(max(int(length), 1) for length in shape)
+    if values > limits.TENSOR_VALUES:
+        counted = f"{what} of {_shown(shape)} has {{}} values"
+        check_count(values, limits.TENSOR_VALUES, counted, "use a smaller input or network")
+
+
+def _shown(shape: Sequence[int]) -> str:
+    return "x".join(map(str, shape))
