@@ -1,13 +1,19 @@
 import json
+import resource
 import shutil
+import signal
+import subprocess
 import sys
 import tracemalloc
 from fractions import Fraction
+from functools import partial
 from pathlib import Path
+from subprocess import PIPE
 
 import cv2
 import numpy as np
 import pytest
+from support import capped
 from support.toys import save_photo, squares
 
 from convloom.vision.photos import read_photo
@@ -176,3 +182,85 @@ def test_a_tilde_is_the_home_folder_only_before_a_slash(cli, monkeypatch, tmp_pa
     shutil.copy("squares.png", "~draft.png")
     assert cli("run ~/net.cfg ~draft.png ~/squares.png -o ~/out").status == 0
     assert files("out") == ["squares.png", "~draft.png"]
+
+
+def test_the_users_own_photos_in_the_output_folder_are_inputs_and_stay(cli):
+    shutil.copy("squares.png", "photos/1.png")
+    before = {name: Path("photos", name).read_bytes() for name in files("photos")}
+    for _ in range(2):
+        assert len(cli("run net.cfg photos -o photos/red --json").json["results"]) == 4
+    assert {name: Path("photos", name).read_bytes() for name in before} == before
+    assert len(files("photos")) == 8
+
+
+def test_a_second_run_into_the_inputs_own_folder_draws_no_copies_of_copies(cli):
+    shutil.copy("squares.png", "photos/red/2.JPG")
+    for _ in range(2):
+        assert cli("run net.cfg photos/red -o photos/red").status == 0
+    assert files("photos/red") == ["1-annotated.png", "1.png", "2-annotated.JPG", "2.JPG"]
+
+
+def test_names_and_labels_reach_the_terminal_as_text(cli):
+    name = "[bold]a\x1b[2J\nb\x9b"
+    Path("odd.txt").write_text("[/red]\x1b]0;x\x07\n[link=x]:smile:\n")
+    save_photo(Path("odd", f"{name}.png"), squares(red=(1, 4)))
+    Path("odd", f"{name}.txt").write_text("0 0.75 0.375 0.16 0.25")
+    ran, scored = (
+        cli(f"{each} net.cfg odd --labels odd.txt {more}")
+        for each, more in (("run", "-o out"), ("eval", "--threads 1"))
+    )
+    Path("odd", f"{name}.png").write_text("damaged")
+    refused = cli("run net.cfg odd").fault
+    for text in (ran.text, scored.text, refused):
+        assert not set(text) & set("\x1b\x07\x9b")
+    assert len(ran.text.splitlines()) == 2 and r"odd/[bold]a\x1b[2J\nb\x9b.png" in ran.text
+    assert r"[/red]\x1b]0;x\x07" in ran.text and r"[/red]\x1b]0;x\x07" in scored.text
+
+
+def test_chinese_on_a_terminal_that_knows_only_ascii(cli, monkeypatch):
+    save_photo(Path("set/照片.png"), squares(blue=(3, 0)))
+    Path("set/照片.txt").write_text("1 0.083 0.875 0.166 0.25")
+    for name, value in (("LC_ALL", "C"), ("PYTHONUTF8", "0"), ("PYTHONCOERCECLOCALE", "0")):
+        monkeypatch.setenv(name, value)
+    for line in ("run net.cfg set -o out", "eval net.cfg set --threads 1"):
+        done = capped.command(*line.split(), "--labels", "squares.txt", memory_bytes=8 << 30)
+        assert done.returncode == 0 and r"\u84dd\u8272" in done.stdout, done.stderr
+    assert files("out") == ["照片.png"]
+
+
+@pytest.mark.parametrize("name", ["noise.jpg", "noise.png", "noise.mp4"])
+def test_a_full_disk_leaves_the_earlier_copy(cli, name):
+    noise = np.random.default_rng(0).integers(0, 255, (3, 128, 192, 3), np.uint8)
+    with write_video(Path("noise.mp4")) as writer:
+        for index, pixels in enumerate(noise):
+            writer.write(VideoFrame(pixels, index / 10, Fraction(10)))
+    for photo in ("noise.jpg", "noise.png"):
+        save_photo(Path(photo), noise[0])
+    assert cli(f"run net.cfg {name} -o out").status == 0
+    before, usual = Path("out", name).read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    for room in (10, len(before) // 2, len(before) - 1):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (room, usual[1]))
+        try:
+            refused = cli(f"run net.cfg {name} -o out")
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, usual)
+        assert refused.status == 2 and refused.err.count("\n") == 1
+        assert f"cannot write out/{name}: File too large" in refused.err
+        assert files("out") == [name] and Path("out", name).read_bytes() == before
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_a_video_that_is_interrupted_leaves_the_copy_that_another_run_wrote_meanwhile(cli, stop):
+    record("clip.mp4", 400)  # Its results overfill the pipe, so the child cannot finish.
+    line = "-m convloom run net.cfg clip.mp4 -o out --json"
+    command = [sys.executable, *line.split()]
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # A background job ignores it.
+    with subprocess.Popen(command, stdout=PIPE, stderr=PIPE, preexec_fn=heed) as child:
+        child.stdout.readline()
+        child.send_signal(signal.SIGSTOP)
+        other = cli("run net.cfg clip.mp4 -o out --max-frames 3")
+        child.send_signal(stop)
+        child.send_signal(signal.SIGCONT)
+        errors = child.communicate()[1]
+    assert other.status == 0 and child.returncode != 0 and b"Traceback" not in errors
+    assert files("out") == ["clip.mp4"] and len(list(read_video(Path("out/clip.mp4")))) == 3

@@ -1,5 +1,9 @@
-import numpy as np
+import itertools
 
+import numpy as np
+import pytest
+
+from convloom.vision import fonts
 from convloom.vision.drawing import annotate
 from convloom.vision.results import Box, Label, Prediction
 
@@ -33,5 +37,44 @@ def test_a_name_that_no_font_has_is_drawn_as_its_number():
 
 def test_labels_go_in_the_corner_of_a_photo_of_any_size():
     labels = Prediction(labels=[Label(0, "a\nb", 0.6), Label(1, "猫" * 99, 0.4)])
-    assert annotate(BLACK, labels)[:25, 0].all() and not annotate(BLACK, labels)[40:].any()
+    assert annotate(BLACK, labels)[:25, 0].all() and not annotate(BLACK, labels)[44:].any()
     assert annotate(BLACK[:1, :1], labels).tolist() == [[[255, 255, 255]]]
+
+
+@pytest.fixture
+def bare_machine(monkeypatch):
+    """No font is installed, and none has been looked for."""
+
+    def forget():
+        fonts.font_for.cache_clear()
+        fonts._note_missing_font.cache_clear()
+
+    monkeypatch.setattr(fonts, "_SYSTEM_FONTS", {})
+    forget()
+    yield
+    forget()
+
+
+def captioned(label):
+    return drawn(Box(4, label, 0.5, (10, 50, 200, 150)))
+
+
+def test_chinese_labels_are_drawn_in_their_own_letters_with_no_font_installed(bare_machine, caplog):
+    pictures = [captioned(label) for label in ("一", "二", "猫", "貓", "狗", "class 4")]
+    assert not any(np.array_equal(*pair) for pair in itertools.combinations(pictures, 2))
+    # The letters for one and two are that many level strokes.
+    for strokes, picture in enumerate(pictures[:2], start=1):
+        ink = picture[29:49, 22].max(axis=1) < 170
+        assert (ink[1:] > ink[:-1]).sum() == strokes
+    assert not caplog.text
+
+
+def test_without_any_font_for_a_label_the_user_is_told_once(bare_machine, monkeypatch, caplog):
+    monkeypatch.setattr(fonts, "_PACKAGE", "no_such_package")
+    np.testing.assert_array_equal(captioned("猫"), captioned("狗"))
+    (note,) = caplog.messages
+    assert "numbers are drawn" in note and "pip install" in note
+
+
+def test_what_cannot_be_seen_is_not_drawn_as_a_box():
+    np.testing.assert_array_equal(captioned("c\x1ba\u202et\0"), captioned("cat"))

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 from convloom.errors import FileError, UsageError
-from convloom.vision.photos import find_photos, photo_size, read_photo
+from convloom.vision.photos import photo_size, read_photo
 
 RGB = np.random.default_rng(0).integers(0, 256, (6, 9, 3), np.uint8)
 GREY = RGB[:, :, 0]
@@ -87,14 +87,24 @@ def test_bad_files_are_named(tmp_path):
             read_photo(tmp_path / f"{name}.jpg")
 
 
-def test_a_folder_is_searched_past_its_litter(tmp_path, monkeypatch):
-    names = ["A.JPG", "below/猫 1.png", "._A.JPG", ".DS_Store", "Thumbs.db", "__MACOSX/b.jpg"]
-    for name in names:
-        (tmp_path / name).parent.mkdir(exist_ok=True)
-        (tmp_path / name).touch()
-    (tmp_path / "below/loop").symlink_to(tmp_path)
-    monkeypatch.setenv("HOME", str(tmp_path))
-    assert find_photos("~") == [tmp_path / name for name in names[:2]]
-    (tmp_path / "empty").mkdir()
-    with pytest.raises(FileError, match="empty holds no photos"):
-        find_photos(tmp_path / "empty")
+@pytest.mark.parametrize("name", ["phone.png", "scan.tif"])
+@pytest.mark.parametrize("orientation", range(10))
+def test_every_orientation_is_turned_as_pillow_turns_it(tmp_path, name, orientation):
+    image = Image.fromarray(RGB)
+    image.getexif()[0x0112] = orientation
+    image.save(tmp_path / name, exif=image.getexif())
+    expected = np.asarray(ImageOps.exif_transpose(image))
+    np.testing.assert_array_equal(read_photo(tmp_path / name), expected)
+    assert photo_size(tmp_path / name) == expected.shape[:2]
+
+
+def test_a_photo_of_many_strips_is_whole(tmp_path):
+    large = np.tile(RGB, (250, 120, 1))
+    Image.fromarray(large).save(tmp_path / "large.bmp")
+    np.testing.assert_array_equal(read_photo(tmp_path / "large.bmp"), large)
+
+
+def test_postscript_under_a_photos_name_is_not_run(tmp_path):
+    Image.fromarray(RGB).save(tmp_path / "a.jpg", "EPS")
+    with pytest.raises(FileError, match=r"a\.jpg is not a photo"):
+        read_photo(tmp_path / "a.jpg")

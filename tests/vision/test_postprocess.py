@@ -2,9 +2,8 @@ import cv2
 import numpy as np
 import pytest
 
-from convloom.errors import FileError, ModelError, UsageError
+from convloom.errors import ModelError, UsageError
 from convloom.vision.boxes import suppress
-from convloom.vision.labels import read_anchors, read_labels
 from convloom.vision.postprocess import Grid, Postprocess
 from convloom.vision.preprocess import Placement
 
@@ -88,29 +87,3 @@ def test_a_classifier_gets_one_softmax():
 def test_limits_out_of_range_are_refused(limit):
     with pytest.raises(UsageError, match=f"--{next(iter(limit))}"):
         Postprocess("raw").decode({}, SAME, **limit)
-
-
-@pytest.mark.parametrize(
-    ("text", "expected"),
-    [
-        ("\ufeffcat\r\n 戴口罩\t\r\nfire hydrant\r\n\r\n", ("cat", "戴口罩", "fire hydrant")),
-        ("# classes\n\na\n\nb\nc", ("a", "b", "c")),
-        ("a\n\nc\n", ("a", "1", "c")),
-        ("#\n$\n%\n", ("#", "$", "%")),
-    ],
-)
-def test_label_files_as_people_save_them(tmp_path, text, expected):
-    (tmp_path / "names").write_bytes(text.encode())
-    assert read_labels(tmp_path / "names", 3) == expected
-    with pytest.raises(FileError, match=r"names has \d labels, but the model has 80 classes"):
-        read_labels(tmp_path / "names", 80)
-
-
-def test_anchor_files(tmp_path):
-    file = tmp_path / "anchors.txt"
-    file.write_text("anchors = 3,5,  7.0,2 # two\n")
-    assert read_anchors(file) == ANCHORS
-    for bad in ("", "1,2,3", "1,x", "1,-2"):
-        file.write_text(bad)
-        with pytest.raises(FileError, match="pairs of width and height"):
-            read_anchors(file)

@@ -14,7 +14,8 @@ from convloom.api.inputs import PREPROCESS_UNKNOWN
 from convloom.api.model import Model
 from convloom.errors import FileError, UsageError
 from convloom.files import PathLike, user_path
-from convloom.vision.photos import Photo, Pixels, find_photos
+from convloom.vision.folders import find_photos
+from convloom.vision.photos import Photo, Pixels
 from convloom.vision.preprocess import Preprocess
 
 Calibration = PathLike | Iterable[Photo | Inputs]

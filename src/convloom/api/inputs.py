@@ -10,6 +10,8 @@ import numpy as np
 
 from convloom.errors import UsageError
 from convloom.graph.core import Graph
+from convloom.limits import PHOTO_PIXELS, PHOTO_SIDE
+from convloom.vision.labels import parse_numbers
 from convloom.vision.preprocess import PRESETS, Preprocess
 
 PerChannel = float | str | Sequence[float]
@@ -27,9 +29,14 @@ def parse_size(size: Size | None) -> tuple[int, int] | None:
     if size is None:
         return None
     words = re.split(r"[xX,]", size) if isinstance(size, str) else np.ravel(size).tolist()
-    sides = [int(word) if str(word).strip().isdecimal() else 0 for word in words]
+    sides = [int(word) if re.fullmatch(r"\s*\d{1,99}\s*", str(word)) else 0 for word in words]
     if len(sides) not in (1, 2) or min(sides) < 1:
         raise UsageError(f"--size is a height and a width, such as 240x320, not {size!r}")
+    if sides[0] * sides[-1] > PHOTO_PIXELS or max(sides) > PHOTO_SIDE:
+        raise UsageError(
+            f"--size {sides[0]}x{sides[-1]} is past the limit of {PHOTO_PIXELS:,} pixels in all "
+            f"and {PHOTO_SIDE:,} a side: give the size that the model was trained at"
+        )
     return sides[0], sides[-1]
 
 
@@ -95,8 +102,8 @@ def photo_layout(graph: Graph) -> tuple[tuple[int, int], int, bool] | None:
 
 def _per_channel(flag: str, given: PerChannel, channels: int) -> tuple[float, ...]:
     try:
-        words = re.findall(r"[^\s,()\[\]]+", given) if isinstance(given, str) else np.ravel(given)
-        values = tuple(float(word) for word in words)
+        numbers = parse_numbers(given) if isinstance(given, str) else np.ravel(given)
+        values = tuple(float(number) for number in numbers)
     except (TypeError, ValueError):
         values = ()
     if len(set(values)) == 1 and len(values) in (1, 3):

@@ -15,7 +15,7 @@ from convloom.api.model import Model
 from convloom.api.probe import describe_outputs
 from convloom.api.yolo_heads import named_yolo
 from convloom.errors import FileError, UsageError
-from convloom.files import PathLike, user_path
+from convloom.files import PathLike, reading, user_path
 from convloom.runtime.container import MAGIC
 from convloom.runtime.program import Program, read_program
 from convloom.vision.metadata import from_metadata
@@ -92,13 +92,12 @@ def load(
 
 def is_program(source: PathLike) -> bool:
     """Whether a file is named like a program, or starts like one."""
-    path = user_path(source)
     try:
-        with path.open("rb") as file:
+        with reading(source, None) as file:
             start = file.read(len(MAGIC))
-    except OSError:
+    except FileError:
         start = b""
-    return start == MAGIC or path.suffix.lower() == ".loom"
+    return start == MAGIC or user_path(source).suffix.lower() == ".loom"
 
 
 def from_imported(imported: ImportedModel, source: str, *, cut: bool = False) -> Model:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -12,8 +11,6 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
-from PIL import Image
-
 from convloom.api.loading import load
 from convloom.api.session import Session, photo_steps
 from convloom.cli.console import Bars, note, say_json
@@ -21,7 +18,8 @@ from convloom.cli.options import BackendFlags, LoadFlags
 from convloom.cli.sources import Source, find_sources, name_copies
 from convloom.cli.summaries import say_prediction, say_speed
 from convloom.errors import FileError, UsageError
-from convloom.files import user_path, write_bytes
+from convloom.files import user_path
+from convloom.vision.copies import write_copy
 from convloom.vision.drawing import annotate
 from convloom.vision.photos import Pixels, read_photo
 from convloom.vision.postprocess import check_limits
@@ -124,10 +122,7 @@ class _Runner:
         found = replace(found, input=source.name)
         drawn = annotate(pixels, found) if copy or self.window else pixels
         if copy:
-            # Given a real file, Pillow's encoders overlook a write that a full disk cuts short.
-            encoded, kind = io.BytesIO(), Image.registered_extensions()[copy.suffix.lower()]
-            Image.fromarray(drawn).save(encoded, kind, quality=92)
-            write_bytes(_with_folder(copy), encoded.getvalue())
+            write_copy(_with_folder(copy), drawn)
         self._say(found, source.name + (f" -> {copy}" if copy else ""), 0, copy)
         if self.window:
             self.window.show(drawn, source.name, wait=True)

@@ -10,10 +10,10 @@ from typing import Literal
 
 from convloom.errors import FileError
 from convloom.files import user_path
-from convloom.vision.photos import find_photos, read_photo
+from convloom.vision.copies import COPY_FORMATS, is_copy
+from convloom.vision.folders import find_photos
+from convloom.vision.photos import read_photo
 from convloom.vision.video import VIDEO_SUFFIXES, Frames, read_camera, read_video
-
-_KEPT_SUFFIXES = (".jpg", ".jpeg", ".png")
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ def find_sources(inputs: Sequence[str], output: Path | None) -> list[Source]:
         if name.isdecimal() and not path.exists():
             sources.append(Source(name, "camera", Path(f"camera-{int(name)}.mp4")))
         elif path.is_dir():
-            photos = _without_earlier_copies(find_photos(path), path, output)
+            photos = _without_earlier_copies(find_photos(path), output)
             sources += [_photo(str(photo), photo.relative_to(path)) for photo in photos]
         elif path.suffix.lower() in VIDEO_SUFFIXES:
             sources.append(Source(name, "video", Path(f"{path.stem}.mp4")))
@@ -64,15 +64,16 @@ def find_sources(inputs: Sequence[str], output: Path | None) -> list[Source]:
 
 
 def _photo(name: str, copy: Path) -> Source:
-    kept = copy.suffix.lower() in _KEPT_SUFFIXES
+    kept = copy.suffix.lower() in COPY_FORMATS
     return Source(name, "photo", copy if kept else copy.with_suffix(".png"))
 
 
-def _without_earlier_copies(photos: list[Path], folder: Path, output: Path | None) -> list[Path]:
-    if output is None or folder.resolve() not in output.resolve().parents:
+def _without_earlier_copies(photos: list[Path], output: Path | None) -> list[Path]:
+    """The photos, less those that an earlier run wrote to the same output folder."""
+    if output is None:
         return photos
     inside = output.resolve()
-    return [photo for photo in photos if inside not in photo.resolve().parents] or photos
+    return [p for p in photos if not (inside in p.resolve().parents and is_copy(p))] or photos
 
 
 def name_copies(sources: Sequence[Source], output: Path) -> list[Path]:
@@ -80,15 +81,17 @@ def name_copies(sources: Sequence[Source], output: Path) -> list[Path]:
     homes = {source.path.parent.resolve() for source in sources if source.kind != "camera"}
     taken = {_identity(source.path) for source in sources}
     copies = []
+    numbers: dict[str, int] = {}
     for source in sources:
         wanted = output / source.copy
         if wanted.parent.resolve() in homes:  # The user's other photos live here too.
             wanted = wanted.with_stem(f"{wanted.stem}-annotated")
-        copy, number = wanted, 1
+        copy, number = wanted, numbers.get(_identity(wanted), 1)
         # A camera's last recording cannot be made again.
         while _identity(copy) in taken or (source.kind == "camera" and copy.exists()):
             number += 1
             copy = wanted.with_stem(f"{wanted.stem}-{number}")
+        numbers[_identity(wanted)] = number
         taken.add(_identity(copy))
         copies.append(copy)
     return copies

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
-from convloom.datasets.samples import Dataset, Faults, Sample, Truth, noting, number
+from convloom.datasets.documents import read_json
+from convloom.datasets.locating import PHOTO_FOLDERS, Finder, is_file, tails
+from convloom.datasets.samples import Dataset, Faults, Sample, Truth, noting, number, size_notes
 from convloom.errors import FileError
-from convloom.files import read_bytes, read_text
-from convloom.vision.photos import visible_entries
+from convloom.files import read_bytes
+from convloom.vision.folders import visible_entries
 
 _FLAGS = ("iscrowd", "difficult")
+_NAMES_TRIED = 20
+_Sizes = list[tuple[object, object]]
 
 
 def is_coco(file: Path) -> bool:
@@ -26,25 +29,29 @@ def is_coco(file: Path) -> bool:
 
 def read_coco(file: Path, faults: Faults = None) -> Dataset:
     """The annotations, with their photos found beside the file or beside its folder."""
-    dataset = read_coco_annotations(file, faults)
-    photos = _locate(file, [sample.photo for sample in dataset.samples])
-    samples = []
-    for sample, photo in zip(dataset.samples, photos, strict=True):
+    dataset, stated_sizes = _read(file, faults)
+    names, finder = [str(sample.photo) for sample in dataset.samples], Finder()
+    folder = _home(file, names[:_NAMES_TRIED], finder) if names else file.parent
+    samples, sizes = [], []
+    for sample, name, size in zip(dataset.samples, names, stated_sizes, strict=True):
         with noting(faults):
-            if not photo.is_file():
+            photo = sample.photo if _is_here(name) else _find(folder, name, finder)
+            if photo is None:
                 raise FileError(
-                    f"{file} lists {photo}, which is missing: add it or remove its entry"
+                    f"{file} lists {name}, which is not in {folder}: add it or remove its entry"
                 )
-            samples.append(replace(sample, photo=photo))
-    return replace(dataset, samples=tuple(samples))
+            samples.append(replace(sample, photo=finder.claim(photo, name, str(file))))
+            sizes.append(size)
+    return replace(dataset, samples=tuple(samples), notes=tuple(size_notes(samples, sizes)))
 
 
-def read_coco_annotations(file: Path, faults: Faults = None) -> Dataset:
+def read_coco_annotations(file: Path) -> Dataset:
     """The annotations, with photos named as the file names them. Both are in order of id."""
-    try:
-        document = json.loads(read_text(file))
-    except (ValueError, RecursionError) as error:
-        raise FileError(f"{file} is not valid JSON ({error}): mend it") from error
+    return _read(file, None)[0]
+
+
+def _read(file: Path, faults: Faults) -> tuple[Dataset, _Sizes]:
+    document = read_json(file, without="segmentation")
     categories = _by_id(file, document, "categories", "name")
     images = _by_id(file, document, "images", "file_name")
     indices = {key: index for index, key in enumerate(categories)}
@@ -61,10 +68,11 @@ def read_coco_annotations(file: Path, faults: Faults = None) -> Dataset:
             box = _read_box(entry, place, strict=faults is None)
             truths[image].append(Truth(indices[kind], box, *flags))
     samples = tuple(
-        Sample(Path(PurePosixPath(name.replace("\\", "/"))), tuple(truths[key]), str(file))
-        for key, name in images.items()
+        Sample(Path(name), tuple(truths[key]), str(file)) for key, name in images.items()
     )
-    return Dataset(file, "COCO JSON", True, samples, tuple(categories.values()))
+    sizes = {_key(e["id"]): (e.get("height"), e.get("width")) for e in document["images"]}
+    dataset = Dataset(file, "COCO JSON", True, samples, tuple(categories.values()))
+    return dataset, [sizes[key] for key in images]
 
 
 def _entries(file: Path, document: Any, section: str) -> list[Any]:
@@ -101,46 +109,51 @@ def _read_box(entry: Any, place: str, *, strict: bool) -> tuple[float, float, fl
         x, y, width, height = (number(value, place) for value in box)
         if not strict or (width >= 0 and height >= 0):
             return x, y, x + width, y + height
-    raise FileError(f"{place}: a bbox is [x, y, width, height] with no negative size, not {box}")
-
-
-def _locate(file: Path, names: Sequence[Path]) -> list[Path]:
-    """The photos' paths, in the one nearby folder that holds them."""
-    if not names:
-        return []
-    home = file.absolute().parent
-    for folders in ([home], _subfolders(home), [home.parent], _subfolders(home.parent)):
-        # Exporters often record the folders of the machine that they ran on.
-        for spellings in (names, [Path(name.name) for name in names]):
-            holding = [each for each in folders if _holds(each, spellings)]
-            if holding:
-                return _choose(file, holding, spellings)
     raise FileError(
-        f"{file} lists photos such as {names[0]}, but they are not in its folder or a "
+        f"{place}: a bbox is [x, y, width, height] with no negative size, not {box!s:.80}"
+    )
+
+
+def _is_here(name: str) -> bool:
+    return Path(name).is_absolute() and is_file(Path(name))
+
+
+def _find(folder: Path, name: str, finder: Finder) -> Path | None:
+    """Exporters often record the folders of the machine that they ran on, which then go."""
+    return next(filter(None, (finder.find(folder, tail) for tail in tails(name))), None)
+
+
+def _home(file: Path, names: Sequence[str], finder: Finder) -> Path:
+    """The one nearby folder that holds the photos."""
+    home = file.absolute().parent
+    if any(map(_is_here, names)):
+        return home
+    spellings = [each for each in map(tails, names) if each]
+    for base, below in ((home, False), (home, True), (home.parent, False), (home.parent, True)):
+        folders = _subfolders(base) if below else [base]
+        for dropped in range(max(map(len, spellings), default=0)):
+            wanted = [each[min(dropped, len(each) - 1)] for each in spellings]
+            if holding := [f for f in folders if any(finder.find(f, each) for each in wanted)]:
+                return _choose(file, holding)
+    raise FileError(
+        f"{file} lists photos such as {names[0]:.200}, but they are not in its folder or a "
         "neighbouring one. Put them beside it, or in a folder called images"
     )
 
 
-def _holds(folder: Path, names: Sequence[Path]) -> bool:
-    try:
-        return any((folder / name).is_file() for name in names[:20])
-    except OSError:  # A neighbouring folder need not be ours to read.
-        return False
-
-
 def _subfolders(folder: Path) -> list[Path]:
     found = [entry for entry in visible_entries(folder) if entry.is_dir()]
-    nested = [each for each in found if each.name.lower() == "images"]
+    nested = [each for each in found if each.name.lower() in PHOTO_FOLDERS]
     return found + [entry for each in nested for entry in visible_entries(each) if entry.is_dir()]
 
 
-def _choose(file: Path, folders: Sequence[Path], names: Sequence[Path]) -> list[Path]:
+def _choose(file: Path, folders: Sequence[Path]) -> Path:
     named = [each for each in folders if each.name.lower() in file.stem.lower()]
-    usual = [each for each in folders if each.name.lower() == "images"]
+    usual = [each for each in folders if each.name.lower() in PHOTO_FOLDERS]
     folder, *others = named or usual or folders
-    if others and not names[0].is_absolute():
+    if others:
         raise FileError(
             f"the photos of {file} may be in {folder} or in {others[0]}: "
             "move it into the folder that is meant"
         )
-    return [folder / name for name in names]
+    return folder

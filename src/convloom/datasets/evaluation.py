@@ -151,7 +151,7 @@ def _score_classifier(
         answers[truth].update(best[:1])
         among_five += truth in best
         progress("evaluating", done, count)
-    given = sum(answers.values(), Counter[int]())
+    given = Counter(answer for row in answers.values() for answer in row.elements())
     names, rows = _names(postprocess, {*answers, *given}), sorted(answers.items())
     return ClassifierScore(
         images=count,

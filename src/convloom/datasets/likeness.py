@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from convloom.datasets.neighbours import find_neighbours
 from convloom.vision.photos import Pixels
 
 _SHARPNESS_SIDE = 256
@@ -26,7 +27,6 @@ _COPY_DIFFERENCE = 0.15
 """Saving again or resizing changes no pixel of a small copy by this share of its contrast."""
 _SEARCH_STEPS = (0.04, 0.02, 0.01, 0.005)
 _MOST_TRIMMED = 0.2
-_BLOCK = 1024
 
 
 class Likeness(Enum):
@@ -56,27 +56,22 @@ class Look:
         image = Image.fromarray(pixels)
         image.thumbnail((_SHARPNESS_SIDE, _SHARPNESS_SIDE))
         views = [_shrunk(image, _OUTLINE_SIDE, [trim] * 4) for trim in _TRIMS]
-        digest = hashlib.sha256(repr(pixels.shape).encode() + pixels.tobytes()).digest()
+        digest = hashlib.sha256(repr(pixels.shape).encode())
+        digest.update(np.ascontiguousarray(pixels).data)
         outlines = np.stack([_unit(view) for view in (*views, views[0][:, ::-1])])
         size = pixels.shape[0], pixels.shape[1]
-        return cls(size, digest, _sharpness(image), _shrunk(image, _DETAIL_SIDE), outlines)
+        return cls(size, digest.digest(), _sharpness(image), _shrunk(image, _DETAIL_SIDE), outlines)
 
 
 def find_alike(looks: Sequence[Look]) -> list[dict[int, Likeness]]:
     """For each photo, the earlier ones that it resembles, by their positions."""
     found: list[dict[int, Likeness]] = [{} for _ in looks]
-    views = np.stack([look.outlines for look in looks], axis=1)
-    for start in range(0, len(looks), _BLOCK):
-        block, earlier = views[:, start : start + _BLOCK], views[:, : start + _BLOCK]
-        best = block[0] @ earlier[0].T
-        for view in range(1, len(views)):
-            best = np.maximum(best, block[view] @ earlier[0].T)
-            best = np.maximum(best, block[0] @ earlier[view].T)
-        for at, row in enumerate(best, start):
-            for other in np.argsort(-row[:at], kind="stable")[:_SUSPECTS].tolist():
-                suspect = row[other] >= _SUSPECT_CORRELATION
-                if suspect and (likeness := _compare(looks[at], looks[other])):
-                    found[at][other] = likeness
+    for at, suspects in enumerate(find_neighbours([look.outlines for look in looks], _SUSPECTS)):
+        for other, correlation in suspects.items():
+            if correlation >= _SUSPECT_CORRELATION and (
+                likeness := _compare(looks[at], looks[other])
+            ):
+                found[at][other] = likeness
     first: dict[bytes, int] = {}
     for position, look in enumerate(looks):
         if first.setdefault(look.digest, position) != position:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from convloom.errors import FileError
-from convloom.files import user_path
+from convloom.vision.photos import photo_size
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ def number(value: object, place: str) -> float:
     except ValueError:
         parsed = math.nan
     if not math.isfinite(parsed):
-        raise FileError(f"{place}: {value!r} is not a number. Write it like 12 or 0.5")
+        raise FileError(f"{place}: {value!r:.80} is not a number. Write it like 12 or 0.5")
     return parsed
 
 
@@ -85,17 +85,20 @@ def class_index(text: str, place: str) -> int:
     return int(value)
 
 
-def content_lines(text: str) -> list[tuple[int, str]]:
-    """The numbered lines that are neither blank nor comments."""
-    lines = enumerate((line.strip() for line in text.split("\n")), start=1)
-    return [(count, line) for count, line in lines if line and not line.startswith("#")]
-
-
-def listed_photo(name: str, listing: Path, place: str) -> Path:
-    """The photo that a line of a list names, relative to the list or the working folder."""
-    for spelling in (name, name.replace("\\", "/")):
-        path = user_path(spelling)
-        for candidate in (listing.parent / path, path):
-            if candidate.is_file():
-                return candidate
-    raise FileError(f"{place}: there is no photo {name}. Paths start from the list's folder")
+def size_notes(samples: Sequence[Sample], sizes: Sequence[tuple[object, object]]) -> list[str]:
+    """A note, if some photos lack the height and width that their annotations state."""
+    changed = []
+    for sample, stated in zip(samples, sizes, strict=True):
+        with suppress(FileError):  # Tools leave the size out, or 0. A bad photo is named later.
+            height, width = (number(side, sample.source) for side in stated)
+            if height and width and (height, width) != (real := photo_size(sample.photo)):
+                changed.append(
+                    f"{sample.photo} is {real[1]}x{real[0]}, not {width:g}x{height:g} as in "
+                    f"{sample.source}"
+                )
+    if not changed:
+        return []
+    return [
+        f"{changed[0]} ({len(changed)} such in all). Boxes are taken in the upright photo's "
+        "pixels, so they are wrong if it was resized or turned after it was labelled"
+    ]

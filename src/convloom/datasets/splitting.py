@@ -8,6 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from convloom.datasets.lists import list_line
 from convloom.datasets.samples import Dataset, Sample
 from convloom.files import write_bytes
 from convloom.vision.photos import photo_size
@@ -51,8 +52,8 @@ def write_part(dataset: Dataset, stem: Path) -> Path:
     if dataset.has_boxes:
         text = json.dumps(_as_coco(dataset), indent=1)
     else:
-        text = "".join(f'"{s.photo.absolute()}" {s.truths[0].index}\n' for s in dataset.samples)
-    write_bytes(path, text.encode("utf-8", "surrogateescape"))
+        text = "".join(list_line(s.photo, s.truths[0].index) for s in dataset.samples)
+    write_bytes(path, text.encode())
     return path
 
 

@@ -4,45 +4,52 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Sequence
 from pathlib import Path, PureWindowsPath
-from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
 
-from convloom.datasets.samples import Dataset, Faults, Sample, Truth, noting, number
+from convloom.datasets.documents import read_xml
+from convloom.datasets.locating import PHOTO_FOLDERS, folded
+from convloom.datasets.samples import Dataset, Faults, Sample, Truth, noting, number, size_notes
 from convloom.errors import FileError
-from convloom.files import read_bytes, read_text
+from convloom.files import reading
 
-_ROOT_TAG = re.compile(rb"<annotation[\s>/]")
+_ROOT_TAG = re.compile(rb"<(?:\w+:)?annotation[\s>/]", re.IGNORECASE)
+_START_BYTES = 1 << 16
 
 
 def is_voc(file: Path, photo_stems: Container[str]) -> bool:
     """Whether a file is an annotation, whole or broken, and not some other XML."""
     if file.suffix.lower() != ".xml":
         return False
-    content = read_bytes(file).replace(b"\0", b"")
-    emptied = file.stem in photo_stems and not content.strip()
-    return emptied or file.parent.name.lower() == "annotations" or bool(_ROOT_TAG.search(content))
+    with reading(file, None) as opened:
+        start = opened.read(_START_BYTES).replace(b"\0", b"")
+    emptied = file.stem in photo_stems and not start.strip()
+    return emptied or file.parent.name.lower() == "annotations" or bool(_ROOT_TAG.search(start))
 
 
 def read_voc(
     path: Path, files: Sequence[Path], photos: Sequence[Path], faults: Faults = None
 ) -> Dataset:
     """The annotated ones among the photos. Classes are numbered as they first appear."""
-    by_stem: dict[str, list[Path]] = defaultdict(list)
-    for photo in photos:
-        by_stem[photo.stem].append(photo)
+    pairing = _Pairing(files, photos)
     names: dict[str, int] = {}
-    samples = []
+    samples, sizes = [], []
     for file in files:
         with noting(faults):
-            root = _parse(file)
-            photo = _photo_of(file, root, by_stem)
+            root = read_xml(file)
+            if root.tag != "annotation":
+                raise FileError(
+                    f"{file} is not VOC XML: its root is <{root.tag}>, not <annotation>. Remove it"
+                )
+            photo = pairing.photo_of(file, _text(root, "filename"))
             truths = tuple(
                 _read_object(element, f"{file}, object {count}", names, strict=faults is None)
-                for count, element in enumerate(root.findall("object"), start=1)
+                for count, element in enumerate(root.iter("object"), start=1)
             )
             samples.append(Sample(photo, truths, str(file)))
-    notes = []
+            sizes.append((_text(root, "size/height"), _text(root, "size/width")))
+    notes = size_notes(samples, sizes)
     if unlabelled := len(set(photos) - {sample.photo for sample in samples}):
         notes.append(f"{unlabelled} photos have no XML file, and are left out")
     if len(folders := sorted({str(file.parent) for file in files})) > 1:
@@ -52,51 +59,71 @@ def read_voc(
     )
 
 
-def _photo_of(file: Path, root: ElementTree.Element, by_stem: Mapping[str, list[Path]]) -> Path:
-    # Renamed pairs keep their old <filename>, so the file's own stem comes first.
-    stated = PureWindowsPath((root.findtext("filename") or "").strip())
-    candidates = by_stem.get(file.stem) or by_stem.get(stated.stem)
-    if not candidates:
-        raise FileError(f"the annotation {file} has no photo: add the photo or remove it")
-    return max(candidates, key=lambda each: (_nearness(each, file), each.name == stated.name))
+class _Pairing:
+    """Gives each XML file its own photo."""
+
+    def __init__(self, files: Sequence[Path], photos: Sequence[Path]) -> None:
+        self._annotated = {folded(file.stem) for file in files}
+        self._owners: dict[Path, Path] = {}
+        self._photos: dict[tuple[str, str], list[Path]] = defaultdict(list)
+        """By stem, and the name of any folder that they are in."""
+        for photo in photos:
+            for folder in _folders(photo):
+                self._photos[folded(photo.stem), folder].append(photo)
+
+    def photo_of(self, file: Path, filename: str) -> Path:
+        """Renamed pairs keep their old `<filename>`, so the file's own stem comes first."""
+        stated = PureWindowsPath(filename)
+        candidates = self._near(file, file.stem)
+        if not candidates and folded(stated.stem) not in self._annotated:
+            candidates = self._near(file, stated.stem)
+        if not candidates:
+            raise FileError(f"the annotation {file} has no photo: add the photo or remove it")
+
+        def fit(photo: Path) -> tuple[int, ...]:
+            return (
+                len(_folders(photo) & _folders(file)),
+                photo.parent == file.parent,
+                photo.stem == file.stem,
+                photo.parent.name.lower() in PHOTO_FOLDERS,
+                folded(photo.name) == folded(stated.name),
+            )
+
+        best, *others = sorted(candidates, key=fit, reverse=True)
+        if others and fit(others[0]) == fit(best):
+            raise FileError(f"{file} may be for {best} or for {others[0]}: rename or move one")
+        if (owner := self._owners.setdefault(best, file)) != file:
+            raise FileError(f"{owner} and {file} are both for the photo {best}: remove one")
+        return best
+
+    def _near(self, file: Path, stem: str) -> list[Path]:
+        """The photos of a stem, under the folder name of the file's that has fewest of them."""
+        groups = (self._photos.get((folded(stem), name)) for name in sorted(_folders(file)))
+        return min(filter(None, groups), key=len, default=[])
 
 
-def _nearness(photo: Path, file: Path) -> int:
-    """How many folder names two paths share, which tells apart photos of the same name."""
-    return len(set(photo.parent.parts) & set(file.parent.parts))
+def _folders(path: Path) -> set[str]:
+    return set(path.absolute().parent.parts)
 
 
-def _parse(file: Path) -> ElementTree.Element:
-    try:
-        try:
-            root = ElementTree.fromstring(read_bytes(file))
-        except (ElementTree.ParseError, ValueError, LookupError):
-            # Editors change the encoding or add a blank line, and keep the declaration.
-            root = ElementTree.fromstring(re.sub(r"<\?xml[^>]*\?>", "", read_text(file), count=1))
-    except ElementTree.ParseError as error:
-        raise FileError(f"{file} is not well-formed XML ({error}): mend or remove it") from error
-    for element in root.iter():
-        element.tag = element.tag.rpartition("}")[2].lower()
-    if root.tag != "annotation":
-        raise FileError(f"{file} is not VOC XML: its root is <{root.tag}>, not <annotation>")
-    return root
+def _text(element: Element, tag: str) -> str:
+    return (element.findtext(tag) or "").strip()
 
 
-def _read_object(
-    element: ElementTree.Element, place: str, names: dict[str, int], *, strict: bool
-) -> Truth:
-    def text(tag: str) -> str:
-        found = (element.findtext(tag) or "").strip()
-        if not found:
+def _read_object(element: Element, place: str, names: dict[str, int], *, strict: bool) -> Truth:
+    def needed(tag: str) -> str:
+        if len(element.findall(tag)) > 1:
+            raise FileError(f"{place} has more than one <{tag}>: give each box its own <object>")
+        if not (found := _text(element, tag)):
             raise FileError(f"{place} has no <{tag}>: add it, or remove the object")
         return found
 
     left, top, right, bottom = (
-        number(text(f"bndbox/{tag}"), f"{place}, <{tag}>")
+        number(needed(f"bndbox/{tag}"), f"{place}, <{tag}>")
         for tag in ("xmin", "ymin", "xmax", "ymax")
     )
     if strict and (right < left or bottom < top):
         raise FileError(f"{place}: its box ends before it starts. Swap the minimum and maximum")
-    flag = (element.findtext("difficult") or "").strip().lower()
-    index = names.setdefault(text("name"), len(names))
-    return Truth(index, (left, top, right, bottom), difficult=flag in ("1", "1.0", "true"))
+    index = names.setdefault(needed("name"), len(names))
+    difficult = _text(element, "difficult").lower() in ("1", "1.0", "true")
+    return Truth(index, (left, top, right, bottom), difficult=difficult)

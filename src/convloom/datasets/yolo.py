@@ -2,25 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from convloom.datasets.samples import (
-    Dataset,
-    Faults,
-    Sample,
-    Truth,
-    class_index,
-    content_lines,
-    noting,
-    number,
-)
+from convloom.datasets.locating import PHOTO_FOLDERS, Finder
+from convloom.datasets.samples import Dataset, Faults, Sample, Truth, class_index, noting, number
+from convloom.datasets.yolo_names import find_class_names
 from convloom.errors import FileError
-from convloom.extras import require
 from convloom.files import read_text
-from convloom.vision.photos import photo_size, visible_entries
+from convloom.vision.folders import visible_entries
+from convloom.vision.photos import photo_size
 
-_PHOTO_FOLDERS = ("images", "jpegimages")
+_LIKE_A_BOX = re.compile(r"^\d+\s+0?\.\d|(?:[\s,;]+[-+]?[\d.][\d.eE+-]*){4}")
 _LARGEST_FRACTION = 1.5
 """Boxes overhang their photos a little, but a larger value is in pixels or percent."""
 
@@ -34,7 +28,8 @@ def read_yolo(
     in which none has a file is not part of the dataset.
     """
     files = _label_files(photos)
-    if not files:
+    # Text files beside photos may be captions or notes.
+    if not any(listed or f.parent != photo.parent or _has_boxes(f) for photo, f in files.items()):
         return None
     labelled = {photo.parent for photo in files}
     kept = [photo for photo in photos if listed or photo.parent in labelled]
@@ -54,32 +49,42 @@ def read_yolo(
             file = files.get(photo)
             truths = _read_labels(file, photo, strict=faults is None) if file else ()
             samples.append(Sample(photo, truths, str(file or photo)))
-    names = _class_names([label_folders[0], path if path.is_dir() else path.parent])
+    names = find_class_names(label_folders[0], path if path.is_dir() else path.parent)
     return Dataset(path, "YOLO text", True, tuple(samples), names, notes=tuple(notes))
 
 
 def _label_files(photos: Sequence[Path]) -> dict[Path, Path]:
     """Each photo's text file: in the `labels` twin of its `images` folder, or else beside it."""
-    by_folder: dict[Path, dict[str, Path]] = {}
-    for folder in {photo.parent for photo in photos}:
-        by_folder[folder] = {
-            file.stem: file
-            for place in (folder, *_twins(folder))
-            for file in visible_entries(place)
-            if file.suffix.lower() == ".txt"
-        }
-    found = {photo: by_folder[photo.parent].get(photo.stem) for photo in photos}
-    return {photo: file for photo, file in found.items() if file}
+    finder, found = Finder(), {}
+    places = {folder: (*_twins(folder, finder), folder) for folder in {p.parent for p in photos}}
+    for photo in photos:
+        name = f"{photo.stem}.txt"
+        if files := [file for each in places[photo.parent] for file in finder.entries(each, name)]:
+            found[photo] = max(files, key=lambda file: file.stem == photo.stem)
+    return found
 
 
-def _twins(folder: Path) -> list[Path]:
+def _twins(folder: Path, finder: Finder) -> list[Path]:
     absolute = folder.absolute()
     for ancestor in (absolute, *absolute.parents):
-        if ancestor.name.lower() in _PHOTO_FOLDERS:
-            siblings = (ancestor.with_name(name) for name in ("labels", "Labels"))
-            twins = (sibling / absolute.relative_to(ancestor) for sibling in siblings)
-            return [twin for twin in twins if twin.is_dir()]
+        if ancestor.name.lower() in PHOTO_FOLDERS:
+            siblings = finder.entries(ancestor.parent, "labels")
+            return [sibling / absolute.relative_to(ancestor) for sibling in siblings]
     return []
+
+
+def _lines(file: Path) -> Iterator[tuple[int, str]]:
+    """The numbered lines that hold more than a comment."""
+    for count, line in enumerate(read_text(file).split("\n"), start=1):
+        if content := line.partition("#")[0].strip():
+            yield count, content
+
+
+def _has_boxes(file: Path) -> bool:
+    try:
+        return any(_LIKE_A_BOX.search(line[:200]) for _, line in _lines(file))
+    except FileError:
+        return False
 
 
 def _refuse_orphans(folders: Sequence[Path], used: set[Path], faults: Faults) -> None:
@@ -111,9 +116,9 @@ def _read_labels(file: Path, photo: Path, *, strict: bool) -> tuple[Truth, ...]:
 
 def _read_rows(file: Path, *, strict: bool) -> list[tuple[int, list[float]]]:
     rows = []
-    for count, line in content_lines(read_text(file)):
+    for count, line in _lines(file):
         place = f"{file}, line {count}"
-        first, *rest = line.partition("#")[0].split()
+        first, *rest = line.split()
         if len(rest) != 4:
             raise FileError(
                 f"{place}: expected 'class x y width height' with spaces between, "
@@ -128,18 +133,3 @@ def _read_rows(file: Path, *, strict: bool) -> list[tuple[int, list[float]]]:
             )
         rows.append((class_index(first, place), box))
     return rows
-
-
-def _class_names(folders: Sequence[Path]) -> tuple[str, ...]:
-    """The names that LabelImg, Darknet or Ultralytics keep with the labels, if there are any."""
-    for file in (file for folder in folders for file in visible_entries(folder)):
-        if file.name.lower() in ("classes.txt", "classes.names", "obj.names"):
-            return tuple(line for _, line in content_lines(read_text(file)))
-        if file.name.lower() == "data.yaml":
-            yaml = require("yaml")
-            try:
-                names = yaml.safe_load(read_text(file))["names"]
-                return tuple(str(names[index]) for index in range(len(names)))
-            except (yaml.YAMLError, LookupError, TypeError) as error:
-                raise FileError(f"{file} needs 'names': a list of the classes") from error
-    return ()

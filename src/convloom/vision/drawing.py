@@ -3,46 +3,45 @@
 from __future__ import annotations
 
 import colorsys
-from collections.abc import Iterator
-from contextlib import suppress
-from functools import lru_cache
-from typing import Any
+import unicodedata
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
 
+from convloom.vision.fonts import font_for
 from convloom.vision.photos import Pixels
 from convloom.vision.results import Label, Prediction
 
-_SYSTEM_FONTS = (
-    "DejaVuSans.ttf",
-    "Arial.ttf",
-    "NotoSansCJK-Regular.ttc",
-    "wqy-microhei.ttc",
-    "wqy-zenhei.ttc",
-    "DroidSansFallbackFull.ttf",
-    "PingFang.ttc",
-    "msyh.ttc",
-)
-_NO_SUCH_CHARACTER = "\uffff"
+_LEAST_SIZE, _LEAST_WIDE_SIZE = 11, 16
+"""In pixels. Chinese characters need more, for their many strokes."""
 _LONGEST_NAME = 40
 _Colour = tuple[int, ...]
 
 
 def annotate(photo: Pixels, prediction: Prediction) -> Pixels:
     """A copy of the photo with its boxes, or with its labels in the corner."""
-    image = Image.fromarray(photo).copy()
+    image = Image.fromarray(photo)
     draw = ImageDraw.Draw(image)
-    size = max(11, (image.width + image.height) // 80)
-    boxes = prediction.boxes or []
+    boxes, labels = prediction.boxes or [], prediction.labels or []
+    letters = {letter for found in (*boxes, *labels) for letter in _name(found)}
+    wide = any(unicodedata.east_asian_width(letter) == "W" for letter in letters)
+    size = min((image.width + image.height) // 80, min(image.size) // 8)
+    size = max(size, _LEAST_WIDE_SIZE if wide else _LEAST_SIZE)
     for box in reversed(boxes):  # The best is drawn last, on top.
         draw.rectangle(box.xyxy, outline=_colour(box.index), width=max(2, size // 6))
     captions = _Captions(draw, image.size, size)
     for box in boxes:
         captions.add(box, box.xyxy[0], box.xyxy[1], _colour(box.index))
-    for label in prediction.labels or []:
+    for label in labels:
         captions.add(label, 0, 0, (255, 255, 255))
     return np.array(image)
+
+
+def _name(found: Label) -> str:
+    """The label on one line, without what cannot be seen, and with accents on their letters."""
+    line = unicodedata.normalize("NFC", " ".join(found.label.split()))
+    seen = (each for each in line if unicodedata.category(each) not in ("Cc", "Cf"))
+    return "".join(seen)[:_LONGEST_NAME]
 
 
 def _colour(index: int) -> _Colour:
@@ -59,10 +58,10 @@ class _Captions:
 
     def add(self, found: Label, x: float, y: float, colour: _Colour) -> None:
         """A caption just above a point, or else in the first free line below that."""
-        name = " ".join(found.label.split())[:_LONGEST_NAME]
-        font = _font_for(name, self._size)
+        name = _name(found)
+        font = font_for(name, self._size)
         if font is None:  # The class's number says more than a row of empty squares.
-            name, font = f"class {found.index}", _font_for("", self._size)
+            name, font = f"class {found.index}", font_for("", self._size)
         text, margin, height = f"{name} {found.score:.2f}", self._size // 4, self._size * 7 // 5
         width = self._draw.textlength(text, font=font) + 2 * margin
         left, top = max(0, min(x, self._bounds[0] - width)), max(0, round(y) - height)
@@ -72,38 +71,7 @@ class _Captions:
         if top < self._bounds[1]:
             self._taken.append((top, left, left + width))
             self._draw.rectangle((left, top, left + width, top + height - 1), fill=colour)
-            self._draw.text((left + margin, top + margin // 2), text, fill=(0, 0, 0), font=font)
-
-
-@lru_cache(maxsize=4096)
-def _font_for(text: str, size: int) -> Any:
-    """The first font that has every character of the text, or None."""
-    for font in _fonts(size):
-        if text.isascii():
-            return font
-        if isinstance(font, ImageFont.FreeTypeFont):
-            missing = _glyph(font, _NO_SUCH_CHARACTER)
-            if all(_glyph(font, each) != missing for each in text if not each.isascii()):
-                return font
-    return None
-
-
-def _glyph(font: ImageFont.FreeTypeFont, character: str) -> bytes:
-    return bytes(font.getmask(character))
-
-
-def _fonts(size: int) -> Iterator[Any]:
-    with suppress(TypeError):  # Pillow has a scalable font of its own from 10.1.
-        yield ImageFont.load_default(size)
-    for name in _SYSTEM_FONTS:
-        if font := _system_font(name, size):
-            yield font
-    yield ImageFont.load_default()
-
-
-@lru_cache(maxsize=256)
-def _system_font(name: str, size: int) -> ImageFont.FreeTypeFont | None:
-    try:
-        return ImageFont.truetype(name, size)
-    except (OSError, ImportError):
-        return None
+            # Fonts differ in the room above their letters, so the baseline is set by a digit.
+            rise = font.getbbox("0")[3] if hasattr(font, "getbbox") else self._size
+            place = (left + margin, top + self._size + self._size // 10 - rise)
+            self._draw.text(place, text, fill=(0, 0, 0), font=font)

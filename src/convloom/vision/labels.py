@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import math
 import os
 import re
@@ -9,6 +10,9 @@ from collections.abc import Iterable
 
 from convloom.errors import FileError, UsageError
 from convloom.files import PathLike, read_text
+
+_COMMENT = re.compile(r"^#+\s.*|\s#\s.*")
+"""What no name looks like. Without the space, as in `#1` or `#note`, it may be either."""
 
 
 def read_labels(
@@ -29,27 +33,71 @@ def read_labels(
         if len(names) != classes:
             raise UsageError(f"there are {len(names)} labels, but the model has {classes} classes")
         return tuple(names)
-    lines = [line.strip() for line in read_text(source).rstrip().split("\n")]
-    filled = [line for line in lines if line]
-    plain = [line for line in filled if not line.startswith("#")]
+    lines = _numbered_lines(source)
+    plain = {number: line for number, line in lines.items() if _is_plain(line)}
+    filled = {number: line for number, line in lines.items() if line}
+    spaced = {number: line for number, line in lines.items() if not line.startswith("#")}
     # A blank line may hold an unused class's place, and # may start a name: the count tells.
-    for reading in map(completed, (plain, filled, lines)):
-        if len(reading) == classes:
-            return tuple(name or str(index) for index, name in enumerate(reading))
+    doubtful = (filled, spaced, lines)
+    for readings in ([plain], doubtful):
+        fitting = [each for each in readings if len(completed([*each.values()])) == classes]
+        if not fitting:
+            continue
+        if other := next((each for each in fitting if each != fitting[0]), None):
+            raise FileError(
+                f"{source}, line {min(other.keys() ^ fitting[0].keys())}: this line may or may not "
+                "stand for a class. Give every class a name, and start each comment with '# '"
+            )
+        if unusual := fitting[0].keys() - plain.keys():
+            _note(source, min(unusual), f"a class, since the model has {classes}")
+        return tuple(name or str(at) for at, name in enumerate(completed([*fitting[0].values()])))
     raise FileError(
         f"{source} has {len(plain)} labels, but the model has {classes} classes. "
         "Give one name a line, in the model's order"
     )
 
 
+def read_names(path: PathLike) -> tuple[str, ...]:
+    """The names in such a file, where nothing tells how many there should be."""
+    lines = _numbered_lines(path)
+    if unsure := [number for number, line in lines.items() if line.startswith("#")]:
+        _note(path, unsure[0], "a comment")
+    return tuple(filter(_is_plain, lines.values()))
+
+
+def _numbered_lines(path: PathLike) -> dict[int, str]:
+    """Without what is surely a comment, and without blank lines at the end."""
+    lines = {
+        number: _COMMENT.sub("", line.strip()).strip()
+        for number, line in enumerate(read_text(path).split("\n"), start=1)
+        if not _COMMENT.match(line.strip())
+    }
+    while lines and not lines[next(reversed(lines))]:
+        lines.popitem()
+    return lines
+
+
+def _is_plain(line: str) -> bool:
+    return bool(line) and not line.startswith("#")
+
+
+def _note(path: PathLike, number: int, meaning: str) -> None:
+    logging.getLogger("convloom").warning("%s, line %d, is taken for %s", path, number, meaning)
+
+
 def read_anchors(path: PathLike) -> tuple[tuple[float, float], ...]:
-    """Widths and heights, written as in a Darknet cfg: `10,14, 23,27`."""
-    text = re.sub(r"#.*|\banchors\s*=", "", read_text(path))
+    """Widths and heights, written as in a Darknet cfg or a YOLOv5 yaml: `10,14, 23,27`."""
+    text = re.sub(r"#.*|\banchors\s*[=:]|-\s*\[", "", read_text(path), flags=re.IGNORECASE)
     cure = "Write pairs of width and height, such as: 10,14, 23,27"
     try:
-        sizes = [float(word) for word in re.findall(r"[^\s,;]+", text)]
+        sizes = parse_numbers(text)
     except ValueError as error:
-        raise FileError(f"{path} is not a list of anchors ({error}). {cure}") from error
+        raise FileError(f"{path} is not a list of anchors ({error!s:.80}). {cure}") from error
     if not sizes or len(sizes) % 2 or not all(0 < size < math.inf for size in sizes):
         raise FileError(f"{path} does not hold pairs of positive numbers. {cure}")
     return tuple(zip(sizes[::2], sizes[1::2], strict=True))
+
+
+def parse_numbers(text: str) -> list[float]:
+    """The numbers between spaces, commas, semicolons and brackets, or a `ValueError`."""
+    return [float(word) for word in re.findall(r"[^\s,;()\[\]]+", text)]

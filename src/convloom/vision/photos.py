@@ -1,133 +1,154 @@
-"""Finds photos, and reads any kind of photo as upright 8-bit RGB."""
+"""Reads any kind of photo as upright 8-bit RGB."""
 
 from __future__ import annotations
 
 import io
 import os
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 
 from convloom.errors import FileError, UsageError
-from convloom.files import PathLike, user_path
+from convloom.files import PathLike, reading
+from convloom.limits import PHOTO_PIXELS, PHOTO_SIDE
 
 Pixels = NDArray[np.uint8]
 """Height x width x channels."""
 Photo = PathLike | Image.Image | np.ndarray
 
-PHOTO_SUFFIXES = frozenset(
-    {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".webp", ".gif", ".tif", ".tiff"}
-    | {".ppm", ".pgm", ".pnm", ".avif"}
-)
-_UPRIGHT_SWAPS_SIDES = (5, 6, 7, 8)
-_ORIENTATION_TAG = 0x0112
-# What Pillow's decoders raise for a damaged file.
-_DAMAGE = (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError)
-
-
-def visible_files(folder: Path, *, recursive: bool = True) -> list[Path]:
-    """A folder's files in order, without the hidden ones that desktops and archives leave."""
-    found: list[Path] = []
-    visited: set[Path] = set()
-
-    def visit(current: Path) -> None:
-        if current.resolve() in visited:  # A link may lead back up the tree.
-            return
-        visited.add(current.resolve())
-        for entry in visible_entries(current):
-            if not entry.is_dir():
-                found.append(entry)
-            elif recursive:
-                visit(entry)
-
-    visit(folder)
-    return found
-
-
-def visible_entries(folder: Path) -> list[Path]:
-    """The files and folders directly in a folder, in order, without hidden ones."""
-    try:
-        entries = sorted(folder.iterdir())
-    except OSError as error:
-        raise FileError(f"cannot read the folder {folder}: {error.strerror}") from error
-    return [each for each in entries if not each.name.startswith(".") and each.name != "__MACOSX"]
-
-
-def is_photo(path: Path) -> bool:
-    """Whether a file is named like a photo."""
-    return path.suffix.lower() in PHOTO_SUFFIXES
-
-
-def find_photos(folder: PathLike) -> list[Path]:
-    """The photos in a folder and below it, in order. There is at least one."""
-    photos = [path for path in visible_files(user_path(folder)) if is_photo(path)]
-    if not photos:
-        raise FileError(
-            f"the folder {folder} holds no photos: name one with .jpg, .png or other image files"
-        )
-    return photos
+_WIDTH_TAG, _HEIGHT_TAG, _ORIENTATION_TAG = 0x0100, 0x0101, 0x0112
+_TURNS = {2: (0, -1), 3: (2, 1), 4: (2, -1), 5: (3, -1), 6: (3, 1), 7: (1, -1), 8: (1, 1)}
+"""By EXIF orientation: the quarter turns to the left, and then the step along each row."""
+_STRIP_PIXELS = 1 << 20
+# What Pillow raises for a file of another format, and for a damaged one.
+_OTHER_FORMAT = (SyntaxError, IndexError, TypeError, struct.error)
+_DAMAGE = (*_OTHER_FORMAT, OSError, ValueError, EOFError, Image.DecompressionBombError)
 
 
 def read_photo(photo: Photo) -> Pixels:
     """A path, a Pillow image or an RGB array, as height x width x 3 bytes."""
     if isinstance(photo, np.ndarray):
         return _from_array(photo)
-    if not isinstance(photo, str | os.PathLike | Image.Image):
+    if isinstance(photo, Image.Image):
+        name = getattr(photo, "filename", None) or "the photo"
+        check_photo_size(name, photo.height, photo.width)
+        with _naming(name):
+            return _from_pillow(photo)
+    if not isinstance(photo, str | os.PathLike):
         raise UsageError(
             f"a photo is a path, a Pillow image or an RGB array, not a {type(photo).__name__}"
         )
-    try:
-        if isinstance(photo, Image.Image):
-            return _from_pillow(photo)
-        with Image.open(user_path(photo)) as image:
-            return _from_pillow(image)
-    except _DAMAGE as error:
-        raise _unreadable(getattr(photo, "filename", photo), error) from error
+    with open_photo(photo) as image:
+        return _decoded(image)
 
 
 def decode_photo(content: bytes, name: str) -> Pixels:
     """The same for the content of the file of that name."""
-    try:
-        with Image.open(io.BytesIO(content)) as image:
-            return _from_pillow(image)
-    except _DAMAGE as error:
-        raise _unreadable(name, error) from error
+    with _naming(name):
+        return _decoded(_header(io.BytesIO(content), name))
+
+
+@contextmanager
+def open_photo(path: PathLike) -> Iterator[Image.Image]:
+    """A photo that is within the limits, with only its header read. Damage raises `FileError`."""
+    with reading(path) as file, _naming(path):
+        yield _header(file, path)
 
 
 def photo_size(path: Path) -> tuple[int, int]:
-    """The upright height and width of a photo, from its header."""
+    """The upright height and width of a photo."""
+    with open_photo(path) as image:
+        width, height = _stored_size(image)
+        return (width, height) if _turn(image)[0] % 2 else (height, width)
+
+
+def check_photo_size(name: object, height: int, width: int) -> None:
+    """Refuses a photo or a video frame that is past the limits."""
+    if height * width > PHOTO_PIXELS or max(height, width) > PHOTO_SIDE:
+        raise FileError(
+            f"{name} is {width:,} by {height:,} pixels, and the limit is {PHOTO_PIXELS:,} in all "
+            f"and {PHOTO_SIDE:,} a side: scale it down, or cut it into parts"
+        )
+
+
+@contextmanager
+def _naming(name: object) -> Iterator[None]:
     try:
-        with Image.open(path) as image:
-            turned = image.getexif().get(_ORIENTATION_TAG) in _UPRIGHT_SWAPS_SIDES
-            return (image.width, image.height) if turned else (image.height, image.width)
+        yield
+    except UnidentifiedImageError as error:
+        raise FileError(
+            f"{name} is not a photo, or is damaged: give a JPEG, PNG or similar file"
+        ) from error
     except _DAMAGE as error:
-        raise _unreadable(path, error) from error
+        raise FileError(
+            f"cannot decode the photo {name} ({error}): replace it or leave it out"
+        ) from error
 
 
-def _unreadable(name: object, error: Exception) -> FileError:
-    if isinstance(error, UnidentifiedImageError):
-        return FileError(f"{name} is not a photo, or is damaged: give a JPEG, PNG or similar file")
-    if isinstance(error, OSError) and error.strerror:
-        return FileError(f"cannot read {name}: {error.strerror}")
-    return FileError(f"cannot decode the photo {name} ({error}): replace it or leave it out")
+def _header(file: IO[bytes], name: object) -> Image.Image:
+    """`Image.open` under our limits. Pillow's own are lower, and are the whole process's."""
+    start = file.read(16)
+    for register_formats in (Image.preinit, Image.init):
+        register_formats()
+        for kind in list(Image.ID):
+            read, accepts = Image.OPEN[kind]
+            with suppress(*_OTHER_FORMAT):
+                verdict = accepts is None or accepts(start)
+                # Text says why a format cannot be read. EPS is a program, which Pillow would run.
+                if verdict and not isinstance(verdict, str) and kind != "EPS":
+                    file.seek(0)
+                    image = read(file, "")
+                    check_photo_size(name, image.height, image.width)
+                    return image
+    raise UnidentifiedImageError("it is in no known format")
+
+
+def _stored_size(image: Image.Image) -> tuple[int, int]:
+    """Width and height before any turn, which some versions of Pillow apply to a TIFF's `size`."""
+    tags = getattr(image, "tag_v2", None)
+    return (tags[_WIDTH_TAG], tags[_HEIGHT_TAG]) if tags else image.size
+
+
+def _turn(image: Image.Image) -> tuple[int, int]:
+    return _TURNS.get(image.getexif().get(_ORIENTATION_TAG, 1), (0, 1))
+
+
+def _decoded(image: Image.Image) -> Pixels:
+    if image.format == "TIFF":  # Its reader applies Pillow's limit again, unless it is given room.
+        image.im = Image.new(image.mode, _stored_size(image)).im
+    return _from_pillow(image)
 
 
 def _from_pillow(image: Image.Image) -> Pixels:
-    upright = ImageOps.exif_transpose(image) or image
-    if upright.mode.startswith("I"):
+    image.load()  # This turns a TIFF, and drops its orientation.
+    turns, step = _turn(image)
+    return np.ascontiguousarray(np.rot90(_as_rgb(image), turns)[:, ::step])
+
+
+def _as_rgb(image: Image.Image) -> Pixels:
+    if image.mode.startswith("I"):
         # Pillow's own conversion clips 16-bit grey at 255 instead of scaling it.
-        levels = np.asarray(upright)
-        if upright.mode == "I" and levels.max(initial=0) <= 255:
+        levels = np.asarray(image)
+        if image.mode == "I" and levels.max(initial=0) <= 255:
             return _from_array(levels)
         return _from_array(levels.clip(0, 65535).astype(np.uint16))
-    if upright.mode == "F":
-        return _from_array(np.asarray(upright))
-    if "transparency" in upright.info:
-        upright = upright.convert("RGBA")
-    return _from_array(np.asarray(upright.convert("RGB")))
+    if image.mode == "F" or 0 in image.size:
+        return _from_array(np.asarray(image))
+    # In strips, since each step makes a copy.
+    pixels = np.empty((image.height, image.width, 3), np.uint8)
+    rows = max(1, _STRIP_PIXELS // image.width)
+    for top in range(0, image.height, rows):
+        strip = image.crop((0, top, image.width, min(top + rows, image.height)))
+        if "transparency" in strip.info:
+            strip = strip.convert("RGBA")
+        pixels[top : top + rows] = np.asarray(strip.convert("RGB"))
+    return pixels
 
 
 def _from_array(array: NDArray[Any]) -> Pixels:
@@ -137,6 +158,7 @@ def _from_array(array: NDArray[Any]) -> Pixels:
             f"a photo's array is height x width x 3, but this one has shape {array.shape}. "
             "To feed the model's own input tensor, call run"
         )
+    check_photo_size("the photo", *pixels.shape[:2])
     pixels = pixels[:, :, :3]
     if pixels.dtype.kind == "u" and pixels.dtype.itemsize == 2:
         pixels = pixels >> 8

@@ -11,11 +11,13 @@ import numpy as np
 
 from convloom.errors import FileError
 from convloom.files import PathLike, read_bytes, read_text
+from convloom.limits import TEXT_BYTES
 from convloom.vision.boxes import Floats
+from convloom.vision.labels import parse_numbers
 from convloom.vision.tables import Priors
 
 _CURE = "Give a row for each prior: centre x, centre y, width and height, in fractions of the input"
-_VARIANCES = re.compile(r"^\s*variances?\b\s*[=:]?(.*)$", re.IGNORECASE | re.MULTILINE)
+_VARIANCES = re.compile(r"^[ \t]*variances?\b\s*[=:]?(.*)$", re.IGNORECASE | re.MULTILINE)
 _ENOUGH_TO_TELL_CORNERS = 32
 _FARTHEST_CENTRE = 2.0
 """In fractions of the input. Beyond this, the priors are in pixels."""
@@ -26,7 +28,7 @@ def read_priors(path: PathLike, size: tuple[int, int]) -> Priors:
 
     They may be centres with sizes, or corners, in fractions or in pixels.
     """
-    content = read_bytes(path)
+    content = read_bytes(path, TEXT_BYTES)
     variances = list(Priors.variances)
     try:
         if content.startswith(np.lib.format.MAGIC_PREFIX):
@@ -34,10 +36,10 @@ def read_priors(path: PathLike, size: tuple[int, int]) -> Priors:
         else:
             text = re.sub(r"#.*", "", read_text(path))
             if stated := _VARIANCES.search(text):
-                variances = _numbers(stated[1])
-            values = np.array(_numbers(_VARIANCES.sub("", text)))
+                variances = parse_numbers(stated[1])
+            values = np.array(parse_numbers(_VARIANCES.sub("", text)))
     except (ValueError, TypeError, SyntaxError, TokenError, RecursionError) as error:
-        raise FileError(f"{path} is not a list of priors ({error}). {_CURE}") from error
+        raise FileError(f"{path} is not a list of priors ({error!s:.80}). {_CURE}") from error
     if len(variances) == 4 and variances[::2] == variances[1::2]:
         variances = variances[::2]
     if len(variances) != 2 or not all(0 < value < math.inf for value in variances):
@@ -61,10 +63,6 @@ def _as_centres(rows: Floats) -> Floats:
     if len(rows) < _ENOUGH_TO_TELL_CORNERS or (high <= low).any():
         return rows
     return np.concatenate([(low + high) / 2, high - low], axis=1)
-
-
-def _numbers(text: str) -> list[float]:
-    return [float(word) for word in re.findall(r"[^\s,;()\[\]]+", text)]
 
 
 def _array(content: bytes) -> Floats:

@@ -13,6 +13,7 @@ from convloom.vision.photos import Pixels
 _ONE = 2048
 """OpenCV's interpolation weights have 11 fractional bits."""
 _LARGEST_WHOLE_PIXELS = 1 << 24
+_WIDE = 8
 
 
 def resize_bilinear(photo: Pixels, size: tuple[int, int], rows: range, columns: range) -> Pixels:
@@ -37,9 +38,8 @@ def scale_bilinear(
     left_weight, right_weight = (each[:, None] for each in _weights(across))
 
     def blend(row: NDArray[np.intp], weight: NDArray[np.int32]) -> NDArray[np.int32]:
-        lines = photo.take(row, axis=0, mode="clip")
-        line = lines.take(left, axis=1, mode="clip") * left_weight
-        line += lines.take(left + 1, axis=1, mode="clip") * right_weight
+        near, far = _pairs(photo, row, left)
+        line = near * left_weight + far * right_weight
         # OpenCV drops these bits to stay within 16-bit vector lanes.
         blended: NDArray[np.int32] = ((line >> 4) * weight[:, None, None]) >> 16
         return blended
@@ -58,6 +58,15 @@ def resize_bicubic(photo: Pixels, size: tuple[int, int], rows: range, columns: r
     # Nearly the same values, without blowing a sliver of a photo up to gigabytes.
     left, top, right, bottom = np.array(window) * (image.size * 2) / (size[::-1] * 2)
     return np.array(image.resize((len(columns), len(rows)), bicubic, (left, top, right, bottom)))
+
+
+def _pairs(photo: Pixels, rows: NDArray[np.intp], left: NDArray[np.intp]) -> list[Pixels]:
+    """In those rows, the pixels at `left` and the ones next to them."""
+    sides = (left, left + 1)
+    if photo.shape[1] > _WIDE * photo.shape[0]:  # Its few long rows would each be copied often.
+        return [photo.take(each, 1, mode="clip").take(rows, 0, mode="clip") for each in sides]
+    lines = photo.take(rows, 0, mode="clip")
+    return [lines.take(each, 1, mode="clip") for each in sides]
 
 
 def _between(

@@ -15,14 +15,17 @@ import numpy as np
 
 from convloom.errors import FileError
 from convloom.extras import require
-from convloom.files import writing
-from convloom.vision.photos import Pixels
+from convloom.files import checked_size, writing
+from convloom.limits import PHOTO_PIXELS
+from convloom.vision.photos import Pixels, check_photo_size
 from convloom.vision.resize import resize_bilinear
 
 VIDEO_SUFFIXES = frozenset(
     {".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".ts", ".mts", ".wmv"}
     | {".flv", ".ogv", ".3gp", ".h264", ".mjpeg", ".y4m"}
 )
+_LIMITS = {"max_pixels": str(PHOTO_PIXELS)}
+"""For FFmpeg's decoders, since any frame may be larger than the header says."""
 _USUAL_RATE = Fraction(25)
 _TICK = Fraction(1, 60000)
 """Whole for every usual frame rate, and within what MPEG-4 can state."""
@@ -46,16 +49,18 @@ Frames = Generator[VideoFrame, None, None]
 def read_video(path: Path) -> Frames:
     """The frames of a file's first video stream. There is at least one."""
     av = require("av")
+    checked_size(path, None)
     count = 0
     try:
         # An absolute path, since FFmpeg takes a name like "a:b.mp4" for a protocol.
-        with av.open(str(path.absolute())) as container:
-            for count, frame in enumerate(_decode(container), start=1):  # noqa: B007
+        with av.open(str(path.absolute()), options=_LIMITS, metadata_errors="replace") as container:
+            for count, frame in enumerate(_decode(container, path), start=1):  # noqa: B007
                 yield frame
     except (av.FFmpegError, OSError) as error:
         where = f" after frame {count - 1}" if count else ""
         raise FileError(
-            f"cannot read the video {path}{where} ({error.strerror}): check that it is whole"
+            f"cannot read the video {path}{where} ({error.strerror}): check that it is whole, "
+            f"and that its frames are within the limit of {PHOTO_PIXELS:,} pixels"
         ) from error
     if not count:
         raise FileError(f"{path} holds no video frames: name a video file")
@@ -91,15 +96,18 @@ def _linux_camera(number: int) -> Frames:
     av = require("av")
     try:
         with av.open(f"/dev/video{number}", format="v4l2") as container:
-            yield from _decode(container)
+            yield from _decode(container, f"camera {number}")
     except (av.FFmpegError, OSError) as error:
         raise FileError(
             f"cannot read camera {number} ({error.strerror}): check that it is plugged in"
         ) from error
 
 
-def _decode(container: Any) -> Iterator[VideoFrame]:
+def _decode(container: Any, name: object) -> Iterator[VideoFrame]:
     for stream in container.streams.video[:1]:
+        if decoder := stream.codec_context:
+            check_photo_size(f"a frame of {name}", decoder.height, decoder.width)
+            decoder.options = dict(_LIMITS)
         rate = Fraction(stream.average_rate or _USUAL_RATE)
         for index, frame in enumerate(container.decode(stream)):
             # Phones record sideways, and note the turn.

@@ -1,0 +1,112 @@
+"""List files: on each line a photo's path, and perhaps its class's index."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from urllib.parse import unquote_to_bytes
+
+from convloom.datasets.locating import Finder, is_file, is_rooted, tails
+from convloom.datasets.samples import Dataset, Faults, Sample, Truth, class_index, noting
+from convloom.errors import FileError
+from convloom.files import read_text, user_path
+from convloom.vision.folders import is_photo
+
+_ROW = re.compile(
+    r"""(?P<quote>["']?)(?P<path>.*?[^\s,;])(?P=quote) [\s,;]+
+        "?(?P<index>[-+]?\d+(?:\.\d*)?)"? [\s,;]* (?:\s\#.*)?""",
+    re.VERBOSE,
+)
+_LONGEST_LINE = 8192
+"""Twice the longest path. The pattern takes more than linear time."""
+_URI = "file://"
+
+
+def read_list(listing: Path, faults: Faults = None) -> Dataset:
+    """Lines of a photo's path and its class's index."""
+    samples, finder = [], Finder()
+    for place, line in _lines(listing):
+        with noting(faults):
+            row = _ROW.fullmatch(line)
+            if row is None:
+                raise FileError(
+                    f"{place}: expected a photo's path and its class's index, such as "
+                    f"'val/cat.jpg 281', but found {line[:80]!r}"
+                )
+            truth = Truth(class_index(row["index"], place))
+            samples.append(Sample(_photo(row["path"], listing, place, finder), (truth,), place))
+    return Dataset(listing, "a list file", False, tuple(samples))
+
+
+def read_photo_list(listing: Path, faults: Faults = None) -> list[Path] | None:
+    """The photos of a list that has no indices, as Darknet's has not. For any other, None."""
+    names = []
+    for place, line in _lines(listing):
+        if (name := _bare_photo(line)) is None:
+            return None
+        names.append((name, place))
+    photos, finder = [], Finder()
+    for name, place in names:
+        with noting(faults):
+            photos.append(_photo(name, listing, place, finder))
+    return photos
+
+
+def is_list(file: Path) -> bool:
+    """Whether a text file starts as a list of `path index` does."""
+    if file.suffix.lower() != ".txt":
+        return False
+    try:
+        _, line = next(_lines(file), ("", ""))
+    except FileError:
+        return False
+    row = _ROW.fullmatch(line)
+    return row is not None and is_photo(Path(row["path"]))
+
+
+def list_line(photo: Path, index: int) -> str:
+    """A line that `read_list` reads from any folder, whatever is in the photo's name."""
+    name = str(photo.absolute())
+    plain = name.isprintable() and '"' not in name
+    return f'"{name if plain else photo.absolute().as_uri()}" {index}\n'
+
+
+def _lines(listing: Path) -> Iterator[tuple[str, str]]:
+    """Each line that is neither blank nor a comment, after its place."""
+    for count, whole in enumerate(read_text(listing).split("\n"), start=1):
+        line = whole.strip()[:_LONGEST_LINE]
+        if line.startswith("#"):  # So may a photo's name.
+            row = _ROW.fullmatch(line)
+            name = row["path"] if row else _bare_photo(line) or ""
+            if not is_file(listing.parent / name.replace("\\", "/")):
+                continue
+        if line:
+            yield f"{listing}, line {count}", line
+
+
+def _bare_photo(line: str) -> str | None:
+    """The path, if a line has a photo's and at most a comment."""
+    for end in (*(each.start() for each in re.finditer(r"(?<=\S)\s+#", line)), len(line)):
+        name = line[:end].strip("\"'")
+        if is_photo(Path(name)):
+            return name
+        if (row := _ROW.fullmatch(name)) and is_photo(Path(row["path"])):
+            break
+    return None
+
+
+def _photo(name: str, listing: Path, place: str, finder: Finder) -> Path:
+    """From the list's folder or the working one. Another machine's path may lose its start."""
+    if name.startswith(_URI):
+        name = os.fsdecode(unquote_to_bytes(name.removeprefix(_URI)))
+    if "\0" not in name:
+        for spelling in (name, name.replace("\\", "/")):
+            for folder in (listing.parent, Path()):
+                if found := finder.find(folder, user_path(spelling).parts):
+                    return found
+    for tail in tails(name) if is_rooted(name) else ():
+        if found := finder.find(listing.parent, tail):
+            return finder.claim(found, name, place)
+    raise FileError(f"{place}: there is no photo {name}. Paths start from the list's folder")

@@ -1,0 +1,83 @@
+"""Finds the photos that annotations name, even those written on Windows or in another folder."""
+
+from __future__ import annotations
+
+import os
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from convloom.errors import FileError
+from convloom.limits import NESTING
+
+PHOTO_FOLDERS = ("images", "jpegimages")
+_ROOT = re.compile(r"^(?:[A-Za-z]:)?[\\/]")
+
+
+def folded(name: str) -> str:
+    """A file's name as Windows and macOS compare it."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def is_file(path: Path) -> bool:
+    """As `Path.is_file`, which raises for a name that is too long or a forbidden folder."""
+    return os.path.isfile(path)  # noqa: PTH113
+
+
+def is_rooted(name: str) -> bool:
+    """Whether a path starts from a root or a drive, and so may be another machine's."""
+    return bool(_ROOT.match(name))
+
+
+def tails(name: str) -> list[tuple[str, ...]]:
+    """A path's parts after any root or drive, and then fewer and fewer of the last ones."""
+    parts = _parts(_ROOT.sub("", name))[-NESTING:]
+    return [parts[start:] for start in range(len(parts))]
+
+
+def _parts(name: str) -> tuple[str, ...]:
+    return tuple(part for part in re.split(r"[\\/]", name) if part not in ("", "."))
+
+
+class Finder:
+    """Looks for the photos of one annotation file. It lists each folder once at most."""
+
+    def __init__(self) -> None:
+        self._listings: dict[Path, dict[str, list[Path]]] = {}
+        self._origins: dict[Path, str] = {}
+
+    def find(self, folder: Path, parts: Sequence[str]) -> Path | None:
+        """The file below a folder, or else the only one whose name differs in letter case."""
+        if is_file(path := folder.joinpath(*parts)):
+            return path
+        for part in parts:
+            matches = self.entries(folder, part)
+            if part in ("..", os.sep) or folder / part in matches:
+                folder /= part
+            elif len(matches) == 1:
+                folder = matches[0]
+            else:
+                return None
+        return folder if is_file(folder) else None
+
+    def entries(self, folder: Path, name: str) -> list[Path]:
+        """What a folder has of that name, in any letter case."""
+        if folder not in self._listings:
+            listing = self._listings[folder] = defaultdict(list)
+            with suppress(OSError, ValueError):  # A neighbouring folder need not be ours to read.
+                for entry in sorted(folder.iterdir()):
+                    listing[folded(entry.name)].append(entry)
+        return self._listings[folder].get(folded(name), [])
+
+    def claim(self, photo: Path, name: str, place: str) -> Path:
+        """The photo, unless another name led to it too because their folders were dropped."""
+        first = self._origins.setdefault(photo, name)
+        if _parts(folded(first)) != _parts(folded(name)):
+            raise FileError(
+                f"{place}: {name} and {first} would both be {photo}. Write the paths from the "
+                "folder of this file"
+            )
+        return photo
