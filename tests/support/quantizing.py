@@ -1,9 +1,8 @@
 """Small float graphs for the quantizer's tests, and checks that hold for any quantized graph."""
 
-from itertools import groupby
-
 import numpy as np
 
+from convloom.compiler import accelerated_runs
 from convloom.graph.builder import Builder
 from convloom.graph.core import TensorType
 from convloom.graph.execute import execute
@@ -51,13 +50,8 @@ class Net(Builder):
         return [{"x": self.normal(*self.shape("x"))} for _ in range(count)]
 
 
-def on_accelerator(graph, node):
-    return all(graph.types[name].dtype in INTEGER_TYPES for name in (*node.inputs, node.output))
-
-
 def segments(graph):
-    """How many runs of adjacent integer nodes a graph has."""
-    return sum(key for key, _ in groupby(on_accelerator(graph, node) for node in graph.nodes))
+    return len(accelerated_runs(graph))
 
 
 def relative_error(graph, quantized, samples):
@@ -83,6 +77,6 @@ def checked(graph, samples, **options):
             convs = [node.op.as_conv(region) for region in node.op.regions]
         for conv in convs:
             conv.check_no_overflow(INTEGER_TYPES[made.types[node.inputs[0]].dtype])
-        assert on_accelerator(made, node) == (node.name in result.errors)
+    assert result.errors.keys() == {node.name for run in accelerated_runs(made) for node in run}
     assert result.host_reasons.keys() <= {node.name for node in made.nodes} - result.errors.keys()
     return result

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from importlib import import_module
 from typing import Protocol
 
-from convloom.graph.core import Array, Graph
+from convloom.backends.indexing import MOVES
+from convloom.graph.core import Array, Graph, Node
+from convloom.graph.footprint import check_memory, live_bytes
 
 FOLDERS = {
     "cpu": "cpu",
@@ -54,9 +56,22 @@ class Runner(Protocol):
         """Release threads and device memory."""
 
 
+def check_room(graph: Graph, backend: str, in_numpy: Iterable[Node]) -> None:
+    """Refuse a graph that this machine has not the memory to run, with these nodes in NumPy."""
+    results = sum(graph.types[name].size_bytes for name in graph.outputs)  # They are copied.
+    check_memory(graph, in_numpy, live_bytes(graph) + results, f"running on {backend}")
+
+
 def open_runner(graph: Graph, options: Options) -> Runner:
     """The graph on the back end that `options` names."""
-    runner: Runner = import_module(f"{__name__}.{FOLDERS[options.backend]}").open_runner(
-        graph, options
-    )
+    folder = import_module(f"{__name__}.{FOLDERS[options.backend]}")
+    # A move's table of sources is made by its NumPy kernel, as the back end opens.
+    check_room(graph, options.backend, (n for n in graph.nodes if isinstance(n.op, MOVES)))
+    runner: Runner = folder.open_runner(graph, options)
+    try:
+        left = (node for node in graph.nodes if runner.placement[node.name] == NUMPY)
+        check_room(graph, options.backend, left)
+    except BaseException:
+        runner.close()
+        raise
     return runner

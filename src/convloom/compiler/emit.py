@@ -6,11 +6,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from convloom.compiler.capacity import check_instructions, check_region
 from convloom.compiler.layers import Layer, Network, Tensor
 from convloom.compiler.place import LayerPlan, Plan
 from convloom.compiler.search import Candidate
 from convloom.compiler.spaces import Space, View
-from convloom.contract.isa import STREAM_ALIGNMENT_BYTES, TOKEN_BITS, Unit, encode
+from convloom.contract.isa import STREAM_ALIGNMENT_BYTES, Unit, encode
 from convloom.contract.segment import LayerSummary, Port, Segment, Stream
 from convloom.errors import CompileError
 
@@ -46,10 +47,9 @@ def emit(network: Network, candidate: Candidate) -> Segment:
                 work.steps[start:end], instructions[start:end], strict=True
             ):
                 encoded[step.unit].append(encode(instruction))
-            if max(map(len, encoded)) >= 1 << TOKEN_BITS:
-                raise CompileError(f"a unit would run more than {1 << TOKEN_BITS} instructions")
         except CompileError as error:
             raise CompileError(f"layer {layer.name!r}: {error}") from error
+        check_instructions(max(map(len, encoded)), layer.name)
         described, ends = _describe(layer, own, plan), tuple(map(len, encoded))
         summaries.append(LayerSummary(layer.name, layer.kind, layer.macs, described, ends))
         start = end
@@ -60,6 +60,7 @@ def emit(network: Network, candidate: Candidate) -> Segment:
         streams.append(Stream(len(image), len(listing)))
         image += b"".join(listing)
     word_bytes = network.made[0].layout.word_bytes
+    check_region("its weights and instructions", len(image), word_bytes)
     return Segment(
         nodes=tuple(tensor.name for tensor in network.made),
         image=np.frombuffer(image, np.uint8),

@@ -14,7 +14,10 @@ from convloom.contract.layout import Bytes, MapLayout
 
 @dataclass(eq=False)
 class Tensor:
-    """A map. A slice or a part of a concatenation lies `within` another, from `first_plane` on."""
+    """A map. A slice or a part of a concatenation lies `within` another, from `first_plane` on.
+
+    Once a segment is lowered, that other tensor lies within none.
+    """
 
     name: str
     layout: MapLayout
@@ -23,14 +26,22 @@ class Tensor:
 
     @property
     def root(self) -> Tensor:
-        """The outermost tensor that holds this one."""
-        return self.within.root if self.within else self
+        """The tensor whose memory this one uses."""
+        return self.within or self
 
     @property
     def offset_bytes(self) -> int:
         """Where it starts in its root."""
-        outer = self.within.offset_bytes if self.within else 0
-        return outer + self.first_plane * self.layout.plane_bytes
+        return self.first_plane * self.layout.plane_bytes
+
+    def skip_to_root(self) -> None:
+        """Make this tensor, and each one around it, lie directly within the outermost."""
+        nested, tensor = [], self
+        while tensor.within and tensor.within.within:
+            nested.append((tensor, tensor.within))
+            tensor = tensor.within
+        for inner, outer in reversed(nested):
+            inner.within, inner.first_plane = outer.within, inner.first_plane + outer.first_plane
 
 
 @dataclass(frozen=True, eq=False)

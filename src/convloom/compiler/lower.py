@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from convloom.compiler.capacity import check_instructions, check_node
 from convloom.compiler.layers import Layer, Network, Tensor
 from convloom.compiler.lower_moves import move_groups
 from convloom.compiler.lower_windows import average_groups, conv_groups, is_depthwise, max_groups
@@ -34,6 +36,7 @@ class _Lowering:
         self.graph, self.accelerator = graph, accelerator
         self.network = Network()
         self.tensors: dict[str, Tensor] = {}
+        self.from_host: set[Tensor] = set()
         self.blocked_photos: dict[str, Tensor] = {}
 
     def layout(self, name: str) -> MapLayout:
@@ -51,6 +54,7 @@ class _Lowering:
             pixels = layout.bits == 8 and layout.channels <= _MOST_PHOTO_CHANNELS
             self.tensors[name] = Tensor(name, replace(layout, pixels=pixels))
             self.network.inputs.append(self.tensors[name])
+            self.from_host.add(self.tensors[name])
         return self.tensors[name]
 
     def read_blocked(self, name: str) -> Tensor:
@@ -104,7 +108,7 @@ class _Lowering:
         kept: list[int] = []
         for part, start in zip(parts, starts, strict=False):
             kept += range(start * word_bytes, start * word_bytes + part.layout.channels)
-            if part.within is None and part not in self.network.inputs:
+            if part.within is None and part not in self.from_host:
                 part.within, part.first_plane = whole, start
             else:
                 copy = Tensor(f"{part.name} in {result.name}", part.layout, whole, start)
@@ -115,6 +119,7 @@ class _Lowering:
     def node(self, node: Node) -> None:
         op, result = node.op, Tensor(node.output, self.layout(node.output))
         layers = self.network.layers
+        check_node(self.graph, node, self.accelerator)
         if isinstance(op, IntConv):
             self.conv(node, op, result)
         elif isinstance(op, Concat) and op.axis == 1:
@@ -134,6 +139,7 @@ class _Lowering:
             self.move(node.name, self.read(node.inputs[0]), result, op.run)
         elif isinstance(op, Upsample | Interleave):
             period = op.scale if isinstance(op, Upsample) else op.block
+            check_instructions(result.layout.planes * math.prod(period), node.name)
             self.move(node.name, self.read(node.inputs[0]), result, op.run, period)
         else:
             raise CompileError("the accelerator has no such operator")
@@ -142,7 +148,7 @@ class _Lowering:
 
     def is_view(self, node: Node, op: Slice) -> bool:
         aligned = op.axis == 1 and op.step == 1 and op.start % self.accelerator.word_bytes == 0
-        return aligned and self.read(node.inputs[0]) not in self.network.inputs
+        return aligned and self.read(node.inputs[0]) not in self.from_host
 
 
 def lower(graph: Graph, nodes: Sequence[Node], accelerator: Accelerator) -> Network:
@@ -153,10 +159,12 @@ def lower(graph: Graph, nodes: Sequence[Node], accelerator: Accelerator) -> Netw
             lowering.node(node)
         except CompileError as error:
             raise CompileError(f"node {node.name!r} ({type(node.op).__name__}): {error}") from error
-    inside, network = set(nodes), lowering.network
+    inside, outputs, network = set(nodes), set(graph.outputs), lowering.network
+    for tensor in (*network.made, *(each for layer in network.layers for each in layer.tensors)):
+        tensor.skip_to_root()
     network.outputs = [
         tensor
         for tensor in network.made
-        if tensor.name in graph.outputs or not inside.issuperset(graph.consumers[tensor.name])
+        if tensor.name in outputs or not inside.issuperset(graph.consumers[tensor.name])
     ]
     return network

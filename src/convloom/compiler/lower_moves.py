@@ -64,7 +64,7 @@ def _sweeps(
     sources: Array, period: tuple[int, int], source: MapLayout, records: Bytes
 ) -> Iterator[Sweep]:
     height, width = sources.shape[1:]
-    for top, left in product(range(period[0]), range(period[1])):
+    for top, left in product(range(min(period[0], height)), range(min(period[1], width))):
         rows, columns = range(top, height, period[0]), range(left, width, period[1])
         if whole := _sweep(sources, rows, columns, source, records):
             yield whole

@@ -15,6 +15,9 @@ from convloom.errors import CompileError
 from convloom.passes.intervals import Block, pack
 
 _DRAM_ALIGNMENT_BYTES = 256
+_MOST_STEPS_A_USE = 32
+"""A tensor that waits more layers than this for each use stays in DRAM. Weighing one takes as
+long as its life, so this keeps the work in proportion to the layers."""
 
 
 @dataclass(eq=False)
@@ -43,6 +46,8 @@ class LayerPlan:
     runners_up: tuple[Tiling, ...]
     room: range
     """The words on chip that its slots may use."""
+    instructions: int
+    """About how many its busiest unit runs."""
     packed: bool = False
     """Whether its weights are compressed."""
 
@@ -90,12 +95,20 @@ def _storages(network: Network) -> dict[Tensor, _Storage]:
     return storages
 
 
-def _gaps(taken: Iterable[range], size: int) -> list[range]:
+def _gaps(taken: Iterable[range], size: int) -> tuple[range, ...]:
+    """What the spans leave of `range(size)`."""
     gaps, start = [], 0
     for span in sorted(taken, key=lambda span: span.start):
-        gaps.append(range(start, max(start, span.start)))
+        gaps.append(range(start, span.start))
         start = max(start, span.stop)
-    return [*gaps, range(start, size)]
+    return tuple(filter(None, [*gaps, range(start, size)]))
+
+
+def _without(gaps: tuple[range, ...], span: range) -> tuple[range, ...]:
+    """The gaps, with a span that lies in one of them taken out."""
+    at = next(at for at, gap in enumerate(gaps) if span.start in gap)
+    ends = range(gaps[at].start, span.start), range(span.stop, gaps[at].stop)
+    return (*gaps[:at], *filter(None, ends), *gaps[at + 1 :])
 
 
 class _Chip:
@@ -104,59 +117,59 @@ class _Chip:
     def __init__(
         self, network: Network, storages: dict[Tensor, _Storage], tilers: list[Tiler], size: int
     ) -> None:
-        self._layers, self._storages, self._tilers, self._size = (
-            network.layers,
-            storages,
-            tilers,
-            size,
-        )
-        self._live: list[list[_Storage]] = [[] for _ in network.layers]
+        self._tilers, self._size = tilers, size
+        self._used = [
+            [
+                tensor and storages[tensor.root]
+                for tensor in (each.source, each.residual, each.result)
+            ]
+            for each in network.layers
+        ]
+        self._free: list[tuple[range, ...]] = [(range(size),)] * len(network.layers)
         self.spans: dict[_Storage, range] = {}
 
     def room(self, step: int) -> range:
-        return max(_gaps((self.spans[s] for s in self._live[step]), self._size), key=len)
+        return max(self._free[step], key=len, default=range(0))
 
     def _streamed(self, step: int) -> Streamed:
-        layer = self._layers[step]
-        tensors = layer.source, layer.residual, layer.result
-        return Streamed(*(bool(t and self._storages[t.root] not in self.spans) for t in tensors))
+        return Streamed(*[each is not None and each not in self.spans for each in self._used[step]])
 
     def tiling(self, step: int) -> Tiling | None:
         return self._tilers[step].best(self._streamed(step), len(self.room(step)))
 
     def layer_plan(self, step: int) -> LayerPlan:
-        tiling, room = self.tiling(step), self.room(step)
+        tiler, tiling, room = self._tilers[step], self.tiling(step), self.room(step)
         assert tiling is not None
-        return LayerPlan(
-            tiling, self._tilers[step].runners_up(self._streamed(step), len(room)), room
-        )
+        runners_up = tiler.runners_up(self._streamed(step), len(room))
+        return LayerPlan(tiling, runners_up, room, tiler.instructions(tiling))
 
     def cycles(self, steps: Iterable[int]) -> float:
         tilings = (self.tiling(step) for step in steps)
         return sum(tiling.cycles if tiling else math.inf for tiling in tilings)
 
-    def _add(self, storage: _Storage, start: int) -> None:
-        self.spans[storage] = range(start, start + storage.words)
-        for step in storage.life:
-            self._live[step].append(storage)
-
-    def _remove(self, storage: _Storage) -> None:
-        del self.spans[storage]
-        for step in storage.life:
-            self._live[step].remove(storage)
-
     def offer(self, storage: _Storage) -> None:
         """Keep the storage on chip, at one end of a gap, if that saves cycles."""
-        neighbours = {other for step in storage.life for other in self._live[step]}
+        life = slice(storage.life.start, storage.life.stop)
+        before, streaming = self._free[life], self.cycles(storage.life)
+        distinct = set(before)
+
+        def put(start: int) -> None:
+            span = self.spans[storage] = range(start, start + storage.words)
+            after = {gaps: _without(gaps, span) for gaps in distinct}
+            self._free[life] = [after[gaps] for gaps in before]
+
         options = []
-        for gap in _gaps((self.spans[other] for other in neighbours), self._size):
+        taken = (span for gaps in distinct for span in _gaps(gaps, self._size))
+        for gap in _gaps(taken, self._size):
             for start in (gap.start, gap.stop - storage.words) if len(gap) >= storage.words else ():
-                self._add(storage, start)
+                put(start)
                 room = sum(len(self.room(step)) for step in storage.life)
                 options.append((self.cycles(storage.life), -room, start))
-                self._remove(storage)
-        if options and min(options)[0] < self.cycles(storage.life):
-            self._add(storage, min(options)[2])
+        if options and min(options)[0] < streaming:
+            put(min(options)[2])
+        else:
+            self.spans.pop(storage, None)
+            self._free[life] = before
 
 
 def _choose(network: Network, storages: dict[Tensor, _Storage], board: Board) -> _Chip:
@@ -170,7 +183,11 @@ def _choose(network: Network, storages: dict[Tensor, _Storage], board: Board) ->
                 f"not one pixel of layer {layer.name!r} fits an activation buffer of "
                 f"{board.accelerator.activation_bytes} bytes"
             )
-    free = [s for s in dict.fromkeys(storages.values()) if s.space is Space.SCRATCH]
+    free = [
+        s
+        for s in dict.fromkeys(storages.values())
+        if s.space is Space.SCRATCH and len(s.life) <= _MOST_STEPS_A_USE * len(s.steps)
+    ]
     chips = []
     for order in (
         free,

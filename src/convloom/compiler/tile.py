@@ -77,6 +77,9 @@ class _Work(NamedTuple):
     constant_bytes: float
     plane_windows: float
     """How many times a tile's window of one plane is read."""
+    terms: int
+    planes_made: int
+    """Both over all tiles."""
 
 
 def _sizes(length: int, most: int) -> list[int]:
@@ -117,12 +120,13 @@ class Tiler:
         self._group_planes = max(len(group.planes) for group in layer.groups)
         widths = [tensor.layout.bits for tensor in layer.tensors[1:]]
         self._output_beats = max(widths) // 8 if layer.kind not in ("move", "max pool") else 1
+        self._plenty_words = self._most_words()
         self._work: dict[tuple[int, int], _Work] = {}
         self._found: dict[tuple[Streamed, int], Tiling | None] = {}
 
     def best(self, streamed: Streamed, room_words: int) -> Tiling | None:
         """The cheapest tiling whose slots fit the room, if any does."""
-        key = streamed, room_words if any(streamed) else 0
+        key = streamed, min(room_words, self._plenty_words) if any(streamed) else 0
         if key not in self._found:
             self._found[key] = min(self.tilings(*key), key=lambda t: t.cycles, default=None)
         return self._found[key]
@@ -160,6 +164,37 @@ class Tiler:
                     break
             if widths_that_fit:
                 return
+
+    def instructions(self, tiling: Tiling) -> int:
+        """About how many instructions the busiest unit runs."""
+        source, result = self._layer.source.layout, self._layer.result.layout
+        work = self._totals(tiling.rows, tiling.columns)
+        computes, loads = float(work.terms * self._cuts(tiling)), 0.0
+        if tiling.source_slots:
+            loads = self._tiles(tiling)
+            if not tiling.held:
+                loads = computes = max(
+                    computes, work.plane_windows * self._cuts(tiling) / tiling.planes
+                )
+            if tiling.columns < result.width:  # Each row or each plane is a load of its own.
+                loads *= tiling.rows if source.pixels else min(tiling.rows, tiling.planes)
+        return int(max(computes, loads, work.planes_made))
+
+    def _tiles(self, tiling: Tiling) -> int:
+        result = self._layer.result.layout
+        return math.ceil(result.height / tiling.rows) * math.ceil(result.width / tiling.columns)
+
+    def _cuts(self, tiling: Tiling) -> int:
+        return math.prod(math.ceil(self._term.kernel[at] / tiling.kernel[at]) for at in (0, 1))
+
+    def _most_words(self) -> int:
+        """A room beyond which no tiling changes: every slot is there, and holds a whole map."""
+        source, result = self._layer.source.layout, self._layer.result.layout
+        rows = result.height + self._stack
+        window = self._window_words(rows, result.width, self._term.kernel)
+        source_slot = window * max(source.planes, self._term_planes)
+        result_slot = 4 * rows * result.width * self._group_planes  # With a 16-bit residual.
+        return _MOST_SOURCE_SLOTS * source_slot + _MOST_RESULT_SLOTS * result_slot
 
     def _window_words(self, rows: int, columns: int, kernel: tuple[int, int]) -> int:
         """Room for one plane of the source under a tile."""
@@ -209,6 +244,7 @@ class Tiler:
             return self._work[rows, columns]
         accelerator = self._board.accelerator
         compute = drain = constant_bytes = plane_windows = 0.0
+        terms = planes_made = 0
         for kind, count in self._kinds.items():
             down = min(kind.rows, math.ceil(kind.rows * kind.period[0] / rows))
             across = min(kind.columns, math.ceil(kind.columns * kind.period[1] / columns))
@@ -222,15 +258,17 @@ class Tiler:
             listed = kind.terms * Compute.SIZE_BYTES + kind.planes_made * Output.SIZE_BYTES
             constant_bytes += visits * (words * accelerator.word_bytes + listed + Fetch.SIZE_BYTES)
             plane_windows += visits * kind.planes_read
-        self._work[rows, columns] = _Work(compute, drain, constant_bytes, plane_windows)
-        return self._work[rows, columns]
+            terms += visits * kind.terms
+            planes_made += visits * kind.planes_made
+        work = _Work(compute, drain, constant_bytes, plane_windows, terms, planes_made)
+        self._work[rows, columns] = work
+        return work
 
     def _cycles(self, tiling: Tiling, streamed: Streamed) -> float:
         layer, memory = self._layer, self._board.memory
         source, result = layer.source.layout, layer.result.layout
         work = self._totals(tiling.rows, tiling.columns)
-        tiles = math.ceil(result.height / tiling.rows) * math.ceil(result.width / tiling.columns)
-        narrow = tiling.columns < result.width
+        tiles, narrow = self._tiles(tiling), tiling.columns < result.width
         speed = timing.read_bytes_per_cycle(self._board)
         round_trip = 2 * timing.transfer_latency_cycles(self._board)
         group_count = tiles * len(layer.groups)
@@ -241,7 +279,7 @@ class Tiler:
         loads = stores = stall = 0.0
         if streamed.source:
             window_bytes = tiling.source_slot_words // tiling.planes * source.word_bytes
-            cuts = math.prod(math.ceil(self._term.kernel[at] / tiling.kernel[at]) for at in (0, 1))
+            cuts = self._cuts(tiling)
             windows = tiles * source.planes if tiling.held else work.plane_windows * cuts
             runs = windows * (tiling.rows // self._stack * self._stride[0] if narrow else 1)
             loads = (windows * window_bytes + waste(runs)) / speed

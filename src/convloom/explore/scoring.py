@@ -5,18 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from itertools import groupby
 from typing import NamedTuple
 
-from convloom.compiler import compile_graph
+from convloom.compiler import accelerated_runs, compile_graph
 from convloom.compiler.lower import lower
 from convloom.compiler.place import place
 from convloom.contract.hardware import Accelerator, Board
 from convloom.contract.isa import Unit
 from convloom.contract.timeline import Timeline
 from convloom.errors import CompileError
-from convloom.graph.core import Graph, Node
-from convloom.graph.ops.integer import INTEGER_TYPES, IntConv
+from convloom.graph.core import Graph
+from convloom.graph.ops.integer import IntConv
 
 
 class Question(NamedTuple):
@@ -24,15 +23,6 @@ class Question(NamedTuple):
 
     design: Accelerator
     rough: bool
-
-
-def accelerated_runs(graph: Graph) -> list[tuple[Node, ...]]:
-    """The nodes of each segment."""
-
-    def integer(node: Node) -> bool:
-        return all(graph.types[name].dtype in INTEGER_TYPES for name in (*node.inputs, node.output))
-
-    return [tuple(nodes) for accelerated, nodes in groupby(graph.nodes, integer) if accelerated]
 
 
 def convolution_macs(graph: Graph) -> int:

@@ -11,9 +11,10 @@ from functools import partial
 from itertools import count
 
 from convloom.boards.estimate import Estimate
+from convloom.compiler import accelerated_runs
 from convloom.contract.hardware import Accelerator, Board
 from convloom.errors import CompileError, UsageError
-from convloom.explore.scoring import Question, accelerated_runs, convolution_macs, scorer
+from convloom.explore.scoring import Question, convolution_macs, scorer
 from convloom.explore.space import Space
 from convloom.graph.core import Graph
 from convloom.parallel import Workers

@@ -23,6 +23,7 @@ def assemble(
 ) -> Assembled:
     """A tensor keeps its name in the form in which it is made, but an output stays float."""
     graph, names = lowered.graph, Names(lowered.graph)
+    outputs = set(graph.outputs)
     nodes: list[Node] = []
     integers: dict[str, str] = {}
     reals = {name: name for name in graph.inputs}
@@ -36,7 +37,7 @@ def assemble(
 
     def real(name: str) -> str:
         if name not in reals:
-            reals[name] = name if name in graph.outputs else names.fresh(name, "float")
+            reals[name] = name if name in outputs else names.fresh(name, "float")
             step = names.fresh(name, "dequantize")
             nodes.append(Node(step, encodings[name].dequantize, (integers[name],), reals[name]))
         return reals[name]
@@ -45,7 +46,7 @@ def assemble(
         name = node.output
         if name in operators:
             inputs = tuple(map(integer, node.inputs))
-            integers[name] = names.fresh(name, "int") if name in graph.outputs else name
+            integers[name] = names.fresh(name, "int") if name in outputs else name
             nodes.append(Node(node.name, operators[name], inputs, integers[name]))
         else:
             reals[name] = name

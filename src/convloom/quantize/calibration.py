@@ -79,11 +79,10 @@ def _summary(value: Array) -> Array:
 def _with_tables_exposed(lowered: Lowered) -> tuple[Graph, dict[str, tuple[str, str]]]:
     """The graph with each table as a node of its own, and each table's input and output."""
     graph, names = lowered.graph, Names(lowered.graph)
-    accelerated = {node.output for node in lowered.nodes}
     nodes, tables = [], {}
     for node in graph.nodes:
         conv, table = node.op, table_of(node.op)
-        if table is None or not isinstance(conv, Conv) or node.output not in accelerated:
+        if table is None or not isinstance(conv, Conv) or node.output not in lowered.made:
             nodes.append(node)
             continue
         late = node.inputs[1:] if conv.activation is table else ()

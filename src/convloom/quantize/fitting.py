@@ -17,7 +17,7 @@ from convloom.quantize.lowering import Lowered
 from convloom.quantize.rewriting import spread
 from convloom.quantize.stages import Tail, sloped_tail, table_reach, table_tail
 
-_SAMPLES = 32
+HELD_SAMPLES = 32
 """Means and covariances settle long before ranges do, so only this many samples are held."""
 
 
@@ -34,20 +34,19 @@ def fit_operators(
 
     Those whose range is `carried` by the model owe nothing to the samples.
     """
-    needed = samples if set(lowered.sources) - carried else ()
+    needed = samples if lowered.sources - carried else ()
     fitter = _Fitter(lowered, calibration, needed, encodings, carried)
-    accelerated = {node.output for node in lowered.nodes}
     readers = Counter(name for node in lowered.graph.nodes for name in node.inputs)
     operators: dict[str, Operator] = {}
     for node in lowered.graph.nodes:
-        if len(operators) == len(accelerated):
+        if len(operators) == len(lowered.made):
             break
-        if node.output in accelerated:
+        if node.output in lowered.made:
             try:
                 operators[node.output] = fitter.fit(node, 16 if node.output in wide_weights else 8)
             except CompileError as error:
                 raise CompileError(f"node {node.name!r}: {error}") from error
-            progress("quantizing", len(operators), len(accelerated))
+            progress("quantizing", len(operators), len(lowered.made))
         fitter.run(node, operators.get(node.output))
         readers.subtract(node.inputs)
         for name in (*node.inputs, node.output):
@@ -85,7 +84,7 @@ class _Fitter:
     ) -> None:
         self._types, self._calibration = lowered.graph.types, calibration
         self._encodings, self._carried = encodings, carried
-        held = [samples[index] for index in spread(len(samples), _SAMPLES)]
+        held = [samples[index] for index in spread(len(samples), HELD_SAMPLES)]
         self._count = len(held)
         self._reals = {name: [sample[name] for sample in held] for name in lowered.graph.inputs}
         self._integers: dict[str, list[Array]] = {}

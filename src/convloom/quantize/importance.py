@@ -25,7 +25,6 @@ def noise_gains(lowered: Lowered, calibration: Calibration) -> dict[str, Array]:
     reliable. The host's operators are taken to treat all channels alike.
     """
     graph = lowered.graph
-    accelerated = {node.output for node in lowered.nodes}
     gains = {name: np.zeros(lowered.channels(name)) for name in calibration.tensors}
     totals = dict.fromkeys(graph.types, 0.0)
     totals.update((name, float(math.prod(graph.types[name].shape))) for name in graph.outputs)
@@ -34,7 +33,7 @@ def noise_gains(lowered: Lowered, calibration: Calibration) -> dict[str, Array]:
         if node.output in gains:
             gains[node.output] += total / len(gains[node.output])
             total = float(gains[node.output].sum())
-        if node.output in accelerated:
+        if node.output in lowered.made:
             shares = _carried(lowered, node, gains[node.output], calibration.tensors[node.output])
             for name, share in zip(node.inputs, shares, strict=True):
                 gains[name] += share

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Container
+from collections.abc import Container, KeysView
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -39,16 +40,22 @@ class Lowered:
     photos: dict[str, PixelInput]
     """The tensors that enter the accelerator as plain pixels."""
 
-    @property
-    def entries(self) -> list[str]:
-        """The float tensors that the accelerator reads."""
-        made = {node.output for node in self.nodes}
-        return list({name: 0 for node in self.nodes for name in node.inputs if name not in made})
+    @cached_property
+    def made(self) -> frozenset[str]:
+        """The tensors that the accelerator makes."""
+        return frozenset(node.output for node in self.nodes)
 
-    @property
-    def sources(self) -> list[str]:
-        """The tensors that are rounded, and so have scales of their own."""
-        return self.entries + [node.output for node in self.nodes if not isinstance(node.op, MOVES)]
+    @cached_property
+    def entries(self) -> KeysView[str]:
+        """The float tensors that the accelerator reads."""
+        read = (name for node in self.nodes for name in node.inputs)
+        return dict.fromkeys(name for name in read if name not in self.made).keys()
+
+    @cached_property
+    def sources(self) -> KeysView[str]:
+        """The tensors that are rounded, and so have scales of their own, in order."""
+        computed = (node.output for node in self.nodes if not isinstance(node.op, MOVES))
+        return dict.fromkeys((*self.entries, *computed)).keys()
 
     def channels(self, name: str) -> int:
         """How many channels a map has."""

@@ -33,8 +33,6 @@ def deconvolutions_in_phases(graph: Graph) -> Graph:
             or conv.window.stride != (1, 1)
             or math.prod(before.op.stride) > _MOST_PHASES
             or not is_map(graph.types[node.output])
-            # A result that is smaller than the stride would have empty phases.
-            or np.less(graph.types[node.output].shape[2:], before.op.stride).any()
         ):
             nodes.append(node)
             continue

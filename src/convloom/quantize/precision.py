@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from dataclasses import dataclass
 
 from convloom.graph.core import Node
@@ -21,10 +21,14 @@ class Widths:
     tensors: frozenset[str] = frozenset()
 
 
-def widen(lowered: Lowered, weights: Iterable[str], tensors: Iterable[str]) -> Widths:
-    """Those weights and tensors, with all that share the tensors' width, and never pixels."""
-    sets = share_widths(lowered)
-    wide = [sets[name] for name in tensors if sets[name].isdisjoint(lowered.photos)]
+def widenable(lowered: Lowered) -> list[frozenset[str]]:
+    """The sets of tensors that can have 16 bits, each as a whole. Pixels never can."""
+    return [names for names in share_widths(lowered) if names.isdisjoint(lowered.photos)]
+
+
+def _widen(lowered: Lowered, weights: Iterable[str], tensors: Set[str]) -> Widths:
+    """Those weights and tensors, with all that share the tensors' width."""
+    wide = (names for names in widenable(lowered) if any(name in tensors for name in names))
     return Widths(frozenset(weights), frozenset().union(*wide))
 
 
@@ -32,7 +36,7 @@ def fixed_widths(lowered: Lowered, precision: str) -> Widths:
     """The widths of `int8`, `mixed` or `int16`."""
     if precision == "int16":
         # The other convolutions have one weight a channel, which 8 bits hold exactly.
-        return widen(lowered, lowered.layers, lowered.sources)
+        return _widen(lowered, lowered.layers, lowered.sources)
     if precision == "int8":
         return Widths()
 
@@ -42,8 +46,8 @@ def fixed_widths(lowered: Lowered, precision: str) -> Widths:
     layers = list(filter(is_layer, lowered.nodes))
     before, after = upstream(lowered.graph, is_layer), downstream(lowered.graph, is_layer)
     first = [node for node in layers if after.isdisjoint(node.inputs)]
-    last = [node for node in layers if node.output not in before]
+    last = {node for node in layers if node.output not in before}
     # What follows a last convolution would round its 16 bits away again.
     tail = downstream(lowered.graph, lambda node: node in last).intersection(lowered.sources)
-    inputs = [node.inputs[0] for node in last]
-    return widen(lowered, (node.output for node in first + last), [*inputs, *tail])
+    inputs = {node.inputs[0] for node in last}
+    return _widen(lowered, (node.output for node in (*first, *last)), inputs | tail)

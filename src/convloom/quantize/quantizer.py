@@ -6,13 +6,14 @@ from dataclasses import dataclass
 
 from convloom.errors import UsageError
 from convloom.graph.core import Graph, Operator
+from convloom.graph.footprint import check_memory, live_bytes
 from convloom.quantize.assembly import assemble
 from convloom.quantize.calibration import Progress, Samples, calibrate
 from convloom.quantize.carried import Ranges, carried_ranges, check_complete
 from convloom.quantize.comparison import layer_errors
 from convloom.quantize.encoding import Encoding, choose_encodings
-from convloom.quantize.fitting import fit_operators
-from convloom.quantize.lowering import PixelInput, lower
+from convloom.quantize.fitting import HELD_SAMPLES, fit_operators
+from convloom.quantize.lowering import Lowered, PixelInput, lower
 from convloom.quantize.placement import host_reasons
 from convloom.quantize.precision import PRECISIONS, Widths, fixed_widths
 from convloom.quantize.sensitivity import measured_widths
@@ -61,7 +62,9 @@ def quantize(
     report: Progress = progress or (lambda what, done, total: None)
     lowered = lower(graph, pixels)
     carried = carried_ranges(graph, lowered, ranges)
-    if not len(samples):
+    if len(samples):
+        _check_memory(lowered, len(samples), precision)
+    else:
         check_complete(lowered, carried)
     calibration = calibrate(lowered, samples, report) if len(samples) else None
 
@@ -85,3 +88,14 @@ def quantize(
     errors = layer_errors(lowered, assembled, encodings, samples, report) if calibration else {}
     reasons = host_reasons(graph)
     return Quantized(assembled.graph, errors, widened, reasons, encodings, assembled.integer_names)
+
+
+def _check_memory(lowered: Lowered, samples: int, precision: str) -> None:
+    graph = lowered.graph
+    live, every = live_bytes(graph), sum(tensor.size_bytes for tensor in graph.types.values())
+    inputs = sum(tensor.size_bytes for tensor in graph.inputs.values())
+    share = 0.5 if precision == "int16" else 0.25
+    fitting = min(samples, HELD_SAMPLES) * max(inputs, share * live)
+    comparing = live + every * (2 if precision == "auto" else share)
+    held_bytes = int(max(fitting, comparing))
+    check_memory(graph, graph.nodes, held_bytes, "quantizing the network", lowered.made)

@@ -62,14 +62,16 @@ def share_scales(lowered: Lowered) -> Sharing:
     return Sharing({name: roots[own] for name, own in numbers.items()}, count)
 
 
-def share_widths(lowered: Lowered) -> dict[str, frozenset[str]]:
-    """For each integer tensor, those that moves join it to, and itself."""
-    sets = {name: frozenset([name]) for name in lowered.sources}
-    for node in lowered.nodes:
-        if isinstance(node.op, MOVES):
-            joined = frozenset([node.output]).union(*(sets[name] for name in node.inputs))
-            sets.update(dict.fromkeys(sorted(joined), joined))
-    return sets
+def share_widths(lowered: Lowered) -> list[frozenset[str]]:
+    """The integer tensors, in the sets that moves join."""
+    moves = [node for node in lowered.nodes if isinstance(node.op, MOVES)]
+    names = [*lowered.sources, *(node.output for node in moves)]
+    numbers = {name: number for number, name in enumerate(names)}
+    ties = ((numbers[name], numbers[node.output]) for node in moves for name in node.inputs)
+    members: dict[int, list[str]] = {}
+    for name, root in zip(names, _roots(len(names), ties).tolist(), strict=True):
+        members.setdefault(root, []).append(name)
+    return list(map(frozenset, members.values()))
 
 
 def _roots(count: int, ties: Iterable[tuple[int, int]]) -> Array:

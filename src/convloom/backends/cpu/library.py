@@ -9,13 +9,14 @@ import shlex
 import shutil
 import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from convloom.backends.cpu.abi import Traits
 from convloom.backends.cpu.targets import SOURCES, flags_of, sources_digest, targets_of
-from convloom.errors import Error, MissingToolError, UsageError
+from convloom.errors import Error, FileError, MissingToolError, UsageError
 
 _VARIABLE = "CONVLOOM_CPU"
 
@@ -49,7 +50,9 @@ def compiled(target: str, compiler: Sequence[str]) -> Path:
     def build() -> bytes:
         with tempfile.TemporaryDirectory(prefix="convloom-") as folder:
             path = Path(folder) / "kernels.so"
-            run_tool("the C compiler", [*command, SOURCES / "run.c", "-o", path, "-lm"])
+            run_tool(
+                "the C compiler", [*command, SOURCES / "run.c", "-o", path, "-lm"], Path(folder)
+            )
             return path.read_bytes()
 
     return cached("cpu", f"{target}-{digest(command, platform.machine())}.so", build)
@@ -59,20 +62,36 @@ def compiled(target: str, compiler: Sequence[str]) -> Path:
 def _load(target: str) -> Library:
     """The build that was installed. Without a current one, as in a bare checkout, a new one."""
     for path in SOURCES.parent.glob(f"_{target}.*so"):
-        library = Library(target, path)
-        if library.digest == sources_digest():
-            return library
-    compiler = shlex.split(os.environ.get("CC") or "cc")
+        with suppress(OSError):  # It is damaged, or was built for another machine.
+            if (library := Library(target, path)).digest == sources_digest():
+                return library
     try:
-        if shutil.which(compiler[0]) is None:
-            raise Error(f"there is no {compiler[0]} on PATH")
-        return Library(target, compiled(target, compiler))
-    except (Error, OSError) as error:
+        path = compiled(target, _compiler())
+    except FileError:
+        raise
+    except Error as error:
         raise MissingToolError(
             "the cpu back end's kernels are missing, since convloom was installed without a C "
             "compiler. Install gcc (sudo apt install gcc), or give --backend reference. "
             f"They cannot be built now: {error}"
         ) from error
+    try:
+        return Library(target, path)
+    except OSError as error:
+        raise FileError(
+            f"cannot load the cpu back end's kernels ({error}). Delete {path}, and see that CC "
+            "builds for this machine and that CONVLOOM_CACHE is on a disk that may hold programs"
+        ) from error
+
+
+def _compiler() -> list[str]:
+    try:
+        name, *options = shlex.split(os.environ.get("CC", "")) or ["cc"]
+    except ValueError as error:
+        raise Error(f"CC is no command line ({error})") from error
+    if (found := shutil.which(name)) is None:
+        raise Error(f"there is no {name} on PATH")
+    return [str(Path(found).absolute()), *options]
 
 
 def available_targets() -> list[str]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import os
 import time
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -19,6 +18,7 @@ from convloom.backends.cpu.library import Library
 from convloom.backends.cpu.plan import Plan
 from convloom.backends.cpu.steps import Steps, address
 from convloom.graph.core import Array, Graph, Node
+from convloom.machine import usable_cores
 
 
 class _Stretch:
@@ -36,7 +36,7 @@ class CpuRunner:
     """A graph on the C kernels. It shares nothing with another runner."""
 
     def __init__(self, graph: Graph, library: Library, threads: int | None) -> None:
-        threads = min(threads or _cores(), _cores())
+        threads = min(threads or usable_cores(), usable_cores())
         self._graph, self._library = graph, library
         self.memory = Steps(library.traits, threads)
         plan = Plan(graph, self.memory)
@@ -101,10 +101,6 @@ class CpuRunner:
         finally:
             # A helper that has not started, as in a forked child, is no longer needed.
             wait([each for each in helping if not each.cancel()])
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _assign(target: Array, values: Array) -> None:

@@ -21,6 +21,7 @@ from convloom.graph.ops.activation import Activation
 from convloom.graph.ops.conv import Conv, Linear, MatMul
 from convloom.graph.ops.layout import Concat
 from convloom.graph.ops.rounding import FakeQuantize
+from convloom.machine import usable_cores
 
 Step = Callable[[], None]
 
@@ -40,10 +41,10 @@ class HalideTarget:
         self.layout, self._buffer = layout, halide().Buffer
         arena = np.zeros(layout.size + 2 * _MARGIN, np.float32)
         self._places = {name: (arena, _MARGIN + at) for name, at in layout.offsets.items()}
-        cores = os.cpu_count() or 1
+        cores = usable_cores()
         self.threads = min(options.threads or cores, cores)
         # Halide has one pool for the process. A loop cut in n runs occupies n of its threads.
-        self._shares = self.threads * (_SHARES_A_CORE if self.threads == cores else 1)
+        self._shares = self.threads * (_SHARES_A_CORE if self.threads == os.cpu_count() else 1)
 
     def flat(self, name: str, margin: int = 0) -> Array:
         """A view of a tensor, and of `margin` values before and after it."""

@@ -25,7 +25,7 @@ class _Stretch:
     def __init__(self, graph: Graph, nodes: Sequence[Node], options: Options) -> None:
         self._graph, self._nodes = graph, nodes
         self._device, self._properties = runtime.settings(options)
-        made, inside = {node.output for node in nodes}, set(nodes)
+        made, inside, outputs = {node.output for node in nodes}, set(nodes), set(graph.outputs)
         makers = graph.producers
         self._inputs = [
             name
@@ -35,7 +35,7 @@ class _Stretch:
         self._outputs = [
             node.output
             for node in nodes
-            if node.output in graph.outputs
+            if node.output in outputs
             or not graph.consumers[node.output]
             or not inside.issuperset(graph.consumers[node.output])
         ]

@@ -11,7 +11,7 @@ from typing import Any
 from convloom.backends import Options
 from convloom.backends.devices import choose_device
 from convloom.errors import MissingToolError
-from convloom.extras import require
+from convloom.extras import pip_line, require
 
 _CONVERTER = "openvino.tools.ovc"
 _STARTING = threading.RLock()
@@ -46,7 +46,8 @@ def devices() -> list[str]:
     package()
     found = sorted(core().available_devices, key=lambda name: (name != "CPU", name))
     if not found:
-        raise MissingToolError("OpenVINO finds no device: pip install --force-reinstall openvino")
+        cure = pip_line("--force-reinstall", "openvino")
+        raise MissingToolError(f"OpenVINO finds no device. To install it again, run: {cure}")
     names = [f"{name}: {core().get_property(name, 'FULL_DEVICE_NAME').strip()}" for name in found]
     return [*names, "AUTO: OpenVINO's own choice"]
 

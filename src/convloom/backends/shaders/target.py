@@ -32,7 +32,8 @@ class _Target:
         self._device, self._options, self._layout = device, options, layout
         self._traits = traits = device.traits
         self._tuner = Tuner(traits.identity, tune=options.tune)
-        self._convolutions = [node for node in layout.graph.nodes if type(node.op) is Conv]
+        convolutions = (node for node in layout.graph.nodes if type(node.op) is Conv)
+        self._convolutions = {node: done for done, node in enumerate(convolutions, 1)}
         self._check("the network's tensors together", layout.size, traits.buffer_bytes)
         arena = device.upload(np.zeros(max(layout.size, 1), traits.storage))
         self._regions = {
@@ -54,7 +55,7 @@ class _Target:
 
         tile = self._tuner.choose(str(layer), layer.tiles(), job)
         if self._options.tune and self._options.progress and node in self._convolutions:
-            done = self._convolutions.index(node) + 1
+            done = self._convolutions[node]
             self._options.progress("tuning convolutions", done, len(self._convolutions))
         return self._bind(node, layer.launches(tile))
 

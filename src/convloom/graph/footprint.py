@@ -1,0 +1,68 @@
+"""Estimates, from shapes alone, the memory that running a graph takes."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Container, Iterable
+
+from convloom.graph.core import Graph, Node
+from convloom.graph.ops.conv import Conv
+from convloom.graph.ops.integer import INTEGER_TYPES, IntAveragePool, IntConv
+from convloom.graph.window import Window
+from convloom.machine import require_memory
+
+_FLOAT_BYTES = 4
+_FLOAT_TEMPORARY_BYTES, _INTEGER_TEMPORARY_BYTES = 4, 24
+"""For each value of a result. An integer output stage works in 64 bits."""
+
+
+def live_bytes(graph: Graph) -> int:
+    """The most that the tensors take at one time, if each is let go after its last reader."""
+    readers = Counter(graph.outputs)
+    readers.update(name for node in graph.nodes for name in node.inputs)
+    now = most = sum(tensor.size_bytes for tensor in graph.inputs.values())
+    for node in graph.nodes:
+        now += graph.types[node.output].size_bytes
+        most = max(most, now)
+        readers.subtract(node.inputs)
+        dead = {name for name in (*node.inputs, node.output) if not readers[name]}
+        now -= sum(graph.types[name].size_bytes for name in dead)
+    return most
+
+
+def _working_bytes(graph: Graph, node: Node, quantized: bool) -> int:
+    """What a node's NumPy kernel takes besides its tensors."""
+    tensors = [graph.types[name] for name in (*node.inputs, node.output)]
+    integers = quantized or any(tensor.dtype in INTEGER_TYPES for tensor in tensors)
+    each = _INTEGER_TEMPORARY_BYTES if integers else _FLOAT_TEMPORARY_BYTES
+    total = math.prod(tensors[-1].shape) * each
+    window = getattr(node.op, "window", None)
+    if isinstance(window, Window) and window != Window():
+        (frames, channels, height, width), (top, left, bottom, right) = (
+            tensors[0].shape,
+            window.pads,
+        )
+        values = (top + height + bottom) * (left + width + right)
+        if isinstance(node.op, Conv | IntConv | IntAveragePool):  # These copy out every window.
+            values += math.prod(window.kernel) * math.prod(tensors[-1].shape[2:])
+        total += frames * channels * values * _FLOAT_BYTES
+    return total
+
+
+def check_memory(
+    graph: Graph,
+    in_numpy: Iterable[Node],
+    held_bytes: int,
+    work: str,
+    quantized: Container[str] = (),
+) -> None:
+    """Refuse `work` that holds so many bytes while it runs these nodes on their NumPy kernels.
+
+    The float tensors in `quantized` are computed as integers too.
+    """
+    sizes = {node: _working_bytes(graph, node, node.output in quantized) for node in in_numpy}
+    worst = max(sizes, key=sizes.__getitem__, default=None)
+    if worst is not None and sizes[worst] > held_bytes:
+        work = f"{work}, at node {worst.name!r},"
+    require_memory(held_bytes + max(sizes.values(), default=0), work)

@@ -1,0 +1,59 @@
+"""How many cores and how much memory this process may use."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+import resource
+from contextlib import suppress
+from pathlib import Path
+
+from convloom.errors import Error
+
+_CGROUP = Path("/sys/fs/cgroup")
+_ALWAYS_FREE_BYTES = 64 << 20
+"""A smaller need is not worth a look at the system."""
+
+
+def usable_cores() -> int:
+    """The cores that this process may run on, or fewer if its container has a quota."""
+    allowed = getattr(os, "sched_getaffinity", None)
+    cores = len(allowed(0)) if allowed else os.cpu_count() or 1
+    with suppress(OSError, ValueError):  # Without a quota, the first word is "max".
+        quota, period = map(int, (_CGROUP / "cpu.max").read_text().split())
+        cores = min(cores, math.ceil(quota / period))
+    return cores
+
+
+def _sizes_bytes(path: str) -> dict[str, int]:
+    rows = re.findall(r"^(\w+):\s*(\d+) kB", Path(path).read_text(errors="replace"), re.MULTILINE)
+    return {name: 1024 * int(size) for name, size in rows}
+
+
+def free_bytes() -> float:
+    """What the machine, the container and `ulimit -v` leave to this process, as far as is known."""
+    try:
+        system, own = _sizes_bytes("/proc/meminfo"), _sizes_bytes("/proc/self/status")
+        left = [system["MemAvailable"] + system["SwapFree"]]
+        held, mapped = own["VmRSS"], own["VmSize"]
+    except (OSError, KeyError):
+        return math.inf
+    for name in ("memory.max", "memory/memory.limit_in_bytes"):
+        with suppress(OSError, ValueError):
+            left.append(int((_CGROUP / name).read_text()) - held)
+    if (cap := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
+        left.append(cap - mapped)
+    return max(min(left), 0)
+
+
+def require_memory(size_bytes: float, work: str) -> None:
+    """Refuse work that would be killed for want of memory, before it starts.
+
+    `work` is the subject of the message, such as "quantizing the network".
+    """
+    if size_bytes > _ALWAYS_FREE_BYTES and size_bytes > (free := free_bytes()):
+        raise Error(
+            f"{work} needs about {size_bytes / 1e9:,.2f} GB of memory, and {free / 1e9:,.2f} GB "
+            "is free. Give the model a smaller input (--size), or use a machine with more memory"
+        )
