@@ -90,8 +90,3 @@ def test_a_tool_that_fills_the_disk_has_not_succeeded(tmp_path, monkeypatch):
     monkeypatch.setattr("shutil.disk_usage", lambda folder: SimpleNamespace(free=0))
     with pytest.raises(FileError, match=r"the tool filled the disk.*TMPDIR"):
         toolcache.run_tool("the tool", ["true"], tmp_path)
-
-
-def test_a_tool_never_sees_the_name_of_the_temporary_folder(tmp_path, monkeypatch):
-    monkeypatch.setenv("TMPDIR", str(tmp_path / "a b; c"))
-    assert toolcache.run_tool("the tool", ["sh", "-c", 'echo "$TMPDIR"'], tmp_path) == ".\n"

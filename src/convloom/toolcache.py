@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import fcntl
 import hashlib
-import os
 import re
 import shutil
 import subprocess
@@ -71,9 +70,6 @@ def run_tool(
     environment: Mapping[str, str] | None = None,
 ) -> str:
     """What a tool prints. If it fails, the error quotes the end of that."""
-    if folder is not None:
-        # Yosys pastes TMPDIR into its own scripts, unquoted.
-        environment = {**(environment or os.environ), "TMPDIR": "."}
     try:
         result = subprocess.run(
             command,

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from convloom.boards.yosys import TOP, find_yosys, read_report
+from convloom.boards.yosys import TOP, find_yosys, read_report, run_yosys
 from convloom.errors import UsageError
 from convloom.extras import require
 from convloom.toolcache import cached, digest, package_version, run_tool
@@ -97,7 +97,7 @@ def route(verilog: str, part: str, clock_mhz: float) -> Routed:
         with tempfile.TemporaryDirectory(prefix="convloom-") as name:
             folder = Path(name)
             (folder / "design.v").write_text(design, encoding="utf-8")
-            run_tool("Yosys", [*yosys, "-q", "-p", _MAPPING], folder)
+            run_yosys(yosys, _MAPPING, folder)
             for stage in (["--pack-only"], []):
                 run_tool("nextpnr", [sys.executable, "-c", _RUN_WHEEL, *options, *stage], folder)
                 report = read_report(folder / "report.json")
