@@ -72,7 +72,8 @@ def test_the_page_says_where_its_figures_come_from(report):
 
 
 def test_the_page_does_not_replace_another_kind_of_file(cli, report):
-    assert "net.loom exists" in cli("profile net.loom --backend sim --html net.loom").fault
+    assert "odd.onnx exists" in cli("profile net.loom --backend sim --html odd.onnx").fault
+    assert "replace the input" in cli("profile net.loom --backend sim --html net.loom").fault
     assert "make the folder" in cli("profile net.loom --backend sim --html no/page.html").fault
 
 

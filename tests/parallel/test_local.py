@@ -9,8 +9,9 @@ from pathlib import Path
 import pytest
 from support.jobs import eventually, obeying
 
+from convloom import machine
 from convloom.errors import Error, FileError, ModelError, UsageError
-from convloom.parallel import local, open_workers
+from convloom.parallel import open_workers
 
 
 @pytest.mark.parametrize("threads", [1, 2])
@@ -72,9 +73,9 @@ except KeyboardInterrupt:
 @pytest.mark.parametrize(("quota", "cores"), [("max 100000", 8), ("250000 100000", 3), ("", 8)])
 def test_the_cores_are_those_that_a_container_allows(tmp_path, monkeypatch, quota, cores):
     (tmp_path / "cpu.max").write_text(quota)
-    monkeypatch.setattr(local, "_CPU_QUOTA", tmp_path / "cpu.max")
+    monkeypatch.setattr(machine, "_CGROUP", tmp_path)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(8)), raising=False)
-    assert local.usable_cores() == cores
+    assert machine.usable_cores() == cores
 
 
 def test_flags_that_make_no_sense_are_refused():

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from convloom.errors import UsageError
+from convloom.machine import usable_cores
 from convloom.parallel.job import Job
-from convloom.parallel.local import Inline, Processes, usable_cores
+from convloom.parallel.local import Inline, Processes
 from convloom.parallel.workers import Workers
 
 __all__ = ["Job", "Workers", "open_workers"]

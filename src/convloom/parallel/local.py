@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import multiprocessing
 import os
 import pickle
@@ -12,7 +11,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from functools import cache, partial
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -22,18 +21,6 @@ from convloom.errors import Error
 from convloom.files import writing
 from convloom.parallel.job import Job, Parcel
 from convloom.parallel.workers import Workers
-
-_CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
-
-
-def usable_cores() -> int:
-    """The cores that this process may run on, or fewer if its container has a quota."""
-    allowed = getattr(os, "sched_getaffinity", None)
-    cores = len(allowed(0)) if allowed else os.cpu_count() or 1
-    with suppress(OSError, ValueError):  # Without a quota, the first word is "max".
-        quota, period = map(int, _CPU_QUOTA.read_text().split())
-        cores = min(cores, math.ceil(quota / period))
-    return cores
 
 
 class Inline(Workers):

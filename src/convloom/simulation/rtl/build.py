@@ -13,6 +13,7 @@ from pathlib import Path
 
 from convloom.errors import MissingToolError
 from convloom.extras import require
+from convloom.machine import usable_cores
 from convloom.toolcache import cached, digest, package_version, run_tool, tool_on_path
 
 OLDEST_VERILATOR = (5, 6)
@@ -87,7 +88,7 @@ class _Build:
     folder: Path
 
     def library(self, verilog: str) -> bytes:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 2
+        cores = usable_cores()
         with ThreadPoolExecutor(cores) as pool:
             jobs = [pool.submit(self._runtime)]
             self._verilate(verilog)
