@@ -14,7 +14,7 @@ import pytest
 from support import capped
 from support.programs import two_segments
 
-from convloom import limits
+from convloom import Session, limits
 from convloom.contract.arithmetic import OutputStage
 from convloom.errors import CompileError, FileError, UsageError
 from convloom.graph.core import Operator
@@ -218,3 +218,10 @@ def test_a_program_that_could_not_be_loaded_is_not_saved(program, tmp_path, monk
     with pytest.raises(FileError, match="the limits are"):
         program.save(tmp_path / "net.loom")
     assert not list(tmp_path.iterdir())
+
+
+def test_buffers_that_the_machine_cannot_hold_are_refused_unallocated(program):
+    large = tuple(dataclasses.replace(each, scratch_bytes=1 << 30) for each in program.segments)
+    program = dataclasses.replace(program, segments=large)
+    (message,) = capped.refusals(partial(Session, program, "sim"))
+    assert "simulating the program needs about 3.22 GB" in message

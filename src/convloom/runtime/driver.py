@@ -22,7 +22,7 @@ from convloom.contract.registers import (
     Status,
 )
 from convloom.contract.segment import Segment
-from convloom.errors import DeviceError
+from convloom.errors import DeviceError, Error
 from convloom.graph.core import Array
 from convloom.runtime.device import Buffer, Device
 from convloom.runtime.report import Counters, Measurement
@@ -98,7 +98,7 @@ class Driver:
                         f"the device gave a buffer at {buffer.address:#x}, but the accelerator "
                         f"needs a multiple of {REGION_ALIGNMENT_BYTES} that ends below {limit:#x}"
                     )
-        except DeviceError as error:
+        except Error as error:
             loaded.free()
             needed = sum(sizes.values())
             raise DeviceError(f"cannot load a segment of {needed:,} bytes: {error}") from error

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property
+from itertools import accumulate
 
 import numpy as np
 
@@ -37,6 +38,8 @@ class Executor:
         self._program = program
         self._steps = program.graph.nodes if device is None else program.steps
         self._last_read = {name: step for step in self._steps for name in _reads(step)}
+        for name in program.graph.outputs:
+            self._last_read.pop(name, None)
         self._loaded: dict[Segment, LoadedSegment] = {}
         self._driver: Driver | None = None
         self._closed = False
@@ -136,7 +139,7 @@ class Executor:
                 tensors[step.output] = step.op.run(*(tensors[name] for name in step.inputs))
                 host_nodes.append(step)
             for name in () if everything else _reads(step):
-                if self._last_read[name] is step and name not in graph.outputs:
+                if self._last_read.get(name) is step:
                     tensors.pop(name, None)
         if self._driver is not None:
             self.report = make_report(self._program.board, runs, host_nodes)
@@ -144,10 +147,15 @@ class Executor:
         # Copies, since a kernel may return a view of an input or of one of the program's constants.
         return {name: np.array(tensors[name], order="C") for name in names}
 
-    def _listener(self, segment: Segment, progress: Progress) -> Callable[[int], None]:
+    @cached_property
+    def _computes_before(self) -> dict[Segment | None, int]:
+        """The compute instructions ahead of each segment. Under `None`, all of them."""
         segments = self._program.segments
-        counts = [each.streams[Unit.COMPUTE].count for each in segments]
-        before, total = sum(counts[: segments.index(segment)]), sum(counts)
+        counts = (each.streams[Unit.COMPUTE].count for each in segments)
+        return dict(zip((*segments, None), accumulate(counts, initial=0), strict=True))
+
+    def _listener(self, segment: Segment, progress: Progress) -> Callable[[int], None]:
+        before, total = self._computes_before[segment], self._computes_before[None]
         return lambda done: progress(
             segment.layer_of(Unit.COMPUTE, done).name, before + done, total
         )

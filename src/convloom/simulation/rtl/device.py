@@ -17,6 +17,7 @@ from convloom.contract.layout import Bytes
 from convloom.contract.registers import REGION_ALIGNMENT_BYTES, REGISTERS, Command
 from convloom.errors import DeviceError, FileError
 from convloom.gateware.cached import design_verilog
+from convloom.machine import require_memory
 from convloom.simulation.rtl.build import harness_library
 
 SLICE_CYCLES = 20_000
@@ -143,10 +144,8 @@ class RtlDevice:
         if address + size_bytes > self._addresses.stop:
             free = max(0, self._addresses.stop - address)
             raise DeviceError(f"a buffer needs {size_bytes:,} bytes, and {free:,} are free")
-        try:
-            array, dram = self._random.integers(0, 256, (2, size_bytes), np.uint8)
-        except MemoryError as error:
-            raise DeviceError(f"this machine has no room for {size_bytes:,} bytes") from error
+        require_memory(2 * size_bytes, "simulating the program")
+        array, dram = self._random.integers(0, 256, (2, size_bytes), np.uint8)
         self._call("map", address, dram.ctypes.data, size_bytes)
         self._dram[address] = dram
 

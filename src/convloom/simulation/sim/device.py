@@ -23,6 +23,7 @@ from convloom.contract.registers import (
 )
 from convloom.contract.timeline import Timeline
 from convloom.errors import DeviceError
+from convloom.machine import require_memory
 from convloom.simulation.sim.machine import HardwareFault, Machine
 
 _SLICE_SECONDS = 0.2
@@ -103,10 +104,8 @@ class SimDevice:
     def allocate(self, size_bytes: int) -> _Buffer:
         end = max((b.address + b.array.size for b in self._buffers.values()), default=1)
         address = end + -end % REGION_ALIGNMENT_BYTES
-        try:
-            self._buffers[address] = _Buffer(address, size_bytes, self._buffers)
-        except MemoryError as error:
-            raise DeviceError(f"this machine has no room for {size_bytes:,} bytes") from error
+        require_memory(3 * size_bytes, "simulating the program")  # Two copies, and the marks.
+        self._buffers[address] = _Buffer(address, size_bytes, self._buffers)
         return self._buffers[address]
 
     def wait(self) -> None:
