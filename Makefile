@@ -13,7 +13,7 @@ setup: .venv/has-all
 
 # Each worker gets one BLAS thread, since the workers already fill the cores.
 test: .venv/has-test
-	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n $(JOBS)
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n $(JOBS) -rfEs
 
 # The slow checks of the gateware as well as the quick ones.
 verify: .venv/has-test

@@ -1,7 +1,13 @@
 import os
+import re
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
+
+EXTRAS = dict.fromkeys(("torch", "onnxscript", "matplotlib"), "torch")
+EXTRAS |= {"pyopencl": "opencl", "wgpu": "vulkan", "openvino": "openvino", "halide": "halide"}
+"""The large packages that `make test` does not install, each with its extra."""
 
 
 @pytest.fixture(scope="session")
@@ -16,18 +22,25 @@ def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="count a skipped test as a failure")
 
 
-def _refuse_skip(config, report):
-    if config.getoption("--no-skips") and report.skipped and not hasattr(report, "wasxfail"):
-        report.outcome = "failed"
-        report.longrepr = f"{report.longrepr[2]} (and --no-skips is set)"
+def _judge(node, report):
+    """A test that lacks one of `EXTRAS` skips, unless no test may."""
+    if node.config.getoption("--no-skips"):
+        if report.skipped and not hasattr(report, "wasxfail"):
+            report.outcome = "failed"
+            report.longrepr = f"{report.longrepr[2]} (and --no-skips is set)"
+    elif report.failed:
+        for package in re.findall(r"No module named '(\w+)'", report.longreprtext):
+            if package in EXTRAS and find_spec(package) is None:
+                report.outcome = "skipped"
+                report.longrepr = str(node.path), 1, f"needs the extra {EXTRAS[package]}"
     return report
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_runtest_makereport(item):
-    return _refuse_skip(item.config, (yield))
+    return _judge(item, (yield))
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_make_collect_report(collector):
-    return _refuse_skip(collector.config, (yield))
+    return _judge(collector, (yield))

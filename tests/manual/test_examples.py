@@ -92,11 +92,9 @@ def has_examples(page):
     return any(block.language != "text" for block in manual.blocks(page))
 
 
-@pytest.mark.parametrize("page", filter(has_examples, PAGES + EXAMPLE_PAGES))
+@pytest.mark.parametrize("page", [page for page in PAGES + EXAMPLE_PAGES if has_examples(page)])
 def test_the_examples_run(page, readers_folder, capsys):
     for words in commands_of(page):
-        if "finetune" in words:
-            pytest.importorskip("torch")
         check_words(words) if reason_not_to_run(words) else run_command(words, capsys)
     os.chdir(readers_folder)
     if scripts := manual.blocks(page, "python"):
