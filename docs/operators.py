@@ -9,7 +9,6 @@ from importlib import import_module
 from pathlib import Path
 
 from convloom import backends
-from convloom.importers.darknet import layers as darknet
 from convloom.quantize.placement import ACCELERATED
 from convloom.runtime.program import stored_types
 
@@ -143,8 +142,6 @@ def _rows():
 
 
 def _names(format):
-    if format == "darknet":
-        return sorted({*darknet.LAYERS, *darknet._ACTIVATIONS})
     return sorted(import_module(f"convloom.importers.{format}").LAYERS)
 
 

@@ -8,7 +8,8 @@ import convloom
 from convloom import dnn
 from convloom.importers.darknet.cfg import parse
 from convloom.importers.darknet.network import build
-from convloom.importers.darknet.weights import Role, write_weights
+from convloom.importers.darknet.weights import write_weights
+from convloom.importers.roles import Role
 
 
 def conv(filters, activation="linear", more=""):

@@ -265,10 +265,10 @@ def test_unsupported_layers_are_listed_together_and_can_be_cut_off_or_registered
         ('top: "conv"', 'top: "conv" top: "z"', ModelError, "makes 1 tops, not 2"),
         ("Convolution", "SoftmaxWithLoss", ModelError, "give the one for deployment"),
         ("dim: 9", "dim: 2", ModelError, "does not fit a map of 2x11"),
-        ("dim: 9 dim: 11", "dim: 999999 dim: 999999", ModelError, "outside the limits"),
+        ("dim: 9 dim: 11", "dim: 999999 dim: 999999", ModelError, "limit is 268,435,456"),
         ("3 } }", "3 }", FileError, "ends inside the block that opens at line 2"),
         ("num_output:", "num_output", FileError, "line 2, is not a Caffe prototxt"),
-        ("layer {", "a {" * 99, FileError, "nest too deeply"),
+        ("layer {", "a {" * 101, ModelError, "line 2: it nests 101 deep"),
         (CONV, 'net: "train.prototxt"', FileError, "a solver's"),
     ],
 )

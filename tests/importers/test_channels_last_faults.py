@@ -60,7 +60,7 @@ def damaged(content, random):
     return data
 
 
-@pytest.mark.parametrize(("suffix", "count"), [(".tflite", 250), (".pb", 600), (".pbtxt", 100)])
+@pytest.mark.parametrize(("suffix", "count"), [(".tflite", 250), (".pb", 600), (".pbtxt", 400)])
 def test_a_damaged_file_loads_or_raises_our_error(suffix, count, tmp_path):
     path, random = tmp_path / f"net{suffix}", np.random.default_rng(0)
     net, outputs = lite_net() if suffix == ".tflite" else (frozen_net(), ())
@@ -161,7 +161,7 @@ def test_sizes_that_are_missing_or_do_not_fit(tmp_path):
         ("a.pb", b"404: Not Found", "is not a frozen TensorFlow graph"),
         ("saved_model.pb", b"\x08\x01\x12\x00", "A SavedModel must be frozen first"),
         ("a.pbtxt", b'node {\n  name: "a"\n  op: 3\n}', "line 3"),
-        ("a.pbtxt", b"a {" * 5000, "is not a text graph"),
+        ("a.pbtxt", b"a {" * 50, "is not a text graph"),
     ],
     ids=lambda value: str(value)[:20],
 )

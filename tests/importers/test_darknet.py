@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from support.compare import opencv_darknet_error, relative_error
 
+import convloom
 from convloom.errors import FileError, ModelError
 from convloom.graph.execute import execute, steps
 from convloom.importers import read_model
@@ -274,14 +275,14 @@ def test_either_file_finds_its_partner_under_the_home_folder(make, tmp_path, mon
         read_model("~/last.weights")
 
 
-def test_names_are_found_by_stem_if_their_count_fits(make):
+def test_names_are_found_by_stem_if_their_count_fits(make, caplog):
     cfg = make("[convolutional] filters=2 [avgpool] [softmax]")
-    assert read_model(cfg).labels is None
-    cfg.with_suffix(".names").write_bytes("\ufeff猫\r\ntraffic light \r\n\r\n".encode())
-    assert read_model(cfg).labels == ("猫", "traffic light")
+    assert not convloom.load(cfg).postprocess.labels
+    cfg.with_suffix(".names").write_bytes("\ufeff# 类\r\n猫\r\ntraffic light \r\n\r\n".encode())
+    assert convloom.load(cfg).postprocess.labels == ("猫", "traffic light")
     cfg.with_suffix(".names").write_text("a\nb\nc\n")
-    model = read_model(cfg)
-    assert model.labels is None and "3 names, and the model has 2 classes" in model.notes[0]
+    assert not convloom.load(cfg).postprocess.labels
+    assert "3 labels, but the model has 2 classes" in caplog.text
 
 
 def test_dilation_widens_the_padding_and_strides_may_differ(make):

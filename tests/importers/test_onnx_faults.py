@@ -162,6 +162,15 @@ def test_data_is_read_from_beside_the_model(path):
     check(external_model(path))
 
 
+def test_the_place_of_the_data_may_be_a_windows_path(path, tmp_path):
+    model = onnx.load(external_model(path), load_external_data=False)
+    (tmp_path / "权重").mkdir()
+    (tmp_path / "m.onnx.data").rename(tmp_path / "权重/m.data")
+    model.graph.initializer[0].external_data[0].value = "权重\\m.data"
+    path.write_bytes(model.SerializeToString())
+    assert np.array_equal(read_model(path).graph.nodes[0].op.weight, WEIGHT)
+
+
 def test_a_model_and_its_data_may_both_be_links(path, tmp_path):
     external_model(path)
     (tmp_path / "snapshot").mkdir()

@@ -1,5 +1,7 @@
 """How the other file of a model is found, and what a failed download is told."""
 
+import os
+
 import pytest
 from support.caffe_files import layer, write_caffe
 from support.tensorflow_files import FrozenNet
@@ -45,6 +47,27 @@ def test_either_file_finds_or_takes_the_other_in_any_case(write, spell, tmp_path
     for first, second in (names, names[::-1]):
         assert convloom.load(f"~/{first}").graph.types == expected
         assert convloom.load(f"~/{first}", weights=f"~/{second}").graph.types == expected
+
+
+@pytest.mark.parametrize("write", [caffe, darknet, tensorflow])
+def test_a_stem_in_another_case_is_found_unless_two_have_it(write, tmp_path):
+    text, weights = write(tmp_path)
+    expected, content = convloom.load(text).graph.types, weights.read_bytes()
+    text = text.rename(text.with_stem("Caf\u00e9 网"))
+    weights = weights.rename(weights.with_stem("CAFE\u0301 网"))
+    assert convloom.load(text).graph.types == convloom.load(weights).graph.types == expected
+    weights.with_stem("caf\u00e9 网").touch()
+    with pytest.raises(FileError, match="may both go with"):
+        convloom.load(text)
+    weights.with_stem(text.stem).write_bytes(content)
+    assert convloom.load(text).graph.types == expected
+
+
+@pytest.mark.parametrize("write", [caffe, darknet, tensorflow])
+def test_a_partner_that_is_a_pipe_is_not_waited_for(write, tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(FileError, match="pipe: it is a pipe"):
+        convloom.load(write(tmp_path)[0], weights=tmp_path / "pipe")
 
 
 @pytest.mark.parametrize(("content", "cure"), [(POINTER, "git lfs pull"), (PAGE, "raw file")])

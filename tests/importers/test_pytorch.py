@@ -161,7 +161,7 @@ def test_the_code_in_an_exported_program_is_never_run(exported, tmp_path):
             "training mode",
         ),
         (b'"major": 8', b'"major": 9', FileError, "version 9"),
-        (b'{"as_int": 12}', b'{"as_int": 1200000000000}', FileError, "damaged"),
+        (b'{"as_int": 12}', b'{"as_int": 1200000000000}', ModelError, "limit is 268,435,456"),
         (b'"signature"', b'"other"', FileError, "damaged"),
     ],
 )

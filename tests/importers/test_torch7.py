@@ -300,7 +300,7 @@ def with_size(size):
         (b"", FileError, "at byte 0"),
         (dumps(residual_network())[:-9], FileError, "truncated"),
         (struct.pack("<2i", 2, 2**31 - 1), FileError, "2,147,483,647 values"),
-        (b"".join(struct.pack("<3i", 3, n, 1) for n in range(999)), FileError, "nests over"),
+        (b"".join(struct.pack("<3i", 3, n, 1) for n in range(999)), ModelError, "nests 101 deep"),
         (looped(), ModelError, "holds itself"),
         (with_size(2**60), ModelError, "does not lie within its storage"),
         (with_size(-4), ModelError, "does not lie within its storage"),

@@ -3,6 +3,9 @@
 import numpy as np
 from google.protobuf import text_format
 
+import convloom
+from convloom.graph.execute import execute
+from convloom.importers import tensorflow
 from convloom.importers.tensorflow.messages import SCHEMA
 
 _TYPES = {"float32": "DT_FLOAT", "int32": "DT_INT32", "uint8": "DT_QUINT8", "bool": "DT_BOOL"}
@@ -91,3 +94,16 @@ def opencv_output(x, *paths, layer=""):
     net.enableWinograd(False)
     net.setInput(x)
     return net.forward(layer)
+
+
+def run(path, x, **flags):
+    """The outputs for an input in the file's layout, and the names of the loaded operators."""
+    model = convloom.load(path, **flags)
+    outputs = convloom.Session(model, "reference").run(x)
+    return list(outputs.values()), " ".join(type(node.op).__name__ for node in model.graph.nodes)
+
+
+def as_opencv(x, file, partner=None, layer=None):
+    graph = tensorflow.read_model(file, partner, x.shape[2:], layer, opencv=True).graph
+    (output,) = execute(graph, dict.fromkeys(graph.inputs, x)).values()
+    return output

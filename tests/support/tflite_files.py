@@ -6,6 +6,8 @@ from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from flatbuffers import flexbuffers
 
+import convloom
+
 SAME, VALID = schema.Padding.SAME, schema.Padding.VALID
 FUSED = schema.ActivationFunctionType
 _OPTIONS = {
@@ -136,3 +138,17 @@ class LiteRT:
             values = self._runner.get_tensor(each["index"]).astype(np.float32)
             outputs[each["name"]] = (values - zero) * np.float32(scale or 1)
         return outputs
+
+
+def compare(path, tolerance=1e-5, step=None, fast=False, **flags):
+    """Holds the loaded model against LiteRT, and returns its operators' names."""
+    reference, model = LiteRT(path, flags.get("size"), fast), convloom.load(path, **flags)
+    inputs = reference.random_inputs()
+    expected = reference.run(inputs)
+    actual = convloom.Session(model, "reference").run({x: inputs[x] for x in model.graph.inputs})
+    assert list(actual) == list(expected)
+    for name, values in expected.items():
+        assert (actual[name].shape, actual[name].dtype) == (values.shape, np.float32), path.name
+        allowed = tolerance * (step or reference.steps[name] or np.abs(values).max())
+        assert np.abs(actual[name] - values).max() <= allowed, path.name
+    return [type(node.op).__name__ for node in model.graph.nodes]

@@ -57,24 +57,29 @@ def load(
             f"load takes a path, 'zoo:NAME' or a torch.nn.Module, not a {type(source).__name__}"
         )
     name = str(source) if is_path else type(source).__name__
-    sides, own_labels = parse_size(size), None
+    sides, imported = parse_size(size), None
     network: Model | Program
     if isinstance(source, str | os.PathLike) and is_program(source):
         for flag, value in (("--weights", weights), ("--outputs", outputs or None)):
             if value is not None:
                 raise UsageError(f"{source} is compiled already: give {flag} to convloom compile")
         network = read_program(source)
+        if (stored := network.postprocess) and not fits(network.graph, stored):
+            raise FileError(
+                f"{source} is inconsistent: its {stored.head} head does not fit its outputs "
+                f"({describe_outputs(network.graph)}). Compile the model again"
+            )
     else:
         imported = _import(
             source, weights, sides, [outputs] if isinstance(outputs, str) else outputs
         )
-        network, own_labels = from_imported(imported, name, cut=bool(outputs)), imported.labels
+        network = from_imported(imported, name, cut=bool(outputs))
     graph, known = network.graph, network.preprocess
     after = choose_postprocess(
         graph, network.postprocess, head=head, anchors=anchors, scores=scores, labels=labels
     )
-    if after and not after.labels and own_labels and len(own_labels) == after.classes:
-        after = with_labels(after, own_labels)
+    if after and not after.labels and imported:
+        after = _with_own_labels(after, imported)
     heads = {step.head for step in (network.postprocess, after) if step}
     if known is None and heads.intersection(ULTRALYTICS_HEADS):
         known = PRESETS["ultralytics"]
@@ -121,6 +126,18 @@ def from_imported(imported: ImportedModel, source: str, *, cut: bool = False) ->
     if after is None and imported.labels and "names" in imported.metadata:
         after = named_yolo(graph, len(imported.labels))
     return Model(graph, before, after, imported.notes, imported.ranges, imported.integer_inputs)
+
+
+def _with_own_labels(head: Postprocess, imported: ImportedModel) -> Postprocess:
+    """The head with the names in or beside the model's file, if they fit it."""
+    if imported.labels and len(imported.labels) == head.classes:
+        return with_labels(head, imported.labels)
+    if imported.labels_file and head.classes:
+        try:
+            return with_labels(head, imported.labels_file)
+        except FileError as error:
+            _log.warning("%s. It is not used", error)
+    return head
 
 
 def _import(

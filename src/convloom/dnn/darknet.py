@@ -20,8 +20,9 @@ from convloom.graph.ops.activation import Activation
 from convloom.importers.darknet import weights_size_bytes
 from convloom.importers.darknet.cfg import Section, parse
 from convloom.importers.darknet.network import build
-from convloom.importers.darknet.weights import Role, WeightsFile
+from convloom.importers.darknet.weights import WeightsFile
 from convloom.importers.model import ImportedModel
+from convloom.importers.roles import Role
 
 _LAYERS = {
     "convolutional": ("conv", "Convolution"),

@@ -10,7 +10,7 @@ from convloom.dnn.held import HeldFile
 from convloom.dnn.sources import ImportedSource, Sides
 from convloom.graph.core import Array
 from convloom.importers.model import ImportedModel
-from convloom.importers.onnx import read_onnx
+from convloom.importers.onnx import read_model as read_onnx
 from convloom.importers.onnx.file import OnnxFile
 from convloom.importers.partners import check_fetched
 
@@ -74,7 +74,7 @@ class OnnxSource(FileSource):
         self.open()
 
     def read(self, sides: Sides, tensors: Sequence[str] | None) -> ImportedModel:
-        return read_onnx(self._file.path(), sides, tensors, opencv=True)
+        return read_onnx(self._file.path(), None, sides, tensors, opencv=True)
 
     def tensor(self, layer: str) -> str:
         return self._tensors.get(layer) or self._aliases.get(layer) or super().tensor(layer)

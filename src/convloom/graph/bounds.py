@@ -34,6 +34,16 @@ def check_nodes(count: int) -> None:
     check_count(count, limits.NODES, "the network has {} nodes or more")
 
 
+def check_tensors(count: int) -> None:
+    """Raise if a file lists too many tensors."""
+    check_count(count, limits.STORED_TENSORS, "it lists {} tensors")
+
+
+def check_weights(values: int) -> None:
+    """Raise if a network, or as much as is known of it, has too many weights."""
+    check_count(values, limits.WEIGHT_VALUES, "the network has {} weights or more")
+
+
 def check_nesting(depth: int) -> None:
     """Raise if the parts of a file lie too deep within each other."""
     check_count(depth, limits.NESTING, "it nests {} deep or more", "check that it is undamaged")
@@ -51,6 +61,13 @@ def check_shape(shape: Sequence[int], what: str = "a tensor") -> None:
     if values > limits.TENSOR_VALUES:
         counted = f"{what} of {_shown(shape)} has {{}} values"
         check_count(values, limits.TENSOR_VALUES, counted, "use a smaller input or network")
+
+
+def check_resize(size: Sequence[int]) -> None:
+    """Raise unless a resize may make axes of these lengths."""
+    if min(size) < 1:
+        raise ModelError(f"it resizes to {_shown(size)}, which is empty")
+    check_count(max(size), limits.LAYER_SIZE, "it resizes an axis to {}")
 
 
 def _shown(shape: Sequence[int]) -> str:

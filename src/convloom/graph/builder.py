@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import replace
 
-from convloom import limits
-from convloom.graph.bounds import check_count, check_nodes
+from convloom.graph.bounds import check_nodes, check_weights
 from convloom.graph.core import Graph, Node, Operator, TensorType, check_inputs
 
 
@@ -30,11 +29,6 @@ class Namer:
 def unique_name(wanted: str, *taken: Container[str]) -> str:
     """The same for one name. Many names of one stem need a `Namer`, which remembers."""
     return Namer(*taken)(wanted)
-
-
-def check_weights(values: int) -> None:
-    """Raise if a network, or as much as is known of it, has too many weights."""
-    check_count(values, limits.WEIGHT_VALUES, "the network has {} weights or more")
 
 
 class Builder:

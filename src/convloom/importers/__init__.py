@@ -5,17 +5,20 @@ from __future__ import annotations
 from collections.abc import Sequence
 from importlib import import_module
 
-from convloom.errors import FileError, UsageError
+from convloom.errors import FileError
 from convloom.files import PathLike, user_path
-from convloom.importers.darknet import read_darknet
+from convloom.graph.bounds import limits_of
 from convloom.importers.model import ImportedModel, checked_size
-from convloom.importers.onnx import read_onnx
-from convloom.importers.partners import check_fetched
+from convloom.importers.partners import check_fetched, split_name
 
 __all__ = ["ImportedModel", "read_model"]
 
 FORMATS = {
+    ".onnx": "onnx",
+    ".cfg": "darknet",
+    ".weights": "darknet",
     ".prototxt": "caffe",
+    ".prototxt.txt": "caffe",
     ".caffemodel": "caffe",
     ".pb": "tensorflow",
     ".pbtxt": "tensorflow",
@@ -47,25 +50,16 @@ def read_model(
     file, size = user_path(path), checked_size(size)
     if (file / "saved_model.pb").is_file():
         raise FileError(f"{path} is a SavedModel. {_KERAS}")
-    if not file.is_file():
+    if file.is_dir() or not file.exists():
         raise FileError(
             f"cannot read {path}: {'it is a folder' if file.is_dir() else 'no such file'}"
         )
-    suffix = ".prototxt" if file.name.lower().endswith(".prototxt.txt") else file.suffix.lower()
-    partner = None if weights is None else user_path(weights)
+    suffix, partner = split_name(file)[1], None if weights is None else user_path(weights)
     check_fetched(file, partner)
-    if suffix in FORMATS:
-        importer = import_module(f"{__name__}.{FORMATS[suffix]}")
+    if suffix not in FORMATS:
+        cure = f"Give zoo:NAME, or a file that ends in one of {', '.join(FORMATS)}"
+        raise FileError(f"{path} is not a model file of a known kind. {_CURES.get(suffix, cure)}")
+    importer = import_module(f"{__name__}.{FORMATS[suffix]}")
+    with limits_of(file):
         imported: ImportedModel = importer.read_model(file, partner, size, outputs)
-        return imported
-    if suffix in (".cfg", ".weights"):
-        return read_darknet(file, partner, size).cut(outputs)
-    if suffix == ".onnx":
-        if weights is not None:
-            raise UsageError(
-                f"{path} is an ONNX model, which names its own weights: drop --weights"
-            )
-        return read_onnx(file, size, outputs)
-    known = ", ".join((".onnx", ".cfg", ".weights", *FORMATS))
-    cure = _CURES.get(suffix, f"Give zoo:NAME, or a file that ends in one of {known}")
-    raise FileError(f"{path} is not a model file of a known kind. {cure}")
+    return imported

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from convloom import limits
 from convloom.errors import ModelError, UsageError
 from convloom.graph.builder import Builder
 from convloom.graph.core import Array
@@ -15,7 +15,6 @@ from convloom.graph.ops.custom import FUNCTIONS, CustomLayer, LayerFunction, cal
 
 CURE = "give it a function with convloom.register_layer"
 """For the message that refuses a layer."""
-_LARGEST_INPUT = 1 << 28
 
 
 def register_layer(kind: str, function: LayerFunction | None) -> None:
@@ -48,9 +47,6 @@ def custom_layers(
     attributes: Mapping[str, Any],
 ) -> list[CustomLayer]:
     """An operator for each result. Each reads those `inputs` that are tensors of the builder's."""
-    shapes = [builder.shape(value) for value in inputs if isinstance(value, str)]
-    if any(math.prod(shape) > _LARGEST_INPUT for shape in shapes):
-        raise ModelError(f"its inputs, {shapes}, are too large for a layer of the user's")
     stored = {str(key): _storable(value) for key, value in attributes.items()}
     trial = [
         np.ones(builder.shape(v), np.float32) if isinstance(v, str) else frozen(v) for v in inputs
@@ -85,8 +81,8 @@ def _storable(value: Any, depth: int = 0) -> Any:
         return value
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
         return value
-    if depth < 8 and isinstance(value, Mapping):
+    if depth < limits.NESTING and isinstance(value, Mapping):
         return {str(key): _storable(item, depth + 1) for key, item in value.items()}
-    if depth < 8 and isinstance(value, Sequence):
+    if depth < limits.NESTING and isinstance(value, Sequence):
         return [_storable(item, depth + 1) for item in value]
     raise ModelError(f"a layer of the user's cannot have a {type(value).__name__} as an attribute")

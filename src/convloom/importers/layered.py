@@ -10,43 +10,36 @@ from typing import Any
 import numpy as np
 
 from convloom.errors import ModelError
-from convloom.graph.builder import Builder, unique_name
+from convloom.graph.bounds import check_resize
+from convloom.graph.builder import Builder, Namer, unique_name
 from convloom.graph.core import Array, Graph, Node, Operator, TensorType
 from convloom.graph.ops.activation import Activation, ActivationKind
-from convloom.graph.ops.conv import Conv
 from convloom.graph.ops.elementwise import Add, Constant, Mul, Pow
-from convloom.graph.ops.layout import Gather, Pad, Reshape, Slice, Spread, Upsample, map_shape
+from convloom.graph.ops.layout import Gather, Pad, Reshape, Slice, Upsample, map_shape
 from convloom.graph.ops.pool import AveragePool, Interpolate, MaxPool
 from convloom.graph.window import Window
+from convloom.importers.allowance import Allowance
 from convloom.importers.custom import custom_layers
-
-LARGEST_FIELD = 1 << 20
-_MOST_VALUES = 1 << 30
-_MOST_AXES = 8
-_MOST_NODES = 100_000
-
-
-def check_size(shape: Sequence[int]) -> None:
-    """Refuses a tensor that only a damaged file would ask for."""
-    if len(shape) > _MOST_AXES or min(shape, default=1) < 1 or math.prod(shape) > _MOST_VALUES:
-        raise ModelError(
-            f"a tensor of {'x'.join(map(str, shape[: _MOST_AXES + 1]))} is outside the limits of "
-            f"{_MOST_AXES} axes and 1 to {_MOST_VALUES:,} values"
-        )
+from convloom.importers.deconvolution import deconvolution
 
 
 class Layers:
     """A growing graph, in which a layer's result gets the layer's name once it is known."""
 
-    def __init__(self, inputs: dict[str, TensorType]) -> None:
-        for tensor in inputs.values():
-            check_size(tensor.shape)
-        self._builder = Builder(inputs)
+    def __init__(self, inputs: dict[str, TensorType], allowance: Allowance) -> None:
+        self._builder, self._allowance = Builder(inputs), allowance
+        for name in inputs:
+            self._check_filled(name)
         self._nodes: list[Node] = []
         self._names = {name: name for name in inputs}
         self._taken = set(inputs)
+        self._fresh = Namer(self._taken)
         self.layer = ""
         """The name of the layer that is being added."""
+
+    def _check_filled(self, x: str) -> None:
+        if 0 in self.shape(x):
+            raise ModelError(f"a tensor of {self.type(x)} is empty")
 
     def type(self, x: str) -> TensorType:
         """A tensor's type."""
@@ -58,10 +51,9 @@ class Layers:
 
     def emit(self, op: Operator, *inputs: str) -> str:
         """Add an operator, and return its result."""
-        if len(self._nodes) == _MOST_NODES:
-            raise ModelError(f"the network has over {_MOST_NODES:,} operators")
+        self._allowance.spend(op.stored_values)
         result = self._builder.add(f"#{len(self._nodes)}", op, *inputs)
-        check_size(self.shape(result))
+        self._check_filled(result)
         self._nodes.append(Node(f"{self.layer}/{type(op).__name__}", op, inputs, result))
         return result
 
@@ -69,7 +61,7 @@ class Layers:
         """`x` under a name. If it has one already, a reshape that changes nothing takes this."""
         if x in self._names:
             x = self.emit(Reshape(self.shape(x)), x)
-        self._names[x] = unique_name(name, self._taken)
+        self._names[x] = self._fresh(name)
         self._taken.add(self._names[x])
         return x
 
@@ -153,17 +145,10 @@ class Layers:
 
         The window's padding is cut from the result, and `extra` rows and columns end it.
         """
-        mirrored = weight.reshape(groups, -1, *weight.shape[1:]).swapaxes(1, 2)[..., ::-1, ::-1]
-        weight = np.ascontiguousarray(mirrored.reshape(-1, *mirrored.shape[2:]))
-        pads = [window.extent[at % 2] - 1 + (0, 0, *extra)[at] - window.pads[at] for at in range(4)]
-        top, left, bottom, right = (max(pad, 0) for pad in pads)
-        plain = Window(window.kernel, (1, 1), window.dilation, (top, left, bottom, right))
-        x = x if window.stride == (1, 1) else self.emit(Spread(window.stride), x)
-        x = self.emit(Conv(weight, bias, plain, groups), x)
-        for at in (0, 1):
-            x = self.crop(
-                x, at + 2, max(-pads[at], 0), self.shape(x)[at + 2] + min(pads[at + 2], 0)
-            )
+        top, left, bottom, right = window.pads
+        crops = top, left, bottom - extra[0], right - extra[1]
+        for op in deconvolution(map_shape(self.type(x))[2:], weight, bias, window, groups, crops):
+            x = self.emit(op, x)
         return x
 
     def pool_window(self, x: str, window: Window, round_up: bool) -> tuple[Window, list[int]]:
@@ -198,8 +183,7 @@ class Layers:
     def resize(self, x: str, size: Sequence[int], *, bilinear: bool, corners: bool = False) -> str:
         """A map at another size. Position i reads i * old / new, unless the `corners` align."""
         old = map_shape(self.type(x))[2:]
-        if not all(0 < side <= LARGEST_FIELD for side in size):
-            raise ModelError(f"it resizes to {size[0]}x{size[1]}, outside 1 to {LARGEST_FIELD:,}")
+        check_resize(size)
         if not bilinear and not size[0] % old[0] and not size[1] % old[1]:
             return self.emit(Upsample((size[0] // old[0], size[1] // old[1])), x)
         for axis, source, target in zip((2, 3), old, size, strict=True):

@@ -6,11 +6,15 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from numbers import Integral
+from pathlib import Path
 from typing import Literal
 
 from convloom.errors import UsageError
 from convloom.graph.builder import pruned
 from convloom.graph.core import Array, Graph
+
+CHANNEL_COUNTS = (1, 3, 4)
+"""Those of a photo. They tell a map's layout where nothing else does."""
 
 
 @dataclass(frozen=True)
@@ -35,11 +39,13 @@ class ImportedModel:
 
     graph: Graph
     format: str
-    """`onnx`, `darknet` or `zoo`."""
+    """The importer's folder, or `zoo`."""
     heads: tuple[DetectionHead, ...] = ()
     """One for each output of a Darknet detector, in order; otherwise none."""
     letterbox: bool = False
     labels: tuple[str, ...] | None = None
+    labels_file: Path | None = None
+    """A list of names beside the model, which may or may not be its own."""
     notes: tuple[str, ...] = ()
     """Sentences that the user should see, such as that the weights are not trained."""
     preset: str | None = None
@@ -60,8 +66,9 @@ class ImportedModel:
         graph = pruned(Graph(self.graph.inputs, self.graph.nodes, names))
         known = {head.output: head for head in self.heads}
         heads = tuple(known[name] for name in names) if known.keys() >= set(names) else ()
-        labels = self.labels if heads or names == self.graph.outputs else None
-        return replace(self, graph=graph, heads=heads, labels=labels)
+        part = replace(self, graph=graph, heads=heads)
+        same_classes = heads or names == self.graph.outputs
+        return part if same_classes else replace(part, labels=None, labels_file=None)
 
 
 def checked_outputs(outputs: Sequence[str], tensors: Collection[str]) -> tuple[str, ...]:

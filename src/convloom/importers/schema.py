@@ -9,7 +9,8 @@ from typing import Any
 
 from convloom.errors import FileError
 from convloom.extras import require
-from convloom.files import PathLike, read_bytes, read_text
+from convloom.files import PathLike, read_bytes
+from convloom.importers.text_format import text_fault
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,16 +43,13 @@ class Schema:
             ) from error
         return result
 
-    def read_text(self, message: str, path: PathLike, what: str, skip_unknown: bool = False) -> Any:
-        """The message in a text file. A field outside the schema is a fault, unless skipped."""
-        text, result = read_text(path), self.new(message)
-        text_format = require("google.protobuf.text_format")
+    def parse_text(self, message: str, text: str, path: PathLike, what: str) -> Any:
+        """The message in a file's text. A field that is unknown, or given twice, is a fault."""
+        result, text_format = self.new(message), require("google.protobuf.text_format")
         try:
-            text_format.Merge(text, result, allow_unknown_field=skip_unknown)
+            text_format.Parse(text, result)
         except text_format.ParseError as error:
-            raise text_fault(path, what, error) from error
-        except RecursionError as error:
-            raise FileError(f"{path} is not {what}: its braces nest too deeply") from error
+            raise text_fault(path, what, text, error) from error
         except (ValueError, TypeError, OverflowError) as error:
             raise FileError(f"{path} is not {what}: {error}") from error
         return result
@@ -96,11 +94,3 @@ class Schema:
         else:
             declared.type = declared.TYPE_ENUM if kind in self.enums else declared.TYPE_MESSAGE
             declared.type_name = f".{self.package}.{kind}"
-
-
-def text_fault(path: PathLike, what: str, error: Any) -> FileError:
-    """The fault of a file for which `text_format` raised this `ParseError`."""
-    place = "" if error.GetLine() is None else f", line {error.GetLine()},"
-    # The library quotes the whole line before its reason, and a line may hold megabytes.
-    reason = str(error).partition(" : ")[2] or str(error)
-    return FileError(f"{path}{place} is not {what}: {reason.rpartition(chr(39) + ': ')[2][:160]}")

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from convloom.errors import UsageError
 from convloom.files import PathLike, user_path
+from convloom.graph.bounds import limits_of
 from convloom.graph.core import Graph
 from convloom.graph.ops.conv import Linear
 from convloom.importers.model import ImportedModel, checked_size
@@ -50,7 +51,10 @@ def _classifier(name: str, weights: Path | None, size: tuple[int, int]) -> Impor
             graph = build(Seeded(), size)
             return ImportedModel(graph, "zoo", notes=(_untrained(name),), preset="imagenet")
         weights, labels = hub.fetch(repository, "model.safetensors"), hub.imagenet_labels()
-    parameters = Stored(weights, f"zoo:{name}")
+        with hub.cached(weights):
+            parameters = Stored(weights, f"zoo:{name}")
+    else:
+        parameters = Stored(weights, f"zoo:{name}")
     graph = build(parameters, size)
     parameters.check_all_taken()
     linears = [node for node in graph.nodes if isinstance(node.op, Linear)]
@@ -70,10 +74,11 @@ def load(
         raise UsageError(f"the zoo has no network {name!r}: choose one of {', '.join(NAMES)}")
     path, size = None if weights is None else user_path(weights), checked_size(size)
     check_fetched(path)
-    if name in _CLASSIFIERS:
-        model = _classifier(name, path, size or (224, 224))
-    elif path is None:
-        model = replace(detectors.seeded(name, size), notes=(_untrained(name),))
-    else:
-        model = detectors.trained(name, path, size)
+    with limits_of(path or f"zoo:{name}"):
+        if name in _CLASSIFIERS:
+            model = _classifier(name, path, size or (224, 224))
+        elif path is None:
+            model = replace(detectors.seeded(name, size), notes=(_untrained(name),))
+        else:
+            model = detectors.trained(name, path, size)
     return model.cut(outputs)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from convloom.errors import FileError
+from convloom.files import checked_size
 from convloom.importers.darknet import weights_size_bytes
 from convloom.importers.darknet.cfg import Section, parse
 from convloom.importers.darknet.network import build
@@ -86,10 +87,7 @@ def seeded(name: str, size: tuple[int, int] | None) -> ImportedModel:
 
 def trained(name: str, weights: Path, size: tuple[int, int] | None) -> ImportedModel:
     """The form of a network, and the class count, that fit the length of a `.weights` file."""
-    try:
-        file_bytes = weights.stat().st_size
-    except OSError as error:
-        raise FileError(f"cannot read {weights}: {error.strerror}") from error
+    file_bytes = checked_size(weights)
     fits = [(count, form) for form in VARIANTS[name] for count in form.classes_in(name, file_bytes)]
     if not fits:
         usual = weights_size_bytes(VARIANTS[name][0].sections(name, _COCO_CLASSES))

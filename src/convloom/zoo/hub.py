@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from convloom.errors import FileError
@@ -28,11 +30,20 @@ def fetch(repository: str, filename: str) -> Path:
         ) from error
 
 
+@contextmanager
+def cached(path: Path) -> Iterator[None]:
+    """Gives the cure for a fetched file that the block cannot read. The cache holds only a link."""
+    try:
+        yield
+    except (FileError, ValueError, LookupError, TypeError, AttributeError) as error:
+        raise FileError(
+            f"{path}, in the hub's cache, is damaged: delete {path.resolve()} and run again"
+        ) from error
+
+
 def imagenet_labels() -> tuple[str, ...]:
     """The first name of each of ImageNet's 1000 classes."""
     path = fetch(_LABELS_REPOSITORY, "config.json")
-    try:
+    with cached(path):
         names = json.loads(read_text(path))["id2label"]
         return tuple(names[str(index)].partition(",")[0] for index in range(1000))
-    except (ValueError, KeyError) as error:
-        raise FileError(f"{path} lacks ImageNet's labels: delete it and run again") from error

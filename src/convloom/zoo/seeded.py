@@ -14,8 +14,9 @@ from convloom.graph.execute import steps
 from convloom.graph.ops.conv import Conv, Linear
 from convloom.importers.darknet.cfg import Section, parse
 from convloom.importers.darknet.network import build
-from convloom.importers.darknet.weights import Role, write_weights
+from convloom.importers.darknet.weights import write_weights
 from convloom.importers.model import ImportedModel
+from convloom.importers.roles import Role
 
 
 class Seeded:

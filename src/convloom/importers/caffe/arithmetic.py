@@ -21,7 +21,7 @@ from convloom.graph.ops.layout import Concat
 from convloom.graph.ops.pool import Reduce, ReduceKind
 from convloom.graph.ops.ranking import TopK
 from convloom.importers.caffe.call import Call, Importer
-from convloom.importers.darknet.weights import Role
+from convloom.importers.roles import Role
 
 
 def _plain(kind: ActivationKind) -> Importer:

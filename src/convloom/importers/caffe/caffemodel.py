@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, Protocol
@@ -12,8 +12,9 @@ import numpy as np
 
 from convloom.errors import FileError, ModelError
 from convloom.files import PathLike, write_bytes
+from convloom.graph.bounds import check_nodes, check_shape
 from convloom.graph.core import Array
-from convloom.importers.darknet.weights import Role
+from convloom.importers.roles import Role
 from convloom.importers.schema import Schema
 
 _SCHEMA = Schema(
@@ -123,11 +124,12 @@ class CaffeModel(Weights):
 
     def __init__(self, path: Path) -> None:
         net = _SCHEMA.read_binary("NetParameter", path, "a .caffemodel")
+        check_nodes(len(net.layers) + len(net.layer))
         old = [layer.layer if layer.HasField("layer") else layer for layer in net.layers]
         if not old and not net.layer:
             raise FileError(f"{path} is not a .caffemodel: it holds no layers")
         self._path = path
-        self._layers: dict[bytes, list[Any]] = defaultdict(list)
+        self._layers: dict[bytes, deque[Any]] = defaultdict(deque)
         for layer in (*old, *net.layer):
             if layer.blobs:
                 self._layers[layer.name].append(layer)
@@ -135,7 +137,7 @@ class CaffeModel(Weights):
     def blobs(self, layer: str) -> Blobs:
         """The arrays of the next layer that has this name."""
         stored = self._layers[layer.encode()]
-        arrays = map(self._array, stored.pop(0).blobs if stored else ())
+        arrays = map(self._array, stored.popleft().blobs if stored else ())
         lack = f"{self._path} does not hold it. Name the file that goes with this prototxt"
         return StoredBlobs(arrays, str(self._path), lack)
 
@@ -154,10 +156,10 @@ class CaffeModel(Weights):
 
 def shaped(values: Array, shape: Sequence[int], where: str) -> Array:
     """A blob's values in its shape."""
-    if len(shape) > 8 or min(shape, default=1) < 1 or math.prod(shape) != values.size:
+    check_shape(shape, "its blob")
+    if min(shape, default=1) < 1 or math.prod(shape) != values.size:
         raise ModelError(
-            f"its blob of {tuple(shape[:9])} in {where} has {values.size:,} values: "
-            "the file is damaged"
+            f"its blob of {tuple(shape)} in {where} has {values.size:,} values: the file is damaged"
         )
     with np.errstate(all="ignore"):
         return values.astype(np.float32).reshape(shape)

@@ -9,7 +9,8 @@ from convloom.errors import ModelError
 from convloom.graph.window import Window
 from convloom.importers.caffe.caffemodel import Blobs
 from convloom.importers.caffe.prototxt import Block
-from convloom.importers.layered import LARGEST_FIELD, Layers
+from convloom.importers.layered import Layers
+from convloom.limits import LAYER_SIZE
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ class Call:
 
     def axis(self, default: int, key: str = "axis") -> int:
         """An axis of the first bottom. A negative one counts from the end."""
-        axis, rank = self.keys.integer(key, default, -LARGEST_FIELD), len(self.shape())
+        axis, rank = self.keys.integer(key, default, -LAYER_SIZE), len(self.shape())
         if not -rank <= axis < rank:
             raise self.keys.fault(key, f"is {axis}, and its bottom has {rank} axes")
         return axis % rank

@@ -10,6 +10,7 @@ from convloom.errors import FileError, ModelError
 from convloom.graph.builder import unique_name
 from convloom.importers.caffe.prototxt import Block
 
+_INPUT_KEYS = frozenset({"phase"})
 _NET_KEYS = frozenset({"name", "force_backward", "debug_info", "engine", "layer", "layers"})
 
 
@@ -117,6 +118,7 @@ def describe(net: Block) -> Description:
         block.owner = f"layer {name!r} ({kind})"
         if kind == "Input":
             shapes = _shapes(block.block("input_param"), "shape")
+            block.refuse_unread(_INPUT_KEYS)
             inputs |= _with_shapes(block, "input_param", tops, shapes)
             blobs.update(zip(tops, tops, strict=True))
             taken.update(tops)

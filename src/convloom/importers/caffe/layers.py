@@ -15,7 +15,7 @@ from convloom.graph.ops.norm import LpNormalize, MeanVarianceNorm
 from convloom.graph.ops.pool import LocalResponseNorm
 from convloom.graph.window import Window
 from convloom.importers.caffe.call import Call, Importer, Mask
-from convloom.importers.darknet.weights import Role
+from convloom.importers.roles import Role
 
 
 def _map(call: Call) -> tuple[int, ...]:
@@ -91,6 +91,8 @@ def _pooling(call: Call) -> list[str | Mask]:
     keys, x, (_, _, height, width) = call.keys, call.input(), _map(call)
     average = keys.choice("pool", "MAX", "AVE") == "AVE"
     round_up = keys.flag("ceil_mode", True) & (keys.choice("round_mode", "CEIL", "FLOOR") == "CEIL")
+    for key in ("kernel_size", "stride", "pad"):
+        keys.text(key, "")  # Only a convolution may give one for each axis.
     if not keys.flag("global_pooling", False):
         window = _window(call)
     elif _pair(call, "stride", 1) == (1, 1) and _pair(call, "pad", 0, least=0) == (0, 0):

@@ -11,14 +11,15 @@ import numpy as np
 from convloom.errors import ModelError, UsageError
 from convloom.graph.core import TensorType
 from convloom.importers import custom
+from convloom.importers.allowance import Allowance
 from convloom.importers.caffe import arithmetic, layers, shapes, ssd
 from convloom.importers.caffe.caffemodel import Blobs, StoredBlobs, Weights, shaped
 from convloom.importers.caffe.call import Call, Importer, Mask
 from convloom.importers.caffe.description import Description, Layer
 from convloom.importers.caffe.prototxt import Block, KeyFault
-from convloom.importers.darknet.weights import Role
 from convloom.importers.layered import Layers
 from convloom.importers.model import ImportedModel, checked_outputs
+from convloom.importers.roles import Role
 
 LAYERS: dict[str, Importer] = {
     **arithmetic.IMPORTERS,
@@ -152,6 +153,7 @@ def _wanted(net: Description, outputs: Sequence[str] | None) -> dict[str, str]:
 def build(
     description: Description,
     weights: Weights,
+    allowance: Allowance,
     size: tuple[int, int] | None = None,
     outputs: Sequence[str] | None = None,
 ) -> ImportedModel:
@@ -162,10 +164,7 @@ def build(
         raise ModelError(f"{source} has no layer that makes an output")
     _check_kinds(source, needed)
     inputs = _input_types(description, needed, weights, size)
-    try:
-        net = Layers(inputs)
-    except ModelError as error:
-        raise ModelError(f"{source}, its input: {error}") from error
+    net = Layers(inputs, allowance)
     values: dict[str, str | Mask] = {name: name for name in inputs}
     notes: list[str] = []
     kept = set(needed)

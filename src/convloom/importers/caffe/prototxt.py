@@ -13,11 +13,10 @@ from typing import Any
 
 from convloom.errors import FileError, ModelError
 from convloom.extras import require
-from convloom.importers.layered import LARGEST_FIELD
-from convloom.importers.schema import text_fault
+from convloom.importers.text_format import check_braces, text_fault
+from convloom.limits import LAYER_SIZE
 
 _WHAT = "a Caffe prototxt"
-_DEEPEST = 32
 _CLOSERS = {"{": "}", "<": ">"}
 _FLAGS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
 
@@ -113,7 +112,7 @@ class Block:
         self.text(key, None if default is None else "")
         return float(self.numbers(key)[0] if key in self or default is None else default)
 
-    def integers(self, key: str, least: int = 1, most: int = LARGEST_FIELD) -> list[int]:
+    def integers(self, key: str, least: int = 1, most: int = LAYER_SIZE) -> list[int]:
         """The values of a repeated key."""
         values = self.numbers(key)
         if not all(value.is_integer() and least <= value <= most for value in values):
@@ -168,10 +167,8 @@ class _Parser:
         for self._line, line in enumerate(text.split("\n"), 1):
             yield line
 
-    def block(self, closer: str = "", depth: int = 0) -> Block:
+    def block(self, closer: str = "") -> Block:
         tokens, block = self._tokens, Block(self._source, self._line)
-        if depth > _DEEPEST:
-            raise tokens.ParseError("Its braces nest too deeply.")
         while tokens.token != closer:
             if tokens.AtEnd():
                 raise FileError(
@@ -181,27 +178,27 @@ class _Parser:
             line, key = self._line, tokens.ConsumeIdentifier()
             if tokens.token not in _CLOSERS:
                 tokens.Consume(":")
-            for value in self._values(depth):
+            for value in self._values():
                 block.entries.setdefault(key, []).append((value, line))
             _ = tokens.TryConsume(",") or tokens.TryConsume(";")
         return block
 
-    def _values(self, depth: int) -> Iterator[str | Block]:
+    def _values(self) -> Iterator[str | Block]:
         if not self._tokens.TryConsume("["):
-            yield self._value(depth)
+            yield self._value()
             return
         while not self._tokens.TryConsume("]"):
-            yield self._value(depth)
+            yield self._value()
             self._tokens.TryConsume(",")
 
-    def _value(self, depth: int) -> str | Block:
+    def _value(self) -> str | Block:
         tokens, line = self._tokens, self._line
         token: str = tokens.token
         if token.startswith(("'", '"')):
             return str(tokens.ConsumeString())
         if token in _CLOSERS:
             tokens.NextToken()
-            block = self.block(_CLOSERS[token], depth + 1)
+            block = self.block(_CLOSERS[token])
             block.line = line
             tokens.NextToken()
             return block
@@ -213,7 +210,8 @@ class _Parser:
 
 def parse(text: str, source: str) -> Block:
     """The outermost block."""
+    check_braces(text, source)
     try:
         return _Parser(text, source).block()
     except require("google.protobuf.text_format").ParseError as error:
-        raise text_fault(source, _WHAT, error) from error
+        raise text_fault(source, _WHAT, text, error) from error

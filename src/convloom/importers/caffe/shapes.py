@@ -7,10 +7,11 @@ from itertools import pairwise
 import numpy as np
 
 from convloom.errors import ModelError
+from convloom.graph.bounds import check_count
 from convloom.graph.ops.layout import Concat, Gather, Reorg, Slice, Transpose, map_shape
 from convloom.graph.ops.ranking import Unpool
 from convloom.importers.caffe.call import Call, Importer, Mask
-from convloom.importers.layered import LARGEST_FIELD
+from convloom.limits import LAYER_SIZE, TENSOR_VALUES
 
 
 def _concat(call: Call) -> str:
@@ -56,7 +57,7 @@ def _reshape(call: Call) -> str:
     stop = len(shape) if count == -1 else start + count
     if max(start, stop) > len(shape):
         raise keys.fault("axis", f"and num_axes reach past the last axis of {shape}")
-    sizes = keys.block("shape").integers("dim", least=-1, most=1 << 30)
+    sizes = keys.block("shape").integers("dim", least=-1, most=TENSOR_VALUES)
     if 0 in sizes[len(shape) - start :]:
         raise keys.fault("shape", f"has a 0, which copies an axis, past the last axis of {shape}")
     sizes = [size or shape[start + at] for at, size in enumerate(sizes)]
@@ -70,8 +71,7 @@ def _permute(call: Call) -> str:
 
 
 def _listed_axis(size: int) -> int:
-    if size > LARGEST_FIELD:
-        raise ModelError(f"it makes an axis of {size:,}, and the limit is {LARGEST_FIELD:,}")
+    check_count(size, LAYER_SIZE, "it makes an axis of {}")
     return size
 
 
@@ -105,7 +105,7 @@ def _stated_size(call: Call) -> tuple[int, ...] | None:
 def _interp(call: Call) -> str:
     """DeepLab's and PSPNet's resize, which keeps the corners and scales the gaps between pixels."""
     keys, x = call.keys, call.input()
-    before, after = (keys.integer(key, 0, -LARGEST_FIELD) for key in ("pad_beg", "pad_end"))
+    before, after = (keys.integer(key, 0, -LAYER_SIZE) for key in ("pad_beg", "pad_end"))
     if max(before, after) > 0:
         raise keys.fault(
             "pad_beg" if before > 0 else "pad_end", "must be zero, or negative to crop"
@@ -123,7 +123,7 @@ def _resize(call: Call) -> str:
     keys, size = call.keys, _stated_size(call)
     if size is None:
         zoom, (height, width) = keys.number("zoom_factor", 1), _size(call)
-        factors = (min(keys.number(f"zoom_factor_{axis}", zoom), LARGEST_FIELD) for axis in "yx")
+        factors = (min(keys.number(f"zoom_factor_{axis}", zoom), LAYER_SIZE) for axis in "yx")
         size = tuple(
             int(max(f, 0) * side) for f, side in zip(factors, (height, width), strict=True)
         )

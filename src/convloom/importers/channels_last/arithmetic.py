@@ -9,6 +9,7 @@ from functools import reduce as fold
 import numpy as np
 
 from convloom.errors import ModelError
+from convloom.graph.bounds import check_shape
 from convloom.graph.core import Array
 from convloom.graph.ops.activation import Activation, ActivationKind
 from convloom.graph.ops.conv import Linear, MatMul
@@ -24,13 +25,12 @@ from convloom.graph.ops.elementwise import (
     Unary,
     UnaryKind,
 )
-from convloom.graph.ops.layout import Reshape, Transpose
 from convloom.graph.ops.norm import LpNormalize
 from convloom.graph.ops.pool import AveragePool, LocalResponseNorm, MaxPool, Reduce, ReduceKind
 from convloom.graph.ops.ranking import TopK
 from convloom.graph.window import Window
 from convloom.importers.channels_last.call import Call, Importer
-from convloom.importers.channels_last.flow import NHWC, Tensor, Value, check_shape
+from convloom.importers.channels_last.flow import NHWC, Tensor, Value
 
 RELU = Activation(ActivationKind.RELU)
 
@@ -151,7 +151,7 @@ def cast(call: Call, dtype: np.dtype[np.generic]) -> Value:
     if not isinstance(x, Tensor):
         call.flow.allowance.spend(x.size)
         return x.astype(dtype)
-    if dtype.kind == "f" or _is_whole(call, x.name):
+    if dtype.kind == "f" or x.name in call.flow.positions:
         return x
     if dtype.kind == "b":
         raise ModelError("a cast of a tensor to bool is not supported")
@@ -162,14 +162,6 @@ def _truncated(call: Call, x: Value) -> Value:
     down = call.each(Unary(UnaryKind.FLOOR), call.each(RELU, x))
     up = call.each(Unary(UnaryKind.CEIL), call.each(clip(-math.inf, 0), x))
     return combined(call, Add(), down, up)
-
-
-def _is_whole(call: Call, name: str) -> bool:
-    """Whether a tensor holds the results of an arg max."""
-    made = call.flow.made
-    while name in made and isinstance(made[name][0], Reshape | Transpose):
-        (name,) = made[name][1]
-    return name in made and isinstance(made[name][0], TopK)
 
 
 def softmax(call: Call, x: Value, axis: int = -1, *, log: bool = False) -> Value:

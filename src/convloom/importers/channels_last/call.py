@@ -10,12 +10,11 @@ import numpy as np
 
 from convloom.errors import ModelError
 from convloom.graph.core import Array, Operator
+from convloom.graph.ops.layout import from_front
 from convloom.importers.channels_last.flow import NCHW, NHWC, Flow, Order, Tensor, Value
+from convloom.limits import LIST_LENGTH
 
 T = TypeVar("T")
-
-MOST_PARTS = 1024
-"""The most inputs or outputs of one node."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,7 +93,7 @@ class Call:
     def integers(self, index: int) -> list[int]:
         """A short constant input, flattened."""
         values = self.constant(index)
-        if values.dtype.kind not in "iu" or values.size > MOST_PARTS:
+        if values.dtype.kind not in "iu" or values.size > LIST_LENGTH:
             raise ModelError(f"its input {self.node.inputs[index]!r} must be a few integers")
         return [int(value) for value in values.flat]
 
@@ -111,10 +110,7 @@ class Call:
 
     def axis(self, axis: int, rank: int | None = None) -> int:
         """An axis of the first input, or of a tensor of this rank, counted from the front."""
-        rank = len(self.shape()) if rank is None else rank
-        if not -rank <= axis < rank:
-            raise ModelError(f"a tensor of rank {rank} has no axis {axis}")
-        return axis % rank
+        return from_front(axis, len(self.shape()) if rank is None else rank)
 
     @property
     def layout(self) -> Order:

@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from convloom.errors import ModelError
+from convloom.graph.bounds import LimitError
+from convloom.graph.builder import renamed
 from convloom.graph.core import Graph, TensorType
 from convloom.graph.ops.layout import Reshape
 from convloom.importers import custom
+from convloom.importers.batch import one_frame
 from convloom.importers.channels_last.call import Call, FileNode
 from convloom.importers.channels_last.file import FileGraph
 from convloom.importers.channels_last.flow import NHWC, Flow, Tensor, Value, inverse, plain
-from convloom.importers.onnx.batch import one_frame
-
-_UNSUPPORTED = "this operator is not supported"
-_MOST_SHOWN = 4
-_MOST_FAULTS = 20
+from convloom.importers.faults import UNSUPPORTED, Faults
 
 
 def convert(
@@ -42,6 +40,8 @@ def convert(
             converter = _Converter(file, shapes, opencv)
             converter.walk(nodes, read)
             graph = None if converter.faults else converter.graph(outputs, guessed)
+    except LimitError:
+        raise
     except ModelError as error:
         raise ModelError(f"{file.path} cannot be imported: {error}. {file.cure}") from error
     if graph is None:
@@ -51,27 +51,17 @@ def convert(
             for name, shape in shapes.items()
             for own, length in zip(declared[name], shape, strict=True)
         )
-        raise ModelError(_report(file, converter.faults, resized))
+        cures = [
+            *["The file was made for another input size: try it without --size"] * resized,
+            *[f"For an operator of your own, {custom.CURE}"] * converter.faults.has_unsupported,
+        ]
+        raise converter.faults.error(file.path, *cures, file.cure)
     return one_frame(graph)
-
-
-def _report(file: FileGraph, faults: dict[str, list[str]], resized: bool) -> str:
-    count = sum(map(len, faults.values()))
-    lines = [f"{file.path} has {count} node{'s' * (count > 1)} that cannot be imported:"]
-    for fault, names in list(faults.items())[:_MOST_FAULTS]:
-        shown = ", ".join(map(repr, names[:_MOST_SHOWN])) + ", ..." * (len(names) > _MOST_SHOWN)
-        lines.append(f"  {fault} (node{'s' * (len(names) > 1)} {shown})")
-    if resized:
-        lines.append("The file was made for another input size: try it without --size")
-    if any(fault.endswith(_UNSUPPORTED) for fault in faults):
-        lines.append(f"For an operator of your own, {custom.CURE}")
-    return "\n".join([*lines, file.cure])
 
 
 class _Converter:
     def __init__(self, file: FileGraph, shapes: dict[str, tuple[int, ...]], opencv: bool) -> None:
-        self.faults: dict[str, list[str]] = defaultdict(list)
-        """The names of the nodes that have each fault."""
+        self.faults = Faults()
         self._file, self._opencv = file, opencv
         self._values: dict[str, Value | None] = {}
         """A tensor in a branch that is not taken is None. One that a fault hides is missing."""
@@ -93,22 +83,11 @@ class _Converter:
 
     def walk(self, nodes: Sequence[FileNode], read: set[str]) -> None:
         for node in nodes:
-            try:
-                results = self._results(node)
-                if results is None:
-                    continue
-                if further := [name for name in node.outputs[len(results) :] if name in read]:
-                    raise ModelError(f"its further output {further[0]!r} is not supported")
-            except ModelError as error:
-                self.faults[f"{node.kind}: {error}"].append(node.name)
-            except (ValueError, TypeError, IndexError, ArithmeticError) as error:
-                reason = f"its inputs or attributes are malformed ({error})"
-                self.faults[f"{node.kind}: {reason}"].append(node.name)
-            else:
-                for name, value in zip(node.outputs, results, strict=False):
-                    self._values[name] = value
-                    if isinstance(value, Tensor):
-                        self._names.setdefault(value.name, name)
+            results = self.faults.attempt(node, partial(self._results, node), read)
+            for name, value in zip(node.outputs, results or (), strict=False):
+                self._values[name] = value
+                if isinstance(value, Tensor):
+                    self._names.setdefault(value.name, name)
 
     def graph(self, outputs: Sequence[str], guessed: bool) -> Graph:
         if guessed:
@@ -120,16 +99,7 @@ class _Converter:
             final[self._output(name, final)] = name
         taken = set(outputs) - self._flow.builder.inputs.keys()
         names = {own: name for own, name in self._names.items() if name not in taken} | final
-        graph = self._flow.builder.graph(final)
-        renamed = tuple(
-            replace(
-                node,
-                inputs=tuple(names.get(name, name) for name in node.inputs),
-                output=names.get(node.output, node.output),
-            )
-            for node in graph.nodes
-        )
-        return Graph(graph.inputs, renamed, tuple(outputs))
+        return renamed(self._flow.builder.graph(final), names)
 
     def _results(self, node: FileNode) -> Sequence[Value | None] | None:
         """A node's outputs, or None if an earlier fault hides its inputs."""
@@ -141,7 +111,7 @@ class _Converter:
         if node.constant is not None:
             return [node.constant()]
         if node.kind not in self._file.layers and not registered:
-            raise ModelError(_UNSUPPORTED)
+            raise ModelError(UNSUPPORTED)
         if not all(name in values for name in sources):
             return None
         self._flow.scope = node.name

@@ -8,11 +8,12 @@ from functools import cached_property
 from pathlib import Path
 
 from convloom.errors import ModelError, UsageError
+from convloom.graph.bounds import check_shape
 from convloom.graph.ops.rounding import FakeQuantize
+from convloom.importers.allowance import Allowance
 from convloom.importers.channels_last.call import FileNode, Importer
-from convloom.importers.channels_last.flow import NCHW, NHWC, Allowance, Order, check_shape
-
-_CHANNEL_COUNTS = (1, 3, 4)
+from convloom.importers.channels_last.flow import NCHW, NHWC, Order
+from convloom.importers.model import CHANNEL_COUNTS
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +29,7 @@ class FileInput:
     @property
     def order(self) -> Order:
         """The order of an input of four axes."""
-        first, last = (self.shape[axis] in _CHANNEL_COUNTS for axis in (1, 3))
+        first, last = (self.shape[axis] in CHANNEL_COUNTS for axis in (1, 3))
         return self.layout or (NCHW if first and not last else NHWC)
 
 
@@ -77,10 +78,9 @@ class FileGraph:
                 "export it with the rest fixed"
             )
         fixed = tuple(length or 0 for length in shape)
-        try:
-            check_shape(fixed)
-        except ModelError as error:
-            raise ModelError(f"{where} is too large: {error}") from error
+        if min(fixed, default=0) < 0:
+            raise ModelError(f"{where} is {shown}: the file is damaged")
+        check_shape(fixed, "its input")
         return fixed
 
     def _maker(self, tensor: str) -> FileNode | None:

@@ -17,18 +17,14 @@ from convloom.graph.builder import Builder, unique_name
 from convloom.graph.core import Array, Operator, TensorType
 from convloom.graph.ops.elementwise import Constant
 from convloom.graph.ops.layout import Reshape, Slice, Transpose
+from convloom.graph.ops.ranking import TopK
+from convloom.importers.allowance import Allowance
 
 Order = tuple[int, ...]
 """The file's axis i is the graph's axis order[i]."""
 
 NHWC: Order = (0, 2, 3, 1)
 NCHW: Order = (0, 1, 2, 3)
-
-MOST_AXES = 8
-_MOST_VALUES = 1 << 28
-_SPARE_VALUES = 1 << 24
-_VALUES_PER_BYTE = 16
-_VALUES_PER_NODE = 512
 
 
 @dataclass(frozen=True)
@@ -55,27 +51,6 @@ def inverse(order: Order) -> Order:
     return tuple(map(order.index, range(len(order))))
 
 
-def check_shape(shape: Sequence[int]) -> None:
-    """Raise unless a tensor of this shape is of a size that a real network has."""
-    if len(shape) > MOST_AXES:
-        raise ModelError(f"a tensor has {len(shape)} axes, and the limit is {MOST_AXES}")
-    if min(shape, default=0) < 0 or math.prod(max(size, 1) for size in shape) > _MOST_VALUES:
-        raise ModelError(f"a tensor of {tuple(shape)} is outside 0 to {_MOST_VALUES:,} values")
-
-
-class Allowance:
-    """How many values an import may still compute or spell out, given the size of its files."""
-
-    def __init__(self, file_bytes: int) -> None:
-        self._left = _SPARE_VALUES + _VALUES_PER_BYTE * file_bytes
-
-    def spend(self, values: int) -> None:
-        """Call this before making so many values."""
-        self._left -= max(values, 0)
-        if self._left < 0:
-            raise ModelError("it spells out far more values than the file holds")
-
-
 class Flow:
     """A growing graph. An operator whose inputs are all constant is computed at once."""
 
@@ -87,6 +62,8 @@ class Flow:
         """The name for the nodes that are emitted next."""
         self.made: dict[str, tuple[Operator, tuple[str, ...]]] = {}
         """Each tensor's operator and inputs, in order."""
+        self.positions: set[str] = set()
+        """The tensors that hold the results of an arg max."""
         self.grids: set[tuple[int, ...]] = set()
         """The batch, height and width of each NHWC map so far."""
         self._reserved = reserved
@@ -197,8 +174,7 @@ class Flow:
 
     def _computed(self, op: Operator, arrays: Sequence[Array]) -> Array:
         types = [TensorType(array.shape, array.dtype.name) for array in arrays]
-        result = op.infer(*types)
-        check_shape(result.shape)
+        result = op.checked_result(*types)
         if hasattr(op, "window"):
             raise ModelError("its map is a constant: fold the graph's constants first")
         if not isinstance(op, Reshape):
@@ -208,15 +184,16 @@ class Flow:
 
     def _add(self, node: str, op: Operator, *inputs: str) -> str:
         wanted = unique_name(f"{self.scope}_step{len(self.made)}", self._reserved)
-        self.allowance.spend(_VALUES_PER_NODE)
         self._counts[node] += 1
         node += f"_{self._counts[node]}" if self._counts[node] > 1 else ""
         name = self.builder.add(node, op, *inputs, output=wanted)
         shape = self.builder.shape(name)
-        check_shape(shape)
         if 0 in shape:
             raise ModelError(f"it makes an empty tensor, of {shape}")
         self.made[name] = op, inputs
+        moves = isinstance(op, Reshape | Transpose)
+        if isinstance(op, TopK) or (moves and inputs[0] in self.positions):
+            self.positions.add(name)
         return name
 
 

@@ -9,17 +9,12 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from convloom.errors import ModelError
+from convloom.graph.bounds import check_shape
 from convloom.graph.core import Array
 from convloom.graph.ops.layout import Concat, Gather, Pad, PadMode, SpaceToDepth
-from convloom.importers.channels_last.call import MOST_PARTS, Call
-from convloom.importers.channels_last.flow import (
-    MOST_AXES,
-    NHWC,
-    Tensor,
-    Value,
-    check_shape,
-    inverse,
-)
+from convloom.importers.channels_last.call import Call
+from convloom.importers.channels_last.flow import NHWC, Tensor, Value, inverse
+from convloom.limits import AXES, LIST_LENGTH
 
 
 def identity(call: Call) -> Value:
@@ -248,7 +243,7 @@ def broadcast(call: Call) -> Value:
 def _pairs(call: Call) -> list[tuple[int, int]]:
     amounts = call.integers(1)
     if len(amounts) != 2 * len(call.shape()) or min(amounts, default=0) < 0:
-        raise ModelError(f"padding of {amounts[: 2 * MOST_AXES]} does not fit {call.shape()}")
+        raise ModelError(f"padding of {amounts[: 2 * AXES]} does not fit {call.shape()}")
     return list(zip(amounts[::2], amounts[1::2], strict=True))
 
 
@@ -275,8 +270,8 @@ def mirror_pad(call: Call, *, symmetric: bool) -> Value:
 
 def _block(call: Call) -> int:
     block = call.need("block_size", int)
-    if not 1 <= block <= MOST_PARTS:
-        raise ModelError(f"block_size={block} is outside 1 to {MOST_PARTS}")
+    if not 1 <= block <= LIST_LENGTH:
+        raise ModelError(f"block_size={block} is outside 1 to {LIST_LENGTH}")
     return block
 
 

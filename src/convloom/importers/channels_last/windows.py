@@ -8,24 +8,25 @@ from dataclasses import replace
 import numpy as np
 
 from convloom.errors import ModelError
+from convloom.graph.bounds import check_count, check_resize, check_shape
 from convloom.graph.core import Array
 from convloom.graph.ops.conv import Conv
 from convloom.graph.ops.layout import Gather, Pad, Spread, Upsample
 from convloom.graph.ops.pool import Interpolate
 from convloom.graph.window import Window
 from convloom.importers.channels_last.call import Call
-from convloom.importers.channels_last.flow import NCHW, NHWC, Order, Tensor, Value, check_shape
+from convloom.importers.channels_last.flow import NCHW, NHWC, Order, Tensor, Value
+from convloom.limits import LAYER_SIZE
 
 _Pads = tuple[int, int, int, int]
-_LONGEST_SIDE = 1 << 16
 
 
 def padded_window(window: Window, size: Sequence[int], padding: str) -> Window:
     """The window with the padding that a mode implies. SAME puts the odd cell after."""
     if padding not in ("SAME", "VALID", "EXPLICIT"):
         raise ModelError(f"padding={padding} is not supported")
-    if max(*window.extent, *window.stride, *window.pads) > _LONGEST_SIDE:
-        raise ModelError(f"its window, stride or padding is over {_LONGEST_SIDE:,} cells")
+    longest = max(*window.extent, *window.stride, *window.pads)
+    check_count(longest, LAYER_SIZE, "its window, stride or padding is {} cells")
     if padding != "SAME":
         return window
     down, across = (
@@ -137,8 +138,9 @@ def _target(call: Call) -> list[int]:
     size = call.integers(1)
     if call.has(2):
         size = [height * size[0], width * call.integers(2)[0]]
-    if len(size) != 2 or not 1 <= min(size) <= max(size) <= _LONGEST_SIDE:
-        raise ModelError(f"it resizes to {size}, and each side must be 1 to {_LONGEST_SIDE:,}")
+    if len(size) != 2:
+        raise ModelError(f"it needs a height and a width, not {size}")
+    check_resize(size)
     check_shape((batch, channels, *size))
     call.flow.allowance.spend(4 * sum(size) + height + width)
     return size

@@ -6,9 +6,14 @@ import math
 import re
 from dataclasses import dataclass, field
 
+from convloom import limits
 from convloom.errors import FileError, ModelError
+from convloom.graph.bounds import check_nodes
 
-_LARGEST = 1 << 20
+_STATEMENT = re.compile(r"^[^\S\n]*([^\s#;][^#;\n]*)", re.MULTILINE)
+"""A line that is not blank, without its comment."""
+_HEADING = re.compile(r"^[^\S\n]*\[", re.MULTILINE)
+_LONGEST_QUOTE = 160
 
 
 @dataclass
@@ -21,13 +26,17 @@ class Section:
     entries: dict[str, tuple[str, int]] = field(default_factory=dict)
     """The value and the line of each key."""
     read: set[str] = field(default_factory=set)
+    overruled: dict[str, int] = field(default_factory=dict)
+    """The line on which a key is given again with another value."""
 
     def place(self, key: str | None = None) -> str:
         """Where the section, or one of its keys, stands."""
         if key not in self.entries:
             return f"{self.source}, line {self.line}: [{self.kind}]"
         value, line = self.entries[key]
-        return f"{self.source}, line {line}: [{self.kind}] {key}={value}"
+        quote = f"[{self.kind}] {key}={value}"
+        cut = quote[:_LONGEST_QUOTE] + "..." * (len(quote) > _LONGEST_QUOTE)
+        return f"{self.source}, line {line}: {cut}"
 
     def fault(self, key: str | None, message: str) -> ModelError:
         """An error about the section, or one of its keys."""
@@ -45,7 +54,7 @@ class Section:
     def numbers(self, key: str, default: str | None = None) -> list[float]:
         """A list of numbers with commas between."""
         try:
-            values = [float(part) for part in self.text(key, default).rstrip(",").split(",")]
+            values = [float(part) for part in self.text(key, default).rstrip(", \t").split(",")]
         except ValueError as error:
             raise self.fault(key, "must be a number, or numbers with commas between") from error
         if not all(map(math.isfinite, values)):
@@ -63,14 +72,14 @@ class Section:
         """One number."""
         values = self.numbers(key, str(default))
         if len(values) != 1:
-            raise self.fault(key, "must be one number")
+            raise self.fault(key, "must be one number, with a point if it is a decimal")
         return values[0]
 
     def integer(self, key: str, default: int | None = None, least: int = 1) -> int:
         """One whole number of at least `least`."""
         values = self.integers(key, None if default is None else str(default))
-        if len(values) != 1 or not least <= values[0] <= _LARGEST:
-            raise self.fault(key, f"must be one whole number, from {least} to {_LARGEST}")
+        if len(values) != 1 or not least <= values[0] <= limits.LAYER_SIZE:
+            raise self.fault(key, f"must be one whole number, from {least} to {limits.LAYER_SIZE}")
         return values[0]
 
     def flag(self, key: str) -> bool:
@@ -83,19 +92,23 @@ class SectionError(ModelError):
 
 
 def parse(text: str, source: str) -> list[Section]:
-    """The sections. As in Darknet, spaces mean nothing and a key's first value wins."""
+    """The sections. As in Darknet, a key's first value wins."""
+    check_nodes(len(_HEADING.findall(text)) - 1)
     sections: list[Section] = []
-    for number, whole in enumerate(text.split("\n"), 1):
-        line = "".join(re.split("[#;]", whole, maxsplit=1)[0].split())
-        key, equals, value = line.partition("=")
+    number, counted = 1, 0
+    for found in _STATEMENT.finditer(text):
+        number, counted = number + text.count("\n", counted, found.start()), found.start()
+        line = found[1].rstrip()
+        key, equals, value = (part.strip() for part in line.partition("="))
         if line.startswith("[") and line.endswith("]"):
-            sections.append(Section(source, number, line[1:-1]))
+            sections.append(Section(source, number, line[1:-1].strip()))
         elif key and equals and sections:
-            sections[-1].entries.setdefault(key, (value, number))
-        elif line:
+            if sections[-1].entries.setdefault(key, (value, number))[0] != value:
+                sections[-1].overruled.setdefault(key, number)
+        else:
             raise FileError(
                 f"{source}, line {number}: a Darknet cfg has a [section], or key=value within "
-                f"one, and not {whole.strip()[:40]!r}"
+                f"one, and not {line[:40]!r}"
             )
     if len(sections) < 2 or sections[0].kind not in ("net", "network"):
         raise FileError(f"{source} is no Darknet cfg: that has [net] first, and then its layers")

@@ -8,21 +8,23 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from convloom import limits
 from convloom.graph.builder import Builder
 from convloom.graph.core import Array, Operator
 from convloom.graph.ops.activation import Activation, ActivationKind
 from convloom.graph.ops.conv import Conv, Linear
-from convloom.graph.ops.elementwise import Add, Mul, Softmax, batch_norm
+from convloom.graph.ops.elementwise import Add, ChannelScale, Mul, Softmax, batch_norm
 from convloom.graph.ops.layout import Concat, Reorg, Reshape, Slice, SpaceToDepth, Upsample
 from convloom.graph.ops.pool import AveragePool, MaxPool
 from convloom.graph.window import Window
 from convloom.importers.darknet.cfg import Section
-from convloom.importers.darknet.weights import Role, Source
+from convloom.importers.darknet.weights import Source, Tally
 from convloom.importers.model import DetectionHead
+from convloom.importers.roles import Role
 
 _EPSILON = 1e-5
 
-_ACTIVATIONS = {
+ACTIVATIONS = {
     "linear": None,
     "leaky": Activation(ActivationKind.LEAKY, slope=0.1),
     "relie": Activation(ActivationKind.LEAKY, slope=0.01),
@@ -85,9 +87,9 @@ class Network:
     def activate(self, section: Section, x: str, default: str) -> str:
         """`x` through the section's activation."""
         name = section.text("activation", default)
-        if name not in _ACTIVATIONS:
-            raise section.fault("activation", f"is not supported: use {', '.join(_ACTIVATIONS)}")
-        activation = _ACTIVATIONS[name]
+        if name not in ACTIVATIONS:
+            raise section.fault("activation", f"is not supported: use {', '.join(ACTIVATIONS)}")
+        activation = ACTIVATIONS[name]
         return x if activation is None else self.add(name, activation, x)
 
     def part(self, x: str, start: int, stop: int, axis: int = 1) -> str:
@@ -99,7 +101,14 @@ class Network:
         """The batch norm whose other three arrays come next."""
         roles = Role.SCALE, Role.MEAN, Role.VARIANCE
         gamma, mean, variance = (self.source.take(role, len(beta)) for role in roles)
+        if isinstance(self.source, Tally):
+            return ChannelScale(gamma, mean)  # Only the shapes count, and these take no memory.
         return batch_norm(gamma, beta, mean, variance, _EPSILON)
+
+
+def _no_bias(net: Network, bias: Array) -> Array:
+    """What takes the place of a bias that goes into the batch norm."""
+    return bias if isinstance(net.source, Tally) else np.zeros_like(bias)
 
 
 def _strides(section: Section) -> tuple[int, int]:
@@ -120,7 +129,7 @@ def _convolutional(net: Network, section: Section) -> str:
     bias = net.source.take(Role.BIAS, filters)
     norm = net.take_norm(bias) if section.flag("batch_normalize") else None
     weight = net.source.take(Role.WEIGHT, filters, channels // groups, size, size)
-    x = net.add("conv", Conv(weight, np.zeros_like(bias) if norm else bias, window, groups), x)
+    x = net.add("conv", Conv(weight, _no_bias(net, bias) if norm else bias, window, groups), x)
     return net.activate(section, net.add("bn", norm, x) if norm else x, "logistic")
 
 
@@ -129,7 +138,7 @@ def _connected(net: Network, section: Section) -> str:
     bias = net.source.take(Role.BIAS, section.integer("output", 1))
     weight = net.source.take(Role.WEIGHT, len(bias), net.builder.shape(x)[1])
     norm = net.take_norm(bias) if section.flag("batch_normalize") else None
-    x = net.add("connected", Linear(weight, np.zeros_like(bias) if norm else bias), x)
+    x = net.add("connected", Linear(weight, _no_bias(net, bias) if norm else bias), x)
     return net.activate(section, net.add("bn", norm, x) if norm else x, "logistic")
 
 
@@ -212,7 +221,8 @@ def _shortcut(net: Network, section: Section) -> str:
 
 
 def _gate(net: Network, section: Section) -> str:
-    source = net.as_map(net.earlier(section, "from", section.integers("from")[0]))
+    index = section.integer("from", least=-limits.LAYER_SIZE)
+    source = net.as_map(net.earlier(section, "from", index))
     product = net.add(section.kind, Mul(), source, net.previous_map(section))
     return net.activate(section, product, "linear")
 
@@ -246,13 +256,17 @@ def _activation(net: Network, section: Section) -> str:
 def _head(net: Network, section: Section) -> None:
     x, classes = net.previous_map(section), section.integer("classes", 20)
     sizes, count = section.numbers("anchors"), section.integer("num", 1)
-    if len(sizes) < 2 * count or len(sizes) % 2 or min(sizes) <= 0:
-        raise section.fault("anchors", f"must be num={count} pairs of positive numbers")
-    anchors = tuple(zip(sizes[::2], sizes[1::2], strict=True))[:count]
+    if len(sizes) != 2 * count or min(sizes) <= 0:
+        raise section.fault(
+            "anchors",
+            f"has {len(sizes)} numbers, and must be num={count} pairs of positive ones, "
+            "with commas between and a point in each decimal",
+        )
+    anchors = tuple(zip(sizes[::2], sizes[1::2], strict=True))
     if section.kind == "region":
         head = DetectionHead("region", x, classes, anchors, softmax=section.flag("softmax"))
     else:
-        mask = section.integers("mask", ",".join(map(str, range(count))))
+        mask = section.integers("mask") if "mask" in section.entries else range(count)
         if not all(0 <= index < count for index in mask):
             raise section.fault("mask", f"must choose among the num={count} anchors, from 0")
         head = DetectionHead(

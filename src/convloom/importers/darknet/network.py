@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 
 from convloom.errors import ModelError
 from convloom.graph.builder import Builder
@@ -14,6 +15,8 @@ from convloom.importers.model import ImportedModel
 
 # These pass their input on at inference. They still count when a [route] numbers the layers.
 _TRAINING_SECTIONS = frozenset({"cost", "dropout"})
+
+_SETTINGS = {"height": "height", "width": "width", "channel": "channels", "letterbox": "letter_box"}
 
 _TRAINING_KEYS = frozenset(
     """absolute assisted_excitation beta_nms bias_match burnin_update class_scale cls_normalizer
@@ -54,10 +57,28 @@ def _check_keys(section: Section) -> None:
         )
 
 
+def _check_settings(settings: Section) -> None:
+    """Most keys of [net] are for training, so only a near miss of one of the others is refused."""
+    for key in settings.entries:
+        meant = _SETTINGS.get(re.sub("[^a-z]", "", key.lower()).rstrip("s"), key)
+        if meant != key:
+            raise settings.fault(key, f"means nothing to Darknet: write {meant}, or delete it")
+
+
+def _repeats(sections: Sequence[Section]) -> Iterator[str]:
+    for section in sections:
+        for key, line in section.overruled.items():
+            if key in section.read:
+                yield f"{section.place(key)} is used, as in Darknet, and line {line} is ignored"
+
+
 def _check_kinds(layers: Sequence[Section]) -> None:
     unknown = [layer for layer in layers if layer.kind not in (*LAYERS, *_TRAINING_SECTIONS)]
     if unknown:
-        listed = ", ".join(f"[{layer.kind}] at line {layer.line}" for layer in unknown)
+        first = {layer.kind: layer.line for layer in reversed(unknown)}
+        listed = ", ".join(
+            f"[{k}] at line {first[k]}" for k in sorted(first, key=first.__getitem__)
+        )
         raise ModelError(
             f"{unknown[0].source} has layers that are not supported: {listed}. "
             "docs/models.md lists those that are"
@@ -86,6 +107,7 @@ def build(
     """The model, whose outputs are what enters each head, or else the last layer's result."""
     settings, *layers = sections
     _check_kinds(layers)
+    _check_settings(settings)
     height, width = size or (settings.integer("height"), settings.integer("width"))
     image = TensorType((1, settings.integer("channels", 3), height, width))
     net = Network(Builder({"input": image}), source)
@@ -94,11 +116,12 @@ def build(
     outputs = [head.output for head in net.heads] or [net.previous(layers[-1])]
     if not net.heads and net.builder.shape(outputs[0])[2:] == (1, 1):
         outputs = [net.as_row(outputs[0])]
+    letterbox = settings.flag("letter_box")
     return ImportedModel(
         net.builder.graph(outputs),
         "darknet",
         heads=tuple(net.heads),
-        letterbox=settings.flag("letter_box"),
-        notes=tuple(net.notes),
+        letterbox=letterbox,
+        notes=(*net.notes, *_repeats(sections)),
         preset="darknet",
     )

@@ -5,28 +5,19 @@ from __future__ import annotations
 import math
 import struct
 from collections.abc import Iterable
-from enum import Enum, auto
 from pathlib import Path
 from typing import Protocol
 
 import numpy as np
 
 from convloom.errors import FileError, ModelError
-from convloom.files import PathLike, read_bytes, writing
+from convloom.files import PathLike, checked_size, read_bytes, writing
+from convloom.graph.bounds import check_shape
 from convloom.graph.core import Array
+from convloom.importers.roles import Role
 
 HEADER_SIZES_BYTES = (20, 16)
 """Three int32 of version, then a count of images in 8 or 4 bytes. Writers get it wrong which."""
-
-
-class Role(Enum):
-    """What an array is to its layer."""
-
-    BIAS = auto()
-    SCALE = auto()
-    MEAN = auto()
-    VARIANCE = auto()
-    WEIGHT = auto()
 
 
 class Source(Protocol):
@@ -44,6 +35,7 @@ class Tally:
 
     def take(self, role: Role, *shape: int) -> Array:
         """Ones of this shape."""
+        check_shape(shape, "its array")
         self.size_bytes += 4 * math.prod(shape)
         return np.broadcast_to(np.float32(1), shape)
 
@@ -52,19 +44,18 @@ class WeightsFile:
     """The arrays of a file whose length fits the cfg. The length decides the header's."""
 
     def __init__(self, path: Path, needed_bytes: int, cfg_name: str) -> None:
-        content, self._path = read_bytes(path), path
-        self._at = len(content) - needed_bytes
-        if self._at not in HEADER_SIZES_BYTES:
+        self._path, found = path, checked_size(path)
+        if found - needed_bytes not in HEADER_SIZES_BYTES:
             expected = needed_bytes + HEADER_SIZES_BYTES[0]
             raise FileError(
-                f"{path} has {len(content):,} bytes, and {cfg_name} needs {expected:,} "
+                f"{path} has {found:,} bytes, and {cfg_name} needs {expected:,} "
                 f"({expected - 4:,} with the old header). The file is "
-                f"{'truncated or ' if len(content) < expected else ''}another network's: "
+                f"{'truncated or ' if found < expected else ''}another network's: "
                 "name the one that was trained with this cfg with --weights"
             )
-        self._content = content
+        self._content, self._at = read_bytes(path), found - needed_bytes
         # A version over 1000 marks a file whose connected layers are stored [in][out].
-        self._transposed = max(struct.unpack_from("<2i", content)) > 1000
+        self._transposed = max(struct.unpack_from("<2i", self._content)) > 1000
 
     def take(self, role: Role, *shape: int) -> Array:
         """The next array."""

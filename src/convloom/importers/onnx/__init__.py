@@ -12,19 +12,19 @@ import numpy as np
 
 from convloom.errors import FileError, ModelError, UsageError
 from convloom.graph.core import Array, TensorType
-from convloom.importers.model import ImportedModel, checked_outputs
+from convloom.importers.batch import one_frame
+from convloom.importers.model import CHANNEL_COUNTS, ImportedModel, checked_outputs
 from convloom.importers.onnx import quantized
 from convloom.importers.onnx.arithmetic import FLOAT_TYPES
-from convloom.importers.onnx.batch import one_frame
 from convloom.importers.onnx.convert import IMPORTERS, Converter
 from convloom.importers.onnx.file import FileNode, OnnxFile
 from convloom.importers.onnx.selection import without_softplus_guards
+from convloom.importers.partners import refuse_partner
 
 LAYERS = tuple(IMPORTERS)
 RANGES_KEY = "convloom.ranges"
 """Metadata that holds JSON: {tensor: [lows, highs]}, with one pair or one for each channel."""
 _MOST_NOTES = 3
-_CHANNEL_COUNTS = (1, 3, 4)
 
 
 def _needed_nodes(file: OnnxFile, outputs: Sequence[str]) -> list[FileNode]:
@@ -78,7 +78,7 @@ def _input_type(
     if shape and isinstance(shape[0], str):
         shape[0] = 1
     if len(shape) == 4:
-        channels_last = shape[3] in _CHANNEL_COUNTS and shape[1] not in _CHANNEL_COUNTS
+        channels_last = shape[3] in CHANNEL_COUNTS and shape[1] not in CHANNEL_COUNTS
         channels_last &= isinstance(shape[1], str) or not isinstance(shape[2], str)
         for side, axis in enumerate((1, 2) if channels_last else (2, 3)):
             if isinstance(shape[axis], str):
@@ -101,7 +101,7 @@ def _input_type(
 
 
 def ranges_metadata(ranges: Mapping[str, tuple[Array, Array]]) -> dict[str, str]:
-    """The metadata from which `read_onnx` gives exactly these ranges back."""
+    """The metadata from which `read_model` gives exactly these ranges back."""
     listed = {name: np.array(ends, float).tolist() for name, ends in ranges.items()}
     return {RANGES_KEY: json.dumps(listed, separators=(",", ":"))}
 
@@ -122,14 +122,20 @@ def _ranges(file: OnnxFile) -> dict[str, tuple[Array, Array]]:
     return ranges
 
 
-def read_onnx(
-    path: Path, size: tuple[int, int] | None, outputs: Sequence[str] | None, *, opencv: bool = False
+def read_model(
+    file: Path,
+    partner: Path | None,
+    size: tuple[int, int] | None,
+    outputs: Sequence[str] | None,
+    *,
+    opencv: bool = False,
 ) -> ImportedModel:
     """The model in a file. Nodes that `outputs` do not need may be of any kind.
 
     With `opencv`, `size` overrides one that the file fixes, as a blob's does in OpenCV.
     """
-    return import_file(OnnxFile(path), size, outputs, force_size=opencv)
+    refuse_partner(file, partner, "an ONNX model")
+    return import_file(OnnxFile(file), size, outputs, force_size=opencv)
 
 
 def import_file(
@@ -140,15 +146,17 @@ def import_file(
     force_size: bool = False,
 ) -> ImportedModel:
     """The same, for a file that is parsed already."""
-    names = None
-    if outputs:
-        names = checked_outputs(outputs, {name for node in file.nodes for name in node.outputs})
-    names = names or file.outputs
-    nodes, inputs = _needed_nodes(file, names), {}
-    for name in file.inputs:
-        readers = [node for node in nodes if name in node.reads]
-        if readers or name in names or not outputs:
-            inputs[name] = _input_type(file, name, readers, size, force_size)
+    names = checked_outputs(outputs, file.makers) if outputs else file.outputs
+    nodes = _needed_nodes(file, names)
+    readers: dict[str, list[FileNode]] = {name: [] for name in file.inputs}
+    for node in nodes:
+        for name in filter(readers.__contains__, node.reads):
+            readers[name].append(node)
+    inputs = {
+        name: _input_type(file, name, readers[name], size, force_size)
+        for name in file.inputs
+        if not outputs or readers[name] or name in names
+    }
     converter = Converter(file, inputs)
     graph = one_frame(converter.convert(nodes, names))
     return ImportedModel(

@@ -112,7 +112,10 @@ def _softmax(call: Call, log: bool = False) -> Value:
 def _dropout(call: Call) -> list[Value]:
     if call.has(2) and call.constant(2).any():
         raise ModelError("it is in training mode: export the network after model.eval()")
-    return [call.input(), np.ones(call.shape(), bool)] if call.wants(1) else [call.input()]
+    if not call.wants(1):
+        return [call.input()]
+    call.reserve(call.shape())
+    return [call.input(), np.ones(call.shape(), bool)]
 
 
 def _cast(call: Call) -> Value:

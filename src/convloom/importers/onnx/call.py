@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Sequence
+import math
+from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -10,12 +11,14 @@ from typing import Any, TypeVar
 import numpy as np
 
 from convloom.errors import ModelError
-from convloom.graph.builder import Builder, unique_name
+from convloom.graph.bounds import check_count, check_shape
+from convloom.graph.builder import Builder, Namer
 from convloom.graph.core import Array, Operator
 from convloom.graph.ops.elementwise import Constant
-from convloom.graph.ops.layout import Reshape, Slice
+from convloom.graph.ops.layout import Reshape, Slice, from_front
 from convloom.graph.ops.rounding import FakeQuantize
 from convloom.importers.onnx.file import FileNode, OnnxFile
+from convloom.limits import NODES
 
 Value = str | Array
 """A tensor of the graph, by name, or a constant."""
@@ -29,10 +32,10 @@ class Context:
 
     file: OnnxFile
     builder: Builder
-    reserved: Container[str]
-    """The file's own names of tensors."""
+    fresh_name: Namer
+    """Names a tensor as neither the file nor the builder has named one."""
     needed: set[str] = field(default_factory=set)
-    """Those that something reads."""
+    """The file's tensors that something reads."""
     grids: dict[str, FakeQuantize] = field(default_factory=dict)
     """How each of the file's tensors of integers was rounded, by its name there."""
     notes: list[str] = field(default_factory=list)
@@ -105,11 +108,15 @@ class Call:
             raise ModelError(f"its input {self.node.inputs[index]!r} is not finite throughout")
         return values
 
+    def sizes(self, index: int) -> list[int]:
+        """A constant input that lists sizes or axes."""
+        values = self.constant(index)
+        check_count(values.size, NODES, "it lists {} sizes or axes")
+        return [int(value) for value in values.flat]
+
     def integers(self, index: int, attribute: str = "") -> list[int] | None:
         """A list that newer opsets give as an input, and older ones as an attribute."""
-        if self.has(index):
-            return [int(value) for value in self.constant(index).reshape(-1)]
-        return self.get(attribute, None)
+        return self.sizes(index) if self.has(index) else self.get(attribute, None)
 
     def shape(self, value: Value | None = None) -> tuple[int, ...]:
         """A value's shape; by default, the first input's."""
@@ -118,10 +125,12 @@ class Call:
 
     def axis(self, axis: int, rank: int | None = None) -> int:
         """An axis of the first input, or of a tensor of this rank, counted from the front."""
-        rank = len(self.shape()) if rank is None else rank
-        if not -rank <= axis < rank:
-            raise ModelError(f"a tensor of rank {rank} has no axis {axis}")
-        return axis % rank
+        return from_front(axis, len(self.shape()) if rank is None else rank)
+
+    def reserve(self, shape: Sequence[int], dtype: type = np.float32) -> None:
+        """Call this before making a constant that the file does not hold."""
+        check_shape(shape)
+        self.file.allowance.spend(math.prod(shape) * max(np.dtype(dtype).itemsize // 4, 1))
 
     def emit(self, op: Operator, *inputs: Value) -> str:
         """Append a node to the graph, and return its tensor."""
@@ -132,12 +141,11 @@ class Call:
         """A value as a tensor of the graph."""
         if isinstance(value, str):
             return value
-        constant = Constant(np.array(value, np.float32))
+        constant = Constant(np.asarray(value, np.float32))
         return self._builder.add(f"{self.node.name}_constant", constant, output=self._fresh_name())
 
     def _fresh_name(self) -> str:
-        wanted = f"{self.node.outputs[0]}_step"
-        return unique_name(wanted, self._context.reserved, self._builder.types)
+        return self._context.fresh_name(f"{self.node.outputs[0]}_step")
 
     def reshape(self, value: Value, shape: Sequence[int]) -> Value:
         """A value in another shape."""

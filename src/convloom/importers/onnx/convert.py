@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from convloom.errors import ModelError
-from convloom.graph.builder import Builder
-from convloom.graph.core import Graph, TensorType
+from convloom.graph.builder import Builder, Namer, renamed
+from convloom.graph.core import Graph, Node, TensorType
 from convloom.graph.ops.elementwise import Constant
 from convloom.graph.ops.layout import Reshape
 from convloom.importers.custom import custom_layers, is_registered
+from convloom.importers.faults import UNSUPPORTED, Faults
 from convloom.importers.onnx import arithmetic, layers, quantized, resize, selection, shapes
 from convloom.importers.onnx.call import Call, Context, Importer, Value
 from convloom.importers.onnx.file import FileNode, OnnxFile
+from convloom.importers.onnx.folding import folded
 
 IMPORTERS: dict[str, Importer] = {
     **arithmetic.IMPORTERS,
@@ -39,7 +40,10 @@ _IDLE_ATTRIBUTES = frozenset(
         "stash_type",
     )
 )
-_UNSUPPORTED = "this operator is not supported"
+_CURE = (
+    "Cut the graph before them with --outputs NAME, export it with the operators that "
+    "docs/operators.md lists, or add your own with convloom.register_layer"
+)
 
 
 def _users_kind(node: FileNode) -> str | None:
@@ -47,37 +51,36 @@ def _users_kind(node: FileNode) -> str | None:
     return next(filter(is_registered, (node.kind, node.kind.rpartition(".")[2])), None)
 
 
+def _filled_in(node: Node) -> Node:
+    """The node, with a constant that was only a view as an array of its own."""
+    if isinstance(node.op, Constant):
+        return replace(node, op=Constant(np.array(node.op.value, np.float32, order="C")))
+    return node
+
+
 class Converter:
     """The state of one import."""
 
     def __init__(self, file: OnnxFile, inputs: dict[str, TensorType]) -> None:
         self._file, self._builder = file, Builder(inputs)
-        reserved = {name for node in file.nodes for name in node.outputs}
-        self.context = Context(file, self._builder, reserved)
+        self.context = Context(file, self._builder, Namer(file.makers, self._builder.types))
         self._values: dict[str, Value] = {name: name for name in inputs}
         self._names = {name: name for name in inputs}
         """The file's name for each tensor of the builder's that has one."""
         self._positions: set[str] = set()
         """The file's tensors of indices, which float32 holds but would divide wrongly."""
-        self._faults: dict[str, list[str]] = defaultdict(list)
-        """The names of the nodes that have each fault."""
+        self._used: set[str] = set()
+        """The constants that have had a reader. Each further one makes a copy."""
+        self._faults = Faults()
 
     def convert(self, nodes: Sequence[FileNode], outputs: Sequence[str]) -> Graph:
         """The graph of these nodes, which are in an order in which they can run."""
         self._convert_all(nodes, outputs, outermost=True)
         if self._faults:
-            raise ModelError(self._report())
-        tensors = [self._output(name, outputs) for name in outputs]
-        graph, names = self._builder.graph(tensors), self._names
-        renamed = tuple(
-            replace(
-                node,
-                inputs=tuple(names.get(name, name) for name in node.inputs),
-                output=names.get(node.output, node.output),
-            )
-            for node in graph.nodes
-        )
-        return Graph(graph.inputs, renamed, tuple(outputs))
+            raise self._faults.error(self._file.path, _CURE)
+        wanted = set(outputs)
+        graph = self._builder.graph([self._output(name, wanted) for name in outputs])
+        return renamed(replace(graph, nodes=tuple(map(_filled_in, graph.nodes))), self._names)
 
     def _value(self, name: str) -> Value | None:
         if name not in self._values and name in self._file.initializers:
@@ -89,25 +92,20 @@ class Converter:
     ) -> None:
         needed = set(outputs).union(*(node.reads for node in nodes))
         self.context.needed.update(needed)
-        last_readers = {name: node for node in nodes for name in node.reads if name not in outputs}
+        kept = set(outputs)
+        last_readers = {name: node for node in nodes for name in node.reads - kept}
         for node in nodes:
-            try:
-                results = self._results(node)
-                if results is None:
-                    continue
-                if further := [name for name in node.outputs[len(results) :] if name in needed]:
-                    raise ModelError(f"its further output {further[0]!r} is not supported")
-            except ModelError as error:
-                self._fail(node, str(error))
-            except (ValueError, TypeError, IndexError, ArithmeticError) as error:
-                self._fail(node, f"its inputs or attributes are malformed ({error})")
-            else:
-                for name, value in zip(node.outputs, results, strict=False):
-                    self._values[name] = value
-                    # Two branches may use one name, so theirs do not reach the graph.
-                    real = name not in self.context.grids
-                    if outermost and name and real and isinstance(value, str):
-                        self._names.setdefault(value, name)
+            results = self._faults.attempt(node, partial(self._results, node), needed)
+            if self._faults.past_limit:
+                return
+            if results is None:
+                self._stand_in(node)
+            for name, value in zip(node.outputs, results or (), strict=False):
+                self._values[name] = value
+                # Two branches may use one name, so theirs do not reach the graph.
+                real = name not in self.context.grids
+                if outermost and name and real and isinstance(value, str):
+                    self._names.setdefault(value, name)
             # An operator has its own copy of its weights, and the file has another.
             for name in node.reads:
                 if outermost and last_readers.get(name) is node:
@@ -117,10 +115,14 @@ class Converter:
         """A node's outputs, or None if an earlier fault hides its inputs."""
         if any(self._value(name) is None for name in node.reads):
             if node.kind not in (*IMPORTERS, "If") and _users_kind(node) is None:
-                raise ModelError(_UNSUPPORTED)
+                raise ModelError(UNSUPPORTED)
             return None
         inputs = [self._value(name) if name else None for name in node.inputs]
         constants = [value for value in inputs if not isinstance(value, str)]
+        for name, value in zip(node.inputs, inputs, strict=True):
+            if isinstance(value, np.ndarray) and node.kind not in ("Shape", "Size"):
+                self._file.allowance.spend(value.size * (name in self._used))
+                self._used.add(name)
         if (kind := _users_kind(node)) is not None:
             call = Call(self.context, node, inputs)
             given = [value for value in inputs if value is not None]
@@ -132,10 +134,10 @@ class Converter:
         if node.kind == "If" and constants:
             return self._branch(node, bool(constants[0]))
         folds = len(constants) == len(inputs) and node.kind not in quantized.IMPORTERS
-        if folds and self._file.can_evaluate(node):
-            return self._file.evaluate(node, constants)
+        if folds and (arrays := folded(self._file, node, constants)) is not None:
+            return arrays
         if node.kind not in IMPORTERS:
-            raise ModelError(_UNSUPPORTED)
+            raise ModelError(UNSUPPORTED)
         return self._call(node, inputs)
 
     def _branch(self, node: FileNode, taken: bool) -> Sequence[Value] | None:
@@ -170,37 +172,24 @@ class Converter:
         inputs = {name: tensor.shape for name, tensor in self._builder.inputs.items()}
         return self._file.inferred_shapes(inputs)
 
-    def _fail(self, node: FileNode, reason: str) -> None:
-        """Note a fault, and stand something in for the node so that later ones are checked too."""
-        self._faults[f"{node.kind}: {reason}"].append(node.name)
-        for name in node.outputs:
+    def _stand_in(self, node: FileNode) -> None:
+        """Gives a node with a fault its shapes all the same, so that later ones are checked too."""
+        for name in node.outputs if self._faults else ():
             if name in self._inferred_shapes:
-                blank = Constant(np.broadcast_to(np.float32(0), self._inferred_shapes[name]))
-                self._values[name] = self._builder.add(name, blank)
+                tensor = self._values[name] = self.context.fresh_name(name)
+                self._builder.types[tensor] = TensorType(self._inferred_shapes[name])
 
-    def _report(self) -> str:
-        count = sum(map(len, self._faults.values()))
-        lines = [f"{self._file.path} has {count} node{'s' * (count > 1)} that cannot be imported:"]
-        for fault, names in self._faults.items():
-            lines.append(f"  {fault} (node{'s' * (len(names) > 1)} {', '.join(map(repr, names))})")
-        lines.append(
-            "Cut the graph before them with --outputs NAME, export it with the operators that "
-            "docs/operators.md lists, or add your own with convloom.register_layer"
-        )
-        return "\n".join(lines)
-
-    def _output(self, name: str, outputs: Sequence[str]) -> str:
+    def _output(self, name: str, outputs: Container[str]) -> str:
         """The builder's tensor for an output, which is to have the output's name."""
         value = self._value(name)
         assert value is not None
         if not isinstance(value, str):
-            value = self._builder.add(name, Constant(value.astype(np.float32)))
+            value = self._builder.add(name, Constant(value.astype(np.float32, copy=False)))
         elif name in self.context.grids:
-            maker = next(node for node in self._file.nodes if name in node.outputs)
-            call = Call(self.context, maker, [value])
+            call = Call(self.context, self._file.makers[name], [value])
             value = quantized.integers(call, value, self.context.grids[name])
         elif value != name and (
-            value in self._builder.inputs or self._names[value] in set(outputs) - {name}
+            value in self._builder.inputs or name != self._names[value] in outputs
         ):
             value = self._builder.add(name, Reshape(self._builder.shape(value)), value)
         self._names[value] = name

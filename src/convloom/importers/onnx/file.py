@@ -1,11 +1,10 @@
-"""An ONNX file and the data files beside it. All that needs the `onnx` package is here."""
+"""An ONNX file and the data files beside it."""
 
 from __future__ import annotations
 
 import ast
 import math
 import os
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,10 +12,20 @@ from typing import Any
 
 import numpy as np
 
+from convloom import limits
 from convloom.errors import FileError, ModelError
 from convloom.extras import require
-from convloom.files import read_bytes
+from convloom.files import checked_size, read_bytes, reading
+from convloom.graph.bounds import (
+    check_nesting,
+    check_nodes,
+    check_shape,
+    check_tensors,
+    check_weights,
+)
 from convloom.graph.core import Array
+from convloom.importers.allowance import Allowance
+from convloom.importers.onnx.functions import inlined
 
 _OLDEST_OPSET = 7
 _STANDARD_DOMAINS = ("", "ai.onnx")
@@ -72,9 +81,7 @@ class OnnxFile:
     def __init__(self, path: Path, model: Any = None) -> None:
         """With a `model` that is in memory, `path` is only what messages call it."""
         self.path, self._onnx = path, require("onnx")
-        self._model = self._parse() if model is None else model
-        if self._model.functions:
-            self._model = require("onnx.inliner").inline_local_functions(self._model)
+        self._model = inlined(self._parse() if model is None else model, path)
         self.producer: str = self._model.producer_name
         self.opset: int = max(
             entry.version for entry in self._model.opset_import if entry.domain in _STANDARD_DOMAINS
@@ -85,6 +92,13 @@ class OnnxFile:
                 "export it again, or raise it with onnx.version_converter"
             )
         graph = self._model.graph
+        check_nodes(len(graph.node))
+        check_tensors(len(graph.initializer) + len(graph.input) + len(graph.output))
+        weight_values = sum(map(self._checked_values, graph.initializer))
+        check_weights(weight_values)
+        file_bytes = checked_size(path) if model is None else 4 * weight_values
+        self.allowance = Allowance(file_bytes, limits.ONNX_SPARE_VALUES)
+        self._data_files: set[Path] = set()
         self.initializers = {tensor.name: tensor for tensor in graph.initializer}
         self.outputs: tuple[str, ...] = tuple(dict.fromkeys(value.name for value in graph.output))
         self.nodes = _nodes(graph)
@@ -103,11 +117,14 @@ class OnnxFile:
         try:
             model.ParseFromString(content)
         except require("google.protobuf.message").DecodeError as error:
+            if "depth" in str(error).lower():  # The library's limit is the same as ours.
+                check_nesting(limits.NESTING + 1)
             raise fault from error
         # A file that is cut between two fields parses. The opsets come after the graph.
         domains = {entry.domain for entry in model.opset_import}
         if not model.graph.output or domains.isdisjoint(_STANDARD_DOMAINS):
             raise fault
+        check_nodes(len(model.graph.node))
         # Protobuf gives bytes for a name that is not UTF-8.
         names = [value.name for value in (*model.graph.input, *model.graph.output)]
         for node in model.graph.node:
@@ -115,6 +132,12 @@ class OnnxFile:
         if not all(isinstance(name, str) for name in names):
             raise fault
         return model
+
+    def _checked_values(self, tensor: Any) -> int:
+        if min(tensor.dims, default=0) < 0:
+            raise FileError(f"{self.path} has a damaged tensor, {tensor.name!r}: export it again")
+        check_shape(tensor.dims, "a weight")
+        return int(math.prod(tensor.dims))
 
     def _describe(self, value: Any) -> FileInput:
         tensor = value.type.tensor_type
@@ -139,7 +162,7 @@ class OnnxFile:
 
     def _external_bytes(self, tensor: Any) -> bytes:
         entries = {entry.key: entry.value for entry in tensor.external_data}
-        data = self.path.parent / entries.get("location", "")
+        data = self.path.parent / entries.get("location", "").replace("\\", "/")
         # A hub's cache links a model and its data into one other folder, so that one counts too.
         folders = {self.path.parent.resolve(), self.path.resolve().parent}
         if folders.isdisjoint(data.resolve().parents):
@@ -147,27 +170,33 @@ class OnnxFile:
                 f"{self.path} keeps {tensor.name!r} in {entries.get('location')!r}, outside its "
                 "own folder, which is not read: save the model with its data beside it"
             )
-        item_bytes = self._onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
-        offset = int(entries.get("offset", 0))
-        length = int(entries.get("length", math.prod(tensor.dims) * item_bytes))
-        try:
-            with data.open("rb") as file:
-                found = os.fstat(file.fileno()).st_size
-                if offset + length <= found:
-                    file.seek(offset)
-                    return bytes(file.read(length))
-        except OSError as error:
+        if not os.path.lexists(data):
             raise FileError(
-                f"{self.path} keeps its weights in {data}, which cannot be read "
-                f"({error.strerror}): copy that file along with the model"
-            ) from error
-        raise FileError(
-            f"{data} has {found:,} bytes, and {self.path} needs {offset + length:,} or more: "
-            "it is truncated, so copy or export it again"
-        )
+                f"{self.path} keeps its weights in {data}, which does not exist: "
+                "copy that file along with the model"
+            )
+        found = checked_size(data)
+        if data.resolve() not in self._data_files:
+            self._data_files.add(data.resolve())
+            self.allowance.file_bytes += found
+        item_bytes = self._onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
+        most_bytes, offset = math.prod(tensor.dims) * item_bytes, int(entries.get("offset", 0))
+        length = int(entries.get("length", most_bytes))
+        if offset < 0 or not 0 <= length <= most_bytes:
+            raise ValueError(f"{tensor.name!r} cannot lie in {length:,} bytes from {offset:,} on")
+        if offset + length > found:
+            raise FileError(
+                f"{data} has {found:,} bytes, and {self.path} needs {offset + length:,} or more: "
+                "it is truncated, so copy or export it again"
+            )
+        self.allowance.spend(math.prod(tensor.dims))
+        with reading(data) as file:
+            file.seek(offset)
+            return file.read(length)
 
     def array(self, tensor: Any) -> Array:
         """The values of a tensor in the file."""
+        self._checked_values(tensor)
         try:
             if tensor.data_location == self._onnx.TensorProto.EXTERNAL:
                 tensor = self._onnx.TensorProto(
@@ -203,33 +232,6 @@ class OnnxFile:
         constants = {tensor.name: self.array(tensor) for tensor in graph.initializer}
         return constants, _nodes(graph), [value.name for value in graph.output]
 
-    def can_evaluate(self, node: FileNode) -> bool:
-        """Whether a node gives constants whenever its inputs are constant."""
-        return (
-            self._onnx.defs.has(node.kind)
-            and not node.kind.startswith(("Random", "Bernoulli", "Multinomial", "Sequence"))
-            and not node.kind.endswith("Sequence")
-            and not any(attribute.HasField("g") for attribute in node.proto.attribute)
-        )
-
-    def evaluate(self, node: FileNode, inputs: Sequence[Array | None]) -> list[Array]:
-        """The outputs of a node with constant inputs, by ONNX's own reference."""
-        helper = self._onnx.helper
-        feeds = {name: value for name, value in zip(node.inputs, inputs, strict=True) if name}
-        # Only within a graph does the evaluator heed the opset.
-        ports = (
-            [helper.make_empty_tensor_value_info(name) for name in names if name]
-            for names in (feeds, node.outputs)
-        )
-        graph = helper.make_graph([node.proto], "constant", *ports)
-        graph.node[0].domain = ""
-        try:
-            evaluator = require("onnx.reference").ReferenceEvaluator(graph, opsets={"": self.opset})
-            return [np.asarray(value) for value in evaluator.run(None, feeds)]
-        except Exception as error:  # Each of its operators raises what it likes.
-            reason = str(error).partition("\n")[0]
-            raise ModelError(f"its constant inputs cannot be folded ({reason})") from error
-
     def inferred_shapes(self, inputs: dict[str, tuple[int, ...]]) -> dict[str, tuple[int, ...]]:
         """The shape of each float tensor that ONNX can work out from these input shapes."""
         model = self._onnx.ModelProto()
@@ -248,8 +250,13 @@ class OnnxFile:
             if tensor.dtype == "float"
             and tensor.shape is not None
             and all(isinstance(size, int) for size in tensor.shape)
-            and math.prod(max(int(size), 1) for size in tensor.shape) < 1 << 31
+            and math.prod(max(int(size), 1) for size in tensor.shape) <= limits.TENSOR_VALUES
         }
+
+    @cached_property
+    def makers(self) -> dict[str, FileNode]:
+        """The node that makes each tensor."""
+        return {name: node for node in self.nodes for name in node.outputs}
 
     @cached_property
     def metadata(self) -> dict[str, str]:

@@ -20,7 +20,7 @@ from convloom.graph.ops.elementwise import (
     UnaryKind,
     batch_norm,
 )
-from convloom.graph.ops.layout import Spread, Transpose
+from convloom.graph.ops.layout import Transpose
 from convloom.graph.ops.norm import LpNormalize, MeanVarianceNorm
 from convloom.graph.ops.pool import (
     AveragePool,
@@ -31,6 +31,7 @@ from convloom.graph.ops.pool import (
 )
 from convloom.graph.ops.ranking import MaxPoolIndices, TopK
 from convloom.graph.window import Window
+from convloom.importers.deconvolution import deconvolution
 from convloom.importers.onnx.call import Call, Importer, Value
 
 
@@ -105,7 +106,10 @@ def _filters(call: Call) -> Array:
 
 
 def _bias(call: Call, channels: int) -> Array:
-    return call.weights(2) if call.has(2) else np.zeros(channels, np.float32)
+    if call.has(2):
+        return call.weights(2)
+    call.reserve([channels])
+    return np.zeros(channels, np.float32)
 
 
 def _conv(call: Call) -> Value:
@@ -115,7 +119,6 @@ def _conv(call: Call) -> Value:
 
 
 def _conv_transpose(call: Call) -> Value:
-    """A plain convolution, with mirrored filters, of the input spread out by the stride."""
     weight, groups = _filters(call), call.get("group", 1)
     window, mode = _declared_window(call, weight.shape[2:])
     extra, sizes = _pair(call.get("output_padding", [0]), 0), _map_size(call)
@@ -126,16 +129,10 @@ def _conv_transpose(call: Call) -> Value:
         wanted = _pair(asked[2 - len(call.shape()) :]) if asked else scaled
         top, left, _, _ = _split([max(full[at] - wanted[at], 0) for at in (0, 1)], mode)
         crops = top, left, full[0] - wanted[0] - top, full[1] - wanted[1] - left
-    pads = [window.extent[at % 2] - 1 + (0, 0, *extra)[at] - crops[at] for at in range(4)]
-    top, left, bottom, right = (max(pad, 0) for pad in pads)
-    mirrored = weight.reshape(groups, -1, *weight.shape[1:]).swapaxes(1, 2)[..., ::-1, ::-1]
-    weight = np.ascontiguousarray(mirrored.reshape(-1, *mirrored.shape[2:]))
-    plain = Window(window.kernel, (1, 1), window.dilation, (top, left, bottom, right))
-    x = _as_map(call)
-    x = x if window.stride == (1, 1) else call.emit(Spread(window.stride), x)
-    y: Value = call.emit(Conv(weight, _bias(call, len(weight)), plain, groups), x)
-    for at in (0, 1):
-        y = call.crop(y, at + 2, max(-pads[at], 0), call.shape(y)[at + 2] + min(pads[at + 2], 0))
+    crops = crops[0], crops[1], crops[2] - extra[0], crops[3] - extra[1]
+    y, bias = _as_map(call), _bias(call, weight.shape[1] * groups)
+    for op in deconvolution(sizes, weight, bias, window, groups, crops):
+        y = call.emit(op, y)
     return _from_map(call, y)
 
 
@@ -249,6 +246,7 @@ def _group_norm(call: Call) -> Value:
     shape, groups = call.shape(), call.need("num_groups")
     grouped = call.reshape(call.input(), (shape[0], groups, math.prod(shape[1:]) // groups))
     y = call.reshape(_standardised(call.with_inputs([grouped]), 2), shape)
+    call.reserve([2, shape[1]])
     # Before opset 21 they are given by group.
     gamma, beta = (call.weights(at).repeat(shape[1] // call.weights(at).size) for at in (1, 2))
     return call.emit(ChannelScale(gamma, beta), y)

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from convloom.errors import ModelError
+from convloom.graph.bounds import check_resize, check_shape
 from convloom.graph.core import Array
 from convloom.graph.ops.elementwise import Add, Mul
 from convloom.graph.ops.layout import Gather, Upsample
 from convloom.graph.ops.pool import Interpolate
 from convloom.importers.onnx.call import Call, Importer, Value
 
-_LONGEST_AXIS = 1 << 20
 _CROP = "tf_crop_and_resize"
 
 # A position this near to a half is a tie, as it is for ONNX Runtime.
@@ -60,8 +60,8 @@ def _axes(call: Call, mode: str) -> list[_Axis]:
         if policy != "stretch":
             scales = [min(scales) if policy == "not_larger" else max(scales)] * len(axes)
             targets = [math.floor(scales[0] * size + 0.5) for size in sources]
-    if min(targets) < 1 or max(targets) > _LONGEST_AXIS:
-        raise ModelError(f"it resizes {shape} to {targets}, outside 1 to {_LONGEST_AXIS}")
+    check_resize(targets)
+    check_shape([dict(zip(axes, targets, strict=True)).get(at, n) for at, n in enumerate(shape)])
     every = map(_Axis, axes, sources, targets, map(float, scales), regions)
     return [axis for axis in every if axis.scale != 1 or axis.region != (0, 1)]
 
@@ -113,9 +113,10 @@ def _nearest(call: Call, axes: list[_Axis], mode: str) -> Value:
     repeats = {2: 1, 3: 1}
     for axis in axes:
         rounding = named if call.opset > 10 else "floor" if axis.scale > 1 else "ceil"
+        call.reserve([axis.target], np.int64)
         positions = _ROUNDINGS[rounding](_positions(call, axis, mode))
         indices = np.clip(positions, 0, axis.source - 1).astype(np.int64)
-        repeated = np.arange(axis.source).repeat(axis.target // axis.source)
+        repeated = np.arange(min(axis.source, axis.target + 1)).repeat(axis.target // axis.source)
         if len(call.shape()) == 4 and axis.axis in repeats and np.array_equal(indices, repeated):
             repeats[axis.axis] = axis.target // axis.source
         else:
@@ -155,6 +156,7 @@ def _sampled(call: Call, axes: list[_Axis], mode: str) -> Value:
     for axis in axes:
         stretch = min(axis.scale, 1) if antialias else 1
         reach = math.ceil((2 if method == "cubic" else 1) / stretch)
+        call.reserve([axis.target, 2 * reach], np.int64)
         positions = _positions(call, axis, mode)[:, None]
         indices = np.floor(positions).astype(np.int64) + np.arange(1 - reach, reach + 1)
         distance = np.abs(indices - positions) * stretch

@@ -7,13 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from convloom.errors import ModelError
 from convloom.graph.core import Array
 from convloom.graph.ops.layout import Concat, Gather
 from convloom.importers.onnx.call import Call, Importer, Value
 from convloom.importers.onnx.file import FileNode, OnnxFile
 
-_MOST_VALUES = 1 << 26
 _SOFTPLUS_IS_LINEAR = 16
 """From here on, float32 cannot tell softplus(x) from x."""
 
@@ -21,14 +19,9 @@ _SOFTPLUS_IS_LINEAR = 16
 def _places(call: Call, *values: Value) -> list[Array]:
     """Where each of the values' elements lies once they are flattened and joined."""
     sizes = [math.prod(call.shape(value)) for value in values]
-    _check_count(sum(sizes))
+    call.reserve([sum(sizes)], np.int64)
     parts = np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1])
     return [part.reshape(call.shape(value)) for part, value in zip(parts, values, strict=True)]
-
-
-def _check_count(count: int) -> None:
-    if count > _MOST_VALUES:
-        raise ModelError(f"it works on {count:,} values, and the most is {_MOST_VALUES:,}")
 
 
 def _picked(call: Call, places: Array, *values: Value) -> Value:
@@ -39,7 +32,7 @@ def _picked(call: Call, places: Array, *values: Value) -> Value:
 
 def _index(call: Call) -> tuple[Array, ...]:
     indices = call.constant(1)
-    _check_count(math.prod((*indices.shape[:-1], *call.shape()[indices.shape[-1] :])))
+    call.reserve((*indices.shape[:-1], *call.shape()[indices.shape[-1] :]), np.int64)
     return tuple(np.moveaxis(indices, -1, 0))
 
 
@@ -59,13 +52,13 @@ def _scatter_nd(call: Call) -> Value:
 
 def _where(call: Call) -> Value:
     mask, values = call.constant(0), (call.input(1), call.input(2))
-    _check_count(math.prod(np.broadcast_shapes(mask.shape, *map(call.shape, values))))
+    call.reserve(np.broadcast_shapes(mask.shape, *map(call.shape, values)), np.int64)
     return _picked(call, np.where(mask, *_places(call, *values)), *values)
 
 
 def without_softplus_guards(file: OnnxFile) -> list[FileNode]:
     """The file's nodes, with PyTorch's `where(x > 20, x, softplus(x))` as the softplus alone."""
-    makers = {name: node for node in file.nodes for name in node.outputs}
+    makers = file.makers
 
     def plain(node: FileNode) -> FileNode:
         if node.kind != "Where" or len(node.inputs) != 3:

@@ -8,6 +8,7 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from convloom.errors import ModelError
+from convloom.graph.bounds import check_shape
 from convloom.graph.ops.elementwise import Mul
 from convloom.graph.ops.layout import Concat, Gather, Pad, PadMode, Slice, SpaceToDepth, Transpose
 from convloom.importers.onnx.call import Call, Importer, Value
@@ -23,7 +24,7 @@ def _size(call: Call) -> Value:
 
 
 def _reshape(call: Call) -> Value:
-    source, target = call.shape(), [int(size) for size in call.constant(1)]
+    source, target = call.shape(), call.sizes(1)
     if not call.get("allowzero", 0):
         target = [size or source[axis] for axis, size in enumerate(target)]
     known = math.prod(size for size in target if size != -1)
@@ -65,6 +66,8 @@ def _concat(call: Call) -> Value:
 def _split(call: Call) -> list[Value]:
     axis, count = call.axis(call.get("axis", 0)), call.get("num_outputs", len(call.node.outputs))
     length, sizes = call.shape()[axis], call.integers(1, "split")
+    if count != len(call.node.outputs):
+        raise ModelError(f"num_outputs={count} is not the number of its outputs")
     if sizes is None:
         share = math.ceil(length / count)
         sizes = [*[share] * (count - 1), length - share * (count - 1)]
@@ -80,7 +83,8 @@ def _slice(call: Call) -> Value:
     for axis, start, end, step in zip(map(call.axis, axes), starts, ends, steps, strict=True):
         taken = range(call.shape()[axis])[start:end:step]
         if step < 0:
-            x = call.emit(Gather(axis, np.array(taken, np.int64)), x)
+            call.reserve([len(taken)], np.int64)
+            x = call.emit(Gather(axis, np.arange(taken.start, taken.stop, step, dtype=np.int64)), x)
         elif len(taken) < call.shape()[axis]:
             x = call.emit(Slice(axis, taken.start, max(taken.stop, taken.start), step), x)
     return x
@@ -88,27 +92,33 @@ def _slice(call: Call) -> Value:
 
 def _gather(call: Call) -> Value:
     shape, axis, indices = call.shape(), call.axis(call.get("axis", 0)), call.constant(1)
+    result = (*shape[:axis], *indices.shape, *shape[axis + 1 :])
+    check_shape(result)
     flat = np.where(indices < 0, indices + shape[axis], indices).reshape(-1).astype(np.int64)
     if len(flat) and (np.diff(flat) == 1).all():
         taken = call.crop(call.input(), axis, int(flat[0]), int(flat[-1]) + 1)
     else:
         taken = call.emit(Gather(axis, flat), call.input())
-    return call.reshape(taken, (*shape[:axis], *indices.shape, *shape[axis + 1 :]))
+    return call.reshape(taken, result)
 
 
 def _tile(call: Call) -> Value:
-    x = call.input()
-    for axis, (size, repeats) in enumerate(zip(call.shape(), call.constant(1), strict=True)):
+    x, axes = call.input(), list(zip(call.shape(), call.sizes(1), strict=True))
+    check_shape([size * repeats for size, repeats in axes])
+    for axis, (size, repeats) in enumerate(axes):
         if repeats != 1:
+            call.reserve([size * repeats], np.int64)
             x = call.emit(Gather(axis, np.tile(np.arange(size), repeats)), x)
     return x
 
 
 def _expand(call: Call) -> Value:
-    shape = np.broadcast_shapes(call.shape(), tuple(call.constant(1)))
+    check_shape(call.sizes(1))
+    shape = np.broadcast_shapes(call.shape(), tuple(call.sizes(1)))
     if math.prod(shape) == math.prod(call.shape()):
         return call.reshape(call.input(), shape)
-    return call.emit(Mul(), call.input(), np.ones(shape, np.float32))
+    call.reserve(shape)
+    return call.emit(Mul(), call.input(), np.broadcast_to(np.float32(1), shape))
 
 
 def _pad(call: Call) -> Value:

@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from convloom.errors import UsageError
+from convloom.graph.bounds import limits_of
 from convloom.importers import onnx
 from convloom.importers.model import ImportedModel, checked_size
+from convloom.importers.partners import refuse_partner
 from convloom.importers.pytorch.archive import read_archive
 from convloom.importers.pytorch.export import export, prepared
 from convloom.importers.pytorch.replay import replayed
@@ -24,8 +26,9 @@ def read_module(
     name, size = type(module).__name__, checked_size(size)
     if size is None:
         raise UsageError(f"a module such as {name} has no input size: give size=(height, width)")
-    twin, example = prepared(module, size)
-    return export(twin, Path(f"the module {name}"), {"input": example}, None, outputs)
+    with limits_of(source := Path(f"the module {name}")):
+        twin, example = prepared(module, size)
+        return export(twin, source, {"input": example}, None, outputs)
 
 
 def read_model(
@@ -33,7 +36,6 @@ def read_model(
 ) -> ImportedModel:
     """What `torch.export.save` wrote. No code in the file is run."""
     archive = read_archive(file)
-    if partner is not None:
-        raise UsageError(f"{file} holds its own weights: drop --weights")
+    refuse_partner(file, partner, "an exported program")
     module, examples, names = replayed(archive, size)
     return export(module, file, examples, names, outputs)

@@ -14,9 +14,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from convloom import limits
 from convloom.errors import FileError
 from convloom.extras import require
 from convloom.files import read_bytes
+from convloom.graph.bounds import check_count, check_nesting, check_shape
+from convloom.importers.allowance import Allowance
+from convloom.nesting import nests_too_deep
 
 DTYPES = {
     1: "uint8",
@@ -35,9 +39,7 @@ MALFORMED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError
 """What JSON of the wrong form leads to."""
 _SCHEMA = 8
 _PAYLOADS = ("data/weights/model_weights_config.json", "data/constants/model_constants_config.json")
-_MOST_INFLATED = 200
-"""How many times its own size a file may unpack to. PyTorch does not compress it at all."""
-_LARGEST_VIEW = 1 << 26
+_GRAPH = "models/model.json"
 _SAVE = "save it with torch.export.save(torch.export.export(module.eval(), (x,)), 'net.pt2')"
 
 
@@ -58,6 +60,27 @@ def damaged(path: Path, error: Exception) -> FileError:
     return FileError(f"{path} is damaged ({type(error).__name__}: {reason}): export it again")
 
 
+def check_unpacked(file: zipfile.ZipFile, file_bytes: int) -> None:
+    """Refuse an archive whose entries are far larger than it is. PyTorch compresses none."""
+    size_bytes = sum(entry.file_size for entry in file.infolist())
+    limit = min(4 * Allowance(file_bytes).limit, limits.FILE_BYTES)
+    check_count(size_bytes, limit, "it unpacks to {} bytes", "save it again with PyTorch")
+
+
+def _unpacked(file: zipfile.ZipFile, entry: zipfile.ZipInfo) -> bytes:
+    """Without a size to read, all is inflated before the entry's stated size is heeded."""
+    with file.open(entry) as packed:
+        return packed.read(entry.file_size)
+
+
+def _json(content: bytes) -> Any:
+    check_count(len(content), limits.TEXT_BYTES, "its description has {} bytes")
+    text = content.decode()
+    if nests_too_deep(text):
+        check_nesting(limits.NESTING + 1)
+    return json.loads(text)
+
+
 def read_archive(path: Path) -> Archive:
     """The program in a file. Any other file of PyTorch's is refused unread."""
     content = read_bytes(path)
@@ -67,12 +90,11 @@ def read_archive(path: Path) -> Archive:
         with zipfile.ZipFile(io.BytesIO(content)) as file:
             # Every entry lies in one folder, named as the file was when it was saved.
             entries = {entry.filename.partition("/")[2]: entry for entry in file.infolist()}
-            if not entries.keys() >= {"models/model.json", *_PAYLOADS}:
+            if not entries.keys() >= {_GRAPH, *_PAYLOADS}:
                 raise _refusal(path, entries)
-            if sum(entry.file_size for entry in entries.values()) > _MOST_INFLATED * len(content):
-                raise ValueError("its entries are far larger than it is")
-            parts = {name: file.read(entry) for name, entry in entries.items()}
-        program = json.loads(parts["models/model.json"])
+            check_unpacked(file, len(content))
+            parts = {name: _unpacked(file, entry) for name, entry in entries.items()}
+        program, allowance = _json(parts[_GRAPH]), Allowance(len(content))
         if (schema := program["schema_version"]["major"]) != _SCHEMA:
             raise FileError(
                 f"{path} has version {schema} of PyTorch's schema, and only {_SCHEMA} is known: "
@@ -80,10 +102,14 @@ def read_archive(path: Path) -> Archive:
             )
         tensors = {
             name: _tensor(
-                path, name, entry, parts[f"{index.rpartition('/')[0]}/{entry['path_name']}"]
+                path,
+                name,
+                entry,
+                allowance,
+                parts[f"{index.rpartition('/')[0]}/{entry['path_name']}"],
             )
             for index in _PAYLOADS
-            for name, entry in json.loads(parts[index])["config"].items()
+            for name, entry in _json(parts[index])["config"].items()
         }
         return Archive(path, program["graph_module"], tensors)
     except (*MALFORMED, zipfile.BadZipFile, zlib.error, EOFError, OSError) as error:
@@ -107,7 +133,7 @@ def _refusal(path: Path, entries: dict[str, Any]) -> FileError:
     )
 
 
-def _tensor(path: Path, name: str, entry: Any, content: bytes) -> Any:
+def _tensor(path: Path, name: str, entry: Any, allowance: Allowance, content: bytes) -> Any:
     torch, meta = require("torch", "torch"), entry["tensor_meta"]
     if entry["use_pickle"]:
         raise FileError(
@@ -116,10 +142,12 @@ def _tensor(path: Path, name: str, entry: Any, content: bytes) -> Any:
         )
     dtype = getattr(torch, DTYPES[meta["dtype"]])
     sizes, strides = ([int(item["as_int"]) for item in meta[key]] for key in ("sizes", "strides"))
+    if min(sizes, default=0) < 0:
+        raise ValueError(f"{name!r} is {sizes}")
+    check_shape(sizes, "a weight")
     if not content and 0 in sizes:
         return torch.zeros(sizes, dtype=dtype)
-    if math.prod(sizes) > max(len(content), _LARGEST_VIEW):
-        raise ValueError(f"{name!r} is {sizes}, in {len(content)} bytes")
+    allowance.spend(max(math.prod(sizes), len(content) // 4))
     flat = torch.frombuffer(bytearray(content), dtype=dtype)
     view = flat.as_strided(sizes, strides, int(meta["storage_offset"]["as_int"]))
     return (view.float() if dtype.is_floating_point else view).contiguous()

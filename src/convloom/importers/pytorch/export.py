@@ -14,6 +14,7 @@ from typing import Any
 
 from convloom.errors import Error, ModelError
 from convloom.extras import require
+from convloom.graph.bounds import check_shape
 from convloom.importers.model import ImportedModel
 from convloom.importers.onnx import import_file
 from convloom.importers.onnx.file import OnnxFile
@@ -61,6 +62,7 @@ def prepared(module: Any, size: tuple[int, int]) -> tuple[Any, Any]:
     faults = []
     # The first convolution may see a photo's pixels rearranged, as YOLOv5's Focus does.
     for channels in dict.fromkeys((first, 3, 1) if first <= 4 else (3, first, 1)):
+        check_shape((1, channels, *size), "its input")
         example = torch.zeros(1, channels, *size, dtype=torch.float32)
         try:
             with torch.no_grad():

@@ -9,6 +9,8 @@ from typing import Any
 
 from convloom.errors import ModelError, UsageError
 from convloom.extras import require
+from convloom.graph.bounds import check_nodes, check_shape
+from convloom.importers.model import CHANNEL_COUNTS
 from convloom.importers.pytorch.archive import DTYPES, MALFORMED, Archive, damaged
 
 # The operators that take no tensor and are still needed. Among the others are some that open files.
@@ -31,8 +33,6 @@ _ON_SIZES: dict[str, Callable[..., Any]] = {
 }
 _WRAPPERS = ("wrap_with_set_grad_enabled", "wrap_with_autocast")
 _MEMORY_FORMATS = {2: "channels_last", 3: "channels_last_3d", 4: "preserve_format"}
-_CHANNEL_COUNTS = (1, 3, 4)
-_DEEPEST = 8
 
 
 def replayed(
@@ -61,7 +61,7 @@ class _Replay:
         self._torch, self._path = require("torch", "torch"), archive.path
         self._graph, signature = archive.module["graph"], archive.module["signature"]
         self.inputs: list[str] = []
-        self._constants = {}
+        self._constants, self._node_count = {}, 0
         for spec in signature["input_specs"]:
             ((kind, entry),) = spec.items()
             if kind == "user_input" and "as_tensor" in entry["arg"]:
@@ -86,7 +86,7 @@ class _Replay:
         if free and free[0]:
             shape[0] = 1
         if size is not None and len(shape) == 4:
-            last = shape[3] in _CHANNEL_COUNTS and shape[1] not in _CHANNEL_COUNTS and not free[3]
+            last = shape[3] in CHANNEL_COUNTS and shape[1] not in CHANNEL_COUNTS and not free[3]
             for length, axis in zip(size, (1, 2) if last else (2, 3), strict=True):
                 if free[axis]:
                     shape[axis] = length
@@ -95,14 +95,15 @@ class _Replay:
                         f"{where} is fixed at {'x'.join(map(str, shape))}, so --size cannot be "
                         f"{size[0]}x{size[1]}: drop the flag, or export the model at that size"
                     )
-        if not 0 < math.prod(shape) < 1 << 28:
-            raise ModelError(f"{where} is {shape}, which is empty or too large")
+        if min(shape, default=1) < 1:
+            raise ModelError(f"{where} is {shape}, which is empty")
+        check_shape(shape, "its input")
         return self._torch.empty(shape, dtype=self._dtype(meta["dtype"]))
 
-    def check(self, graph: Any, depth: int = 0) -> None:
+    def check(self, graph: Any) -> None:
         """Refuse all that `run` would not do, before the exporter is started."""
-        if depth > _DEEPEST:
-            raise ValueError("its graphs are nested too deeply")
+        self._node_count += len(graph["nodes"])
+        check_nodes(self._node_count)
         for node in graph["nodes"]:
             arguments = {entry["name"]: entry["arg"] for entry in node["inputs"]}
             if any(arguments.get(key, {}).get("as_bool") for key in ("training", "train")):
@@ -111,7 +112,7 @@ class _Replay:
                     "export it again after module.eval()"
                 )
             if (inner := self._wrapped(node)) is not None:
-                self.check(inner, depth + 1)
+                self.check(inner)
             else:
                 self._function(node["target"])
 

@@ -6,7 +6,9 @@ import io
 import pickle
 import re
 import warnings
+import zipfile
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +17,10 @@ import numpy as np
 from convloom.errors import FileError
 from convloom.extras import require
 from convloom.files import read_bytes
+from convloom.graph.bounds import check_shape
 from convloom.graph.core import Array
+from convloom.importers.allowance import Allowance
+from convloom.importers.pytorch.archive import MALFORMED, check_unpacked
 
 _WRAPPERS = ("state_dict", "model_state_dict", "model_state", "model", "net", "module")
 # Training scripts save these beside the weights. Each is read as a `_Skipped`.
@@ -41,6 +46,8 @@ class _Skipped:
 def read_state(path: Path) -> dict[str, Array]:
     """The tensors by name, out of whatever a checkpoint wraps them in. Floats become float32."""
     torch, content = require("torch", "torch"), read_bytes(path)
+    with suppress(zipfile.BadZipFile, *MALFORMED), zipfile.ZipFile(io.BytesIO(content)) as file:
+        check_unpacked(file, len(content))
     # PyTorch keeps one name for each class that it allows.
     stand_ins = [(type("Skipped", (_Skipped,), {}), name) for name in _BYSTANDERS]
     try:
@@ -71,6 +78,10 @@ def read_state(path: Path) -> dict[str, Array]:
             f"{path} must hold one CNN's state dict, and has {held}: save it with {_SAVE}"
         )
     tensors = {str(k): v for k, v in found[0].items() if isinstance(v, torch.Tensor)}
+    allowance = Allowance(len(content))
+    for tensor in tensors.values():  # A view may repeat one stored value any number of times.
+        check_shape(tensor.shape, "a weight")
+        allowance.spend(tensor.numel())
     try:
         return {
             name: np.array(

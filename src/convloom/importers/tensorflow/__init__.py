@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from convloom.errors import FileError, UsageError
-from convloom.graph.core import Graph
+from convloom.graph.bounds import check_nodes
+from convloom.graph.builder import renamed
 from convloom.importers.channels_last.convert import convert
 from convloom.importers.model import ImportedModel, checked_outputs
 from convloom.importers.partners import beside
 from convloom.importers.tensorflow.layers import LAYERS
 from convloom.importers.tensorflow.messages import SCHEMA
 from convloom.importers.tensorflow.network import Network, split_port, tensor_name
+from convloom.importers.tensorflow.text_graph import read_nodes
 
 __all__ = ["LAYERS", "layer_names", "read_model"]
 
@@ -39,7 +40,7 @@ def read_model(
         listed = [outputs] if isinstance(outputs, str) else outputs
         spelled = {tensor_name(*split_port(name)): name for name in listed}
         graph = convert(nodes, checked_outputs(list(spelled), nodes.makers), size, opencv=opencv)
-        graph = _renamed(graph, spelled)
+        graph = renamed(graph, spelled)  # As the user spelled them, such as `scores:0`.
     else:
         ends = [name for node in network.ends for name in network.outputs_of(node)]
         graph = convert(nodes, ends, size, opencv=opencv, guessed=True)
@@ -59,19 +60,6 @@ def layer_names(file: Path, partner: Path | None = None) -> tuple[tuple[str, ...
     return tuple(layers), tuple(name for name in network.ends if name in live)
 
 
-def _renamed(graph: Graph, names: dict[str, str]) -> Graph:
-    """The graph with its outputs as the user spelled them, such as `scores:0`."""
-    nodes = tuple(
-        replace(
-            node,
-            inputs=tuple(names.get(name, name) for name in node.inputs),
-            output=names.get(node.output, node.output),
-        )
-        for node in graph.nodes
-    )
-    return Graph(graph.inputs, nodes, tuple(names[name] for name in graph.outputs))
-
-
 def _read(file: Path, partner: Path | None, *, search: bool) -> Network:
     is_text = file.suffix.lower() == _TEXT
     if partner is not None and partner.suffix.lower() == file.suffix.lower() in (_FROZEN, _TEXT):
@@ -79,10 +67,11 @@ def _read(file: Path, partner: Path | None, *, search: bool) -> Network:
     other = partner or (beside(file, _FROZEN if is_text else _TEXT) if search else None)
     binary, text = (other, file) if is_text else (file, other)
     frozen = _frozen_nodes(binary) if binary else ()
-    written = SCHEMA.read_text("GraphDef", text, "a text graph", True).node if text else ()
+    written = read_nodes(text) if text else ()
     # A label map has the same suffix, and may lie beside the model under its name.
     if text and not written and text in (file, partner):
         raise FileError(f"{text} has no nodes: give the text graph, and a label map as --labels")
+    check_nodes(max(len(frozen), len(written)))
     size_bytes = sum(path.stat().st_size for path in (binary, text) if path)
     return Network(text if text and written else file, frozen, written, size_bytes)
 

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from convloom.errors import ModelError
+from convloom.graph.bounds import check_shape
 from convloom.graph.core import Array
-from convloom.importers.channels_last.flow import Allowance, check_shape
+from convloom.importers.allowance import Allowance
 from convloom.importers.schema import Schema
 
 _TYPE_NAMES = (

@@ -12,13 +12,16 @@ from typing import Any
 import numpy as np
 
 from convloom.errors import ModelError
+from convloom.graph.bounds import check_tensors
 from convloom.graph.core import Array
-from convloom.importers.channels_last.call import MOST_PARTS, FileNode
+from convloom.importers.allowance import Allowance
+from convloom.importers.channels_last.call import FileNode
 from convloom.importers.channels_last.file import FileGraph, FileInput
-from convloom.importers.channels_last.flow import NCHW, NHWC, Allowance
+from convloom.importers.channels_last.flow import NCHW, NHWC
 from convloom.importers.tensorflow import messages
 from convloom.importers.tensorflow.layers import CHANNELWISE, LAYERS, POINTWISE
 from convloom.importers.tensorflow.opencv import Y_FIRST
+from convloom.limits import LIST_LENGTH
 
 _CURE = (
     "Cut the graph earlier with --outputs NAME, or freeze it with the operators that "
@@ -59,7 +62,7 @@ class Network:
         self._ports = dict.fromkeys(self._nodes, 1)
         for name, node in self._nodes.items():
             count = _number(node, _PART_COUNTS.get(node.op, ""), 2 if node.op == "Switch" else 1)
-            self._ports[name] = max(self._ports[name], min(count, MOST_PARTS))
+            self._ports[name] = max(self._ports[name], min(count, LIST_LENGTH))
             for source, port in _sources(node):
                 self._ports[source] = max(self._ports.get(source, 0), port + 1)
         self._readers: dict[str, list[Any]] = {}
@@ -75,10 +78,7 @@ class Network:
 
     def graph(self) -> FileGraph:
         """The nodes as the converter takes them."""
-        try:
-            self._allowance.spend(64 * sum(self._ports.values()))
-        except ModelError as error:
-            raise ModelError(f"{self._path} is damaged: {error}") from error
+        check_tensors(sum(self._ports.values()))
         placeholders = {name for name, node in self._nodes.items() if self._is_input(node) and name}
         nodes = [self._node(node) for name, node in self._nodes.items() if name not in placeholders]
         inputs = {

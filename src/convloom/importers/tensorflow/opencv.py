@@ -10,8 +10,9 @@ from convloom.errors import ModelError
 from convloom.graph.core import Array
 from convloom.graph.ops.detection import DetectionOutput, prior_boxes, prior_sizes
 from convloom.importers.channels_last import arithmetic, shapes
-from convloom.importers.channels_last.call import MOST_PARTS, Call, Importer
+from convloom.importers.channels_last.call import Call, Importer
 from convloom.importers.channels_last.flow import NHWC, Value
+from convloom.limits import LIST_LENGTH
 
 Y_FIRST = "loc_pred_transposed"
 """Marks a convolution whose boxes are (y, x, height, width)."""
@@ -38,7 +39,7 @@ def softmax(call: Call) -> Value:
 def _numbers(call: Call, name: str) -> list[float]:
     """An attribute that is a number, a list or a tensor."""
     values = np.array(call.node.attributes.get(name, ()), np.float64).reshape(-1)
-    if len(values) > MOST_PARTS or not np.isfinite(values).all():
+    if len(values) > LIST_LENGTH or not np.isfinite(values).all():
         raise ModelError(f"its attribute {name} must be a few finite numbers")
     return [float(value) for value in values]
 

@@ -8,16 +8,16 @@ import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
-from convloom.errors import UsageError
+from convloom.graph.bounds import check_count
 from convloom.importers.channels_last.convert import convert
 from convloom.importers.model import ImportedModel, checked_outputs
+from convloom.importers.partners import refuse_partner
 from convloom.importers.tflite.file import TfliteFile
 from convloom.importers.tflite.layers import LAYERS
 from convloom.importers.tflite.network import Network
+from convloom.limits import TEXT_BYTES
 
 __all__ = ["LAYERS", "layer_names", "read_model"]
-
-_LONGEST_LABELS_BYTES = 1 << 22
 
 
 def read_model(
@@ -29,8 +29,7 @@ def read_model(
     opencv: bool = False,
 ) -> ImportedModel:
     """The model in a file. With `opencv`, maps enter and leave it as NCHW, as OpenCV's do."""
-    if partner is not None:
-        raise UsageError(f"{file} is a TFLite model, which holds its own weights: drop --weights")
+    refuse_partner(file, partner, "a TFLite model")
     stored = TfliteFile(file)
     network = Network(stored, [outputs] if isinstance(outputs, str) else outputs or ())
     names = checked_outputs(outputs, network.graph.makers) if outputs else network.outputs
@@ -52,9 +51,10 @@ def _packed_labels(content: bytes) -> tuple[str, ...] | None:
     """The lines of the one text file that TFLite's metadata tools zip onto a model, if any."""
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
-            (entry,) = (each for each in archive.infolist() if each.filename.endswith(".txt"))
+            (entry,) = (x for x in archive.infolist() if x.filename.lower().endswith(".txt"))
+            check_count(entry.file_size, TEXT_BYTES, "its labels unpack to {} bytes", "remove them")
             with archive.open(entry) as packed:
-                text = packed.read(_LONGEST_LABELS_BYTES).decode("utf-8-sig")
+                text = packed.read(entry.file_size).decode("utf-8-sig")
     except (zipfile.BadZipFile, zlib.error, ValueError, RuntimeError, EOFError, OSError):
         return None
     return tuple(line.strip() for line in text.strip().splitlines())

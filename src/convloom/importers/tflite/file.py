@@ -16,16 +16,22 @@ import numpy as np
 from convloom.errors import FileError, ModelError
 from convloom.extras import require
 from convloom.files import read_bytes
+from convloom.graph.bounds import (
+    check_count,
+    check_nesting,
+    check_nodes,
+    check_shape,
+    check_tensors,
+)
 from convloom.graph.core import Array
-from convloom.importers.channels_last.call import MOST_PARTS
-from convloom.importers.channels_last.flow import Allowance, check_shape
+from convloom.importers.allowance import Allowance
+from convloom.limits import LIST_LENGTH
 
 _IDENTIFIER = b"TFL3"
 _FAULTS = (struct.error, ValueError, TypeError, LookupError, ArithmeticError, AssertionError)
 _DTYPES = {"bool", "float16", "float32", "float64"} | {
     f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
 }
-_DEEPEST_OPTIONS = 6
 _NO_BYTES = np.zeros(0, np.uint8)
 _ENUMS = {"padding": "Padding", "fused_activation_function": "ActivationFunctionType"}
 
@@ -102,6 +108,8 @@ class TfliteFile:
             graph = self._model.Subgraphs(_within(0, self._model.SubgraphsLength()))
             tensors, operators = graph.TensorsLength(), graph.OperatorsLength()
             self._spend(16 * (tensors + operators))
+        check_nodes(operators)
+        check_tensors(tensors)
         self.tensors: list[StoredTensor] = []
         for index in range(tensors):
             with self._reading(f"tensor {index}"):
@@ -144,7 +152,8 @@ class TfliteFile:
 
     def _indices(self, vector: Array | int, least: int = 0) -> tuple[int, ...]:
         indices = self._list(vector).tolist()
-        if len(indices) > MOST_PARTS or not all(least <= i < len(self.tensors) for i in indices):
+        check_count(len(indices), LIST_LENGTH, "one of its lists has {} tensors")
+        if not all(least <= i < len(self.tensors) for i in indices):
             raise IndexError("it lists a tensor that is not there")
         return tuple(indices)
 
@@ -231,8 +240,8 @@ class TfliteFile:
         if kind is None:
             return value.Value
         parts = getattr(value, f"As{kind}")
-        deeper = _within(depth + 1, _DEEPEST_OPTIONS)
-        items = [self._flexible(parts[at], deeper) for at in range(len(parts))]
+        check_nesting(depth + 1)
+        items = [self._flexible(parts[at], depth + 1) for at in range(len(parts))]
         if kind != "Map":
             return items
         return {self._text(parts.Keys[at].AsKeyBytes): item for at, item in enumerate(items)}

@@ -11,9 +11,10 @@ import numpy as np
 
 from convloom.errors import ModelError
 from convloom.graph.ops.rounding import FakeQuantize
+from convloom.importers.allowance import Allowance
 from convloom.importers.channels_last.call import Call, FileNode, Importer
 from convloom.importers.channels_last.file import FileGraph, FileInput
-from convloom.importers.channels_last.flow import NHWC, Allowance, Tensor, Value
+from convloom.importers.channels_last.flow import NHWC, Tensor, Value
 from convloom.importers.tflite.file import StoredOperator, StoredTensor, TfliteFile
 from convloom.importers.tflite.layers import ACTIVATIONS, CHANNELWISE, LAYERS, MOVES, POINTWISE
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from convloom.errors import UsageError
 from convloom.importers.model import ImportedModel
+from convloom.importers.partners import refuse_partner
 from convloom.importers.torch7.modules import CONTAINERS, IMPORTERS, Module, module_tree
 from convloom.importers.torch7.network import build
 from convloom.importers.torch7.reader import read_t7
@@ -37,6 +37,5 @@ def read_model(
     outputs: Sequence[str] | None = None,
 ) -> ImportedModel:
     """The model in a file, for one frame of `size`."""
-    if partner is not None:
-        raise UsageError(f"{file} is a Torch7 model, which holds its own weights: drop --weights")
+    refuse_partner(file, partner, "a Torch7 model")
     return build(file, module_tree(file, read_t7(file)), size, outputs)

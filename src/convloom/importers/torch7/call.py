@@ -12,8 +12,9 @@ import numpy as np
 from convloom.errors import ModelError
 from convloom.graph.core import Array
 from convloom.graph.window import Window
-from convloom.importers.layered import LARGEST_FIELD, Layers
+from convloom.importers.layered import Layers
 from convloom.importers.torch7.reader import Table, Tensor
+from convloom.limits import LAYER_SIZE
 
 Value: TypeAlias = "str | tuple[Value, ...]"
 """A tensor, or a table of values."""
@@ -71,13 +72,13 @@ class Call:
     def integer(self, key: str, default: int | None = None, least: int = 1) -> int:
         """A whole number of at least `least`."""
         value = self.number(key, default)
-        if not value.is_integer() or not least <= value <= LARGEST_FIELD:
-            raise ModelError(f"its field {key} must be whole, from {least} to {LARGEST_FIELD}")
+        if not value.is_integer() or not least <= value <= LAYER_SIZE:
+            raise ModelError(f"its field {key} must be whole, from {least} to {LAYER_SIZE}")
         return int(value)
 
     def signed(self, key: str, default: int | None = None) -> int:
         """A whole number of either sign."""
-        return self.integer(key, default, -LARGEST_FIELD)
+        return self.integer(key, default, -LAYER_SIZE)
 
     def axis(self, key: str, rank: int, frame_rank_key: str = "") -> int:
         """An axis, counted from one. If another field gives a frame's rank, it skips the batch."""

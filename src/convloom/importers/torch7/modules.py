@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from convloom.errors import FileError, ModelError
+from convloom.graph.bounds import check_count, check_nodes
 from convloom.importers import custom
 from convloom.importers.torch7 import layers, shapes
 from convloom.importers.torch7.reader import Table
+from convloom.limits import NESTING
 
 IMPORTERS = {**layers.IMPORTERS, **shapes.IMPORTERS}
 CHAINS = ("Sequential", "Inception", "SpatialLPPooling")
@@ -18,9 +20,6 @@ REPLICAS = ("DataParallel", "DataParallelTable")
 """Containers of one copy of a network for each GPU."""
 _MERGING = ("Concat", "DepthConcat", "Parallel")
 CONTAINERS = (*CHAINS, *REPLICAS, *_MERGING, "ConcatTable", "ParallelTable")
-
-_DEEPEST = 50
-_MOST_MODULES = 20_000
 
 
 @dataclass(eq=False)
@@ -91,11 +90,11 @@ class _Tree:
 
     def module(self, table: Any, place: tuple[int, ...] = ()) -> Module:
         self._count += 1
-        if not isinstance(table, Table) or len(place) > _DEEPEST or self._count > _MOST_MODULES:
-            raise ModelError(
-                f"{self._path} is damaged: a container holds itself, or something that is no "
-                f"module, or over {_MOST_MODULES:,} modules"
-            )
+        check_nodes(self._count)
+        cure = "check that no container holds itself"
+        check_count(len(place), NESTING, "its containers nest {} deep", cure)
+        if not isinstance(table, Table):
+            raise ModelError(f"{self._path} is damaged: a container holds what is no module")
         module = Module(table, ".".join(map(str, place)))
         kind, inner = module.kind, table.fields.get("modules")
         self._number += {"ConcatTable": 1, "Parallel": 2, "InstanceNormalization": 1}.get(kind, 0)

@@ -9,10 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from convloom.errors import ModelError, UsageError
+from convloom.files import checked_size
 from convloom.graph.core import TensorType
 from convloom.graph.ops.layout import Concat, Pad, Slice
 from convloom.graph.window import Window
 from convloom.importers import custom
+from convloom.importers.allowance import Allowance
 from convloom.importers.layered import Layers
 from convloom.importers.model import ImportedModel, checked_outputs
 from convloom.importers.torch7.call import Call, Value
@@ -69,9 +71,9 @@ class _Converter:
     def __init__(self, path: Path, shape: tuple[int, ...], outputs: Sequence[str]) -> None:
         self._path, self._wanted = path, set(outputs)
         try:
-            self.net = Layers({"input": TensorType(shape)})
+            self.net = Layers({"input": TensorType(shape)}, Allowance(checked_size(path)))
         except ModelError as error:
-            raise ModelError(f"{path}, its input: {error}") from error
+            raise ModelError(f"{path}: {error}") from error
         self._pools: dict[Any, tuple[str, Window]] = {}
         self.results: dict[str, Value] = {}
 

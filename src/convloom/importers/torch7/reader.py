@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from convloom import limits
 from convloom.errors import FileError, ModelError
 from convloom.files import read_bytes
+from convloom.graph.bounds import check_count, check_nodes, check_shape
 from convloom.graph.core import Array
 
 _NIL, _NUMBER, _STRING, _TABLE, _OBJECT, _BOOLEAN, _FUNCTION, _OLD_CLOSURE, _CLOSURE = range(9)
-_DEEPEST = 200
-_MOST_AXES = 16
 _DTYPES = {
     **{"Byte": "u1", "Char": "i1", "Short": "<i2", "Int": "<i4", "Long": "<i8"},
     **{"Half": "<f2", "Float": "<f4", "Double": "<f8", "": "<f4"},
@@ -59,13 +59,13 @@ class Tensor:
         last = self.offset + sum(
             (n - 1) * step for n, step in zip(shape, self.strides, strict=True)
         )
-        if min(self.offset, *shape, *self.strides) < 0 or max(last + 1, math.prod(shape)) > len(
-            storage
-        ):
+        reach = max(last + 1, math.prod(shape))
+        if min(self.offset, *shape, *self.strides) < 0 or reach > len(storage):
             raise ModelError(
                 f"a tensor of {shape} does not lie within its storage of {len(storage):,} values: "
                 "the file is damaged"
             )
+        check_shape(shape)
         strides = [min(step, len(storage)) * storage.itemsize for step in self.strides]
         return as_strided(storage[self.offset :], shape, strides, writeable=False)
 
@@ -75,6 +75,7 @@ class _Reader:
         self._path, self._content, self._at = path, read_bytes(path), 0
         self._ascii = self._content[:1].isdigit()
         self._known: dict[int, Table | Tensor] = {}
+        self._objects = 0
 
     def _fault(self, what: str) -> FileError:
         return FileError(
@@ -118,7 +119,10 @@ class _Reader:
         return values
 
     def _int(self) -> int:
-        return int(self._values(1, "<i4")[0])
+        if self._ascii or self._at + 4 > len(self._content):
+            return int(self._values(1, "<i4")[0])
+        self._at += 4
+        return int.from_bytes(self._content[self._at - 4 : self._at], "little", signed=True)
 
     def _long(self) -> int:
         return int(self._values(1, "<i8")[0])
@@ -126,13 +130,14 @@ class _Reader:
     def _string(self) -> str:
         return self._values(self._int(), "u1").tobytes().decode(errors="replace")
 
-    def value(self, depth: int = 0) -> Any:
-        """The next value: None, a bool, a float, a str, a `Table` or a `Tensor`."""
-        if depth > _DEEPEST:
-            raise FileError(
-                f"{self._path} nests over {_DEEPEST} deep at byte {self._at:,}: it is damaged, or "
-                "it is an nngraph network, which is not supported"
-            )
+    def value(self, depth: int = 0, *, is_state: bool = False) -> Any:
+        """The next value: None, a bool, a float, a str, a `Table` or a `Tensor`.
+
+        An object and the table of its state count as one level.
+        """
+        if depth > limits.NESTING:
+            cure = "it is damaged, or it is an nngraph network, which is not supported"
+            check_count(depth, limits.NESTING, f"at byte {self._at:,} it nests {{}} deep", cure)
         tag = self._int()
         if tag == _NIL:
             return None
@@ -152,7 +157,7 @@ class _Reader:
             return self._object(index, depth + 1)
         table = self._known[index] = Table()
         if tag == _TABLE:
-            self._pairs(table, self._int(), depth + 1)
+            self._pairs(table, self._int(), depth + (not is_state))
         else:
             table.kind = "function"
             self._string()
@@ -178,18 +183,20 @@ class _Reader:
                 tensor.shape = tensor.storage.shape
             return tensor
         table = self._known[index] = Table(kind)
+        self._objects += 1
+        check_nodes(self._objects)
         if kind == "tds.Hash":
             self._pairs(table, self._long(), depth)
         elif kind == "tds.Vec":
             table.fields = {n + 1: self.value(depth) for n in range(self._check_room(self._long()))}
-        elif isinstance(state := self.value(depth), Table):
+        elif isinstance(state := self.value(depth, is_state=True), Table):
             table.fields = state.fields
         return table
 
     def _view(self, tensor: Tensor, depth: int) -> None:
         rank = self._int()
-        if not 0 <= rank <= _MOST_AXES:
-            raise self._fault(f"a tensor has {rank:,} axes")
+        if not 0 <= rank <= limits.AXES:
+            raise self._fault(f"a tensor has {rank:,} axes, and the limit is {limits.AXES}")
         shape, strides = (tuple(map(int, self._values(rank, "<i8"))) for _ in range(2))
         offset, storage = self._long() - 1, self.value(depth)
         if rank and isinstance(storage, Tensor):

@@ -6,6 +6,7 @@ from convloom.errors import ModelError
 from convloom.graph.ops.layout import Concat, Pad, PadMode, Slice, Transpose, map_shape
 from convloom.importers.torch7.call import Call, Importer, Value
 from convloom.importers.torch7.reader import Tensor
+from convloom.limits import AXES, LIST_LENGTH
 
 
 def _map(call: Call) -> tuple[int, ...]:
@@ -16,7 +17,7 @@ def _view(call: Call) -> str:
     size = call.module.fields.get("size")
     if not isinstance(size, Tensor) or size.storage.dtype.kind != "i" or len(size.shape) != 1:
         raise ModelError("its size must be a storage of integers")
-    sizes = [int(side) for side in size.array()[:9]]
+    sizes = [int(side) for side in size.array()[: AXES + 1]]
     # A leading -1 is the usual way to keep the batch without saying how many axes a frame has.
     whole = len(sizes) > 1 and sizes[0] == -1 and not call.has("numInputDims")
     if whole or not call.flag("batchMode", True):
@@ -95,10 +96,10 @@ def _select(call: Call) -> Value:
     return table[index - 1 if index > 0 else index]
 
 
-def flattened(value: Value, most: int = 1024) -> list[str]:
+def flattened(value: Value) -> list[str]:
     """The tensors in a table and its inner tables, in order."""
     tensors, waiting = [], [value]
-    for _ in range(most):
+    for _ in range(LIST_LENGTH):
         value = waiting.pop()
         if isinstance(value, str):
             tensors.append(value)
@@ -106,7 +107,7 @@ def flattened(value: Value, most: int = 1024) -> list[str]:
             waiting += value[::-1]
         if not waiting:
             return tensors
-    raise ModelError(f"a table has over {most:,} elements")
+    raise ModelError(f"a table has more elements than the limit of {LIST_LENGTH:,}")
 
 
 IMPORTERS: dict[str, tuple[str, Importer]] = {

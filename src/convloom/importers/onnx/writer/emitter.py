@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from convloom.graph.builder import unique_name
+from convloom.graph.builder import Namer
 from convloom.graph.core import Array, Graph, Node
 
 Operand = str | float | Array
@@ -28,6 +28,7 @@ class Emitter:
         self._types = graph.types
         self._taken = {*graph.types, *(node.name for node in graph.nodes)}
         self._named: set[str] = set()
+        self._node_name, self._tensor_name = Namer(self._named), Namer(self._taken)
         self._stem = ""
 
     def write(self, node: Node, writer: Writer) -> None:
@@ -36,7 +37,7 @@ class Emitter:
         result = writer(self, node.op, *node.inputs)
         if len(self.nodes) == first or self.nodes[-1].output[0] != result:
             self.add("Identity", result)
-        self.nodes[first].name = unique_name(node.name, self._named)
+        self.nodes[first].name = self._node_name(node.name)
         self._named.add(self.nodes[first].name)
         self.nodes[-1].output[0] = node.output
 
@@ -65,7 +66,7 @@ class Emitter:
         return self.constants[-1].name
 
     def _fresh(self, role: str) -> str:
-        name = unique_name(f"{self._stem}/{role}", self._taken)
+        name = self._tensor_name(f"{self._stem}/{role}")
         self._taken.add(name)
         return name
 

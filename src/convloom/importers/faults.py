@@ -1,0 +1,74 @@
+"""Gathers the faults of a file's nodes, so that one error lists them all."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Container, Sequence
+from typing import Protocol, TypeVar
+
+from convloom.errors import ModelError
+from convloom.graph.bounds import LimitError
+
+T = TypeVar("T")
+
+UNSUPPORTED = "this operator is not supported"
+_MOST_LINES, _MOST_NAMES = 50, 8
+
+
+class FileNode(Protocol):
+    """What a fault says of its node."""
+
+    @property
+    def kind(self) -> str: ...
+    @property
+    def name(self) -> str: ...
+    @property
+    def outputs(self) -> Sequence[str]: ...
+
+
+class Faults:
+    """False until there is one."""
+
+    def __init__(self) -> None:
+        self._names: dict[tuple[str, str], list[str]] = defaultdict(list)
+        self.past_limit = False
+        """Whether a node was past a limit. No later one is tried then."""
+
+    def __bool__(self) -> bool:
+        return bool(self._names)
+
+    @property
+    def has_unsupported(self) -> bool:
+        """Whether some operator is unknown."""
+        return any(reason == UNSUPPORTED for _, reason in self._names)
+
+    def attempt(
+        self, node: FileNode, convert: Callable[[], Sequence[T] | None], needed: Container[str]
+    ) -> Sequence[T] | None:
+        """A node's results, or None if it has a fault or an earlier one hides its inputs."""
+        if self.past_limit:
+            return None
+        try:
+            results = convert()
+            for name in () if results is None else node.outputs[len(results) :]:
+                if name in needed:
+                    raise ModelError(f"its further output {name!r} is not supported")
+            return results
+        except ModelError as error:
+            reason = str(error)
+            self.past_limit |= isinstance(error, LimitError)
+        except (ValueError, TypeError, IndexError, ArithmeticError) as error:
+            reason = f"its inputs or attributes are malformed ({error})"
+        self._names[node.kind, reason].append(node.name)
+        return None
+
+    def error(self, source: object, *cures: str) -> ModelError:
+        """The faults, a line for each kind."""
+        count = sum(map(len, self._names.values()))
+        lines = [f"{source} has {count} node{'s' * (count > 1)} that cannot be imported:"]
+        for (kind, reason), names in list(self._names.items())[:_MOST_LINES]:
+            shown = ", ".join(map(repr, names[:_MOST_NAMES])) + ", ..." * (len(names) > _MOST_NAMES)
+            lines.append(f"  {kind}: {reason} (node{'s' * (len(names) > 1)} {shown})")
+        if len(self._names) > _MOST_LINES:
+            lines.append(f"  and {len(self._names) - _MOST_LINES:,} more kinds of fault")
+        return ModelError("\n".join([*lines, *cures]))
