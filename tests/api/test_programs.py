@@ -56,6 +56,13 @@ def test_a_program_carries_its_pre_and_post_processing(saved):
     assert box.label == "blue" and box.xyxy == pytest.approx((128, 32, 160, 64), abs=1)
 
 
+def test_a_program_whose_head_does_not_fit_its_outputs_is_refused(saved, tmp_path):
+    program = convloom.load(saved)
+    replace(program, postprocess=replace(program.postprocess, labels=("a",))).save(tmp_path / "p")
+    with pytest.raises(FileError, match="is inconsistent: its yolo head"):
+        convloom.load(tmp_path / "p")
+
+
 def test_a_program_takes_only_flags_that_its_calibration_allows(saved):
     changed = convloom.load(saved, resize="letterbox", labels=["a", "b"], std=255, size="64x96")
     assert (changed.preprocess.resize, changed.postprocess.labels) == ("letterbox", ("a", "b"))

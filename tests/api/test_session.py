@@ -11,7 +11,7 @@ from support.toys import colour_classifier, save_onnx
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import convloom
-from convloom.api.engines import HostEngine
+from convloom.api.host_engine import HostEngine
 from convloom.errors import UsageError
 
 BATCH = np.random.default_rng(0).random((3, 3, 16, 16), np.float32)

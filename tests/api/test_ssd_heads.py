@@ -197,7 +197,7 @@ def test_damaged_priors_are_refused_by_name(tmp_path, flags):
 def test_looking_for_a_head_allocates_nothing_huge(tmp_path):
     nodes = [helper.make_node("Reshape", ["x", "s"], ["y"])]
     nodes.insert(0, helper.make_node("Constant", [], ["s"], value_ints=[1, -1, 6]))
-    file = save_onnx(tmp_path / "m.onnx", nodes, {"x": [1, 3, 10**6, 10**6]}, {"y": None})
+    file = save_onnx(tmp_path / "m.onnx", nodes, {"x": [1, 3, 8000, 8000]}, {"y": None})
     assert convloom.load(file).postprocess is None
     with pytest.raises(convloom.Error, match="too much to decode"):
         convloom.load(file, head="yolov5")
@@ -246,6 +246,8 @@ def test_tflites_post_process_is_found_by_itself(tmp_path):
     _, scores, classes, corners = LiteRT(file).run({"t0": model.preprocess.tensor(PHOTO)}).values()
     in_pixels = corners[0][:, [1, 0, 3, 2]].clip(0, 1) * ((WIDTH, HEIGHT) * 2)
     np.testing.assert_allclose(boxes(model), np.c_[classes[0], scores[0], in_pixels], atol=1e-3)
+    convloom.compile(model, "pynq-z2", [model.preprocess.tensor(PHOTO)]).save(tmp_path / "m.loom")
+    assert convloom.load(tmp_path / "m.loom").postprocess == model.postprocess
     drop_in = dnn.readNet(file)  # OpenCV makes a DetectionOutput of it.
     drop_in.setInput(dnn.blobFromImages([PHOTO] * 2, 1 / 255))
     rows = np.c_[np.ones(10), classes[0], scores[0], corners[0][:, [1, 0, 3, 2]]]

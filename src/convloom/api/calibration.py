@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, overload
@@ -14,6 +15,7 @@ from convloom.api.inputs import PREPROCESS_UNKNOWN
 from convloom.api.model import Model
 from convloom.errors import FileError, UsageError
 from convloom.files import PathLike, user_path
+from convloom.machine import require_memory
 from convloom.vision.folders import find_photos
 from convloom.vision.photos import Photo, Pixels
 from convloom.vision.preprocess import Preprocess
@@ -74,7 +76,10 @@ def read_calibration(model: Model, calibration: Calibration | None) -> Sequence[
         raise UsageError("the calibration list mixes photos and arrays: give one kind")
     if model.preprocess is None:
         raise UsageError(PREPROCESS_UNKNOWN)
-    (name,) = model.graph.inputs
+    ((name, tensor),) = model.graph.inputs.items()
+    require_memory(
+        len(items) * math.prod(tensor.shape), f"holding {len(items):,} calibration photos"
+    )
     return PhotoSamples(name, model.preprocess, [model.preprocess.pixels(i)[0] for i in items])
 
 

@@ -10,7 +10,7 @@ from convloom.api.calibration import Calibration, read_calibration, within_pixel
 from convloom.api.loading import load
 from convloom.api.model import Model
 from convloom.boards import load_board
-from convloom.compiler import compile_graph
+from convloom.compiler import check_size, compile_graph
 from convloom.contract.hardware import Board
 from convloom.contract.isa import ISA_VERSION
 from convloom.errors import UsageError
@@ -42,6 +42,7 @@ def compile(
     if not isinstance(model, Model):
         raise UsageError(f"compile takes what convloom.load returns, not a {type(model).__name__}")
     precision = "int8" if precision is None else precision
+    check_size(model.graph, target)
     settled = calibration is None and model.carries_scales
     samples = () if settled else read_calibration(model, calibration)
     before = model.preprocess

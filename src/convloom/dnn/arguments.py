@@ -9,6 +9,7 @@ import numpy as np
 
 from convloom.errors import UsageError
 from convloom.graph.core import Array
+from convloom.vision.photos import check_photo_size
 
 Scalar = float | Sequence[float] | Array | None
 Size = Sequence[int] | Array | None
@@ -46,4 +47,6 @@ def as_size(name: str, given: Size) -> tuple[int, int]:
         return 0, 0
     if len(sides) != 2 or sides.dtype.kind == "f" or (sides.min() < 1 and sides.any()):
         raise UsageError(f"{name} is a width and a height in whole pixels, not {given!r}")
-    return int(sides[0]), int(sides[1])
+    width, height = map(int, sides)
+    check_photo_size(name, height, width)
+    return width, height

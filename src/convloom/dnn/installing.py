@@ -8,6 +8,7 @@ from typing import Any
 
 from convloom.dnn.errors import public
 from convloom.errors import MissingToolError, ModelError
+from convloom.extras import pip_line
 from convloom.graph.core import Array
 
 _CLASSES = ("Net", "Layer", "Image2BlobParams", "Model")
@@ -24,7 +25,7 @@ def install() -> None:
     except ImportError as error:
         raise MissingToolError(
             f"install() replaces a part of OpenCV, which did not import ({error}). Run: "
-            "pip install opencv-python. Without OpenCV, write: from convloom import dnn"
+            f"{pip_line('opencv-python')}. Without OpenCV, write: from convloom import dnn"
         ) from error
     ours = sys.modules["convloom.dnn"]
     theirs = getattr(cv2, "dnn", None)

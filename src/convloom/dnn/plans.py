@@ -6,8 +6,9 @@ import time
 from collections import OrderedDict
 from collections.abc import Mapping
 
-from convloom.api.engines import HostEngine, open_engine
+from convloom.api.engines import open_engine
 from convloom.api.frames import Frame, join, split
+from convloom.api.host_engine import HostEngine
 from convloom.api.model import Model
 from convloom.backends import Options
 from convloom.dnn.sources import Sides, Source

@@ -52,7 +52,7 @@ class Source(ABC):
 
     def tensor(self, layer: str) -> str:
         """The tensor from which `result` makes a layer's result."""
-        if layer in self.layers or (self.graph and layer in self.graph.producers):
+        if (self.graph and layer in self.graph.producers) or layer in self.layers:
             return layer
         nearest = ", ".join(map(repr, get_close_matches(layer, self.layers, cutoff=0)))
         raise UsageError(f"{self.name} has no layer {layer!r}. The nearest names are {nearest}")
