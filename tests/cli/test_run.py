@@ -222,7 +222,8 @@ def test_chinese_on_a_terminal_that_knows_only_ascii(cli, monkeypatch):
     Path("set/照片.txt").write_text("1 0.083 0.875 0.166 0.25")
     for name, value in (("LC_ALL", "C"), ("PYTHONUTF8", "0"), ("PYTHONCOERCECLOCALE", "0")):
         monkeypatch.setenv(name, value)
-    for line in ("run net.cfg set -o out", "eval net.cfg set --threads 1"):
+    Path("val.txt").write_text("set/照片.png\n", "utf-8")
+    for line in ("run net.cfg set -o out", "eval net.cfg val.txt --threads 1"):
         done = capped.command(*line.split(), "--labels", "squares.txt", memory_bytes=8 << 30)
         assert done.returncode == 0 and r"\u84dd\u8272" in done.stdout, done.stderr
     assert files("out") == ["照片.png"]

@@ -211,6 +211,7 @@ def test_yolo_names_are_found_from_any_folder(tmp_path, file, text, given):
         ("names: cat", "needs 'names'"),
         ("names: {1: a, 2: b}", "by its number from 0"),
         ('\npath: "C:\\Users"\nnames: [a]', "line 2, is not valid YAML.*single quotes"),
+        ("names:\n  0: a\n\t1: b", "line 3, is not valid YAML.*not tabs"),
         ("names: [b, a]", r"classes\.txt and .*data\.yaml name different classes"),
     ],
 )

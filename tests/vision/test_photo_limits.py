@@ -43,6 +43,7 @@ def test_what_is_past_a_limit_is_refused_in_little_memory(tmp_path):
     calls += [
         partial(decode_photo, huge[0].read_bytes(), "sent.png"),
         partial(read_photo, capped.sparse(tmp_path / "long.jpg", 3 << 30, huge[1].read_bytes())),
+        partial(read_photo, claiming(tmp_path / "large.png", 15_000, 15_000)),
         partial(read_labels, text, 3),
         partial(read_anchors, text),
         partial(read_priors, text, (8, 8)),

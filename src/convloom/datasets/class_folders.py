@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from convloom.datasets.locating import as_text
 from convloom.datasets.samples import Dataset, Sample, Truth
 from convloom.vision.folders import is_photo, visible_entries, visible_files
 
@@ -22,7 +23,7 @@ def read_class_folders(folder: Path) -> Dataset | None:
         return None
     loose = [entry for entry in entries if entry.is_file() and is_photo(entry)]
     note = f"{len(loose)} photos in {folder} are in no class's folder, and are left out"
-    names = tuple(subfolder.name for subfolder in classes)
+    names = tuple(as_text(subfolder.name) for subfolder in classes)
     return Dataset(
         folder, "a folder per class", False, samples, names, notes=(note,) if loose else ()
     )

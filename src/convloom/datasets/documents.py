@@ -11,12 +11,11 @@ from typing import Any, NoReturn
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
-import numpy as np
-
 from convloom.errors import FileError
 from convloom.extras import require
 from convloom.files import read_bytes, read_text
 from convloom.limits import FILE_BYTES, NESTING, TEXT_BYTES, XML_ELEMENTS
+from convloom.nesting import nests_too_deep
 
 _DECLARATION = re.compile(r"<\?xml\s[^<>]*\?>")
 _DECLARED = re.compile(rb"""\s*<\?xml\s[^<>]*?encoding\s*=\s*["']([\w.-]{1,40})""")
@@ -25,8 +24,6 @@ _SUPERSETS = {"gb2312": "gb18030", "gbk": "gb18030"}
 _THREE_BYTES = re.compile("[\u0800-\uffff]")
 _JSON_STRING = r'"[^"\\]*(?:\\.[^"\\]*)*"?'
 _JSON_COMMENT = re.compile(rf"({_JSON_STRING})|(?://|#)[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
-_BRACKETS = bytes(set(range(256)) - set(b'[]{}"'))
-_BLOCK = 1 << 24
 
 
 def read_xml(file: Path) -> Element:
@@ -89,13 +86,13 @@ def read_json(file: Path, *, without: str) -> Any:
     text = read_text(file, FILE_BYTES)
     try:
         try:  # Looking for comments is slow, and few files have any.
-            if _json_depth(text) <= NESTING:
+            if not nests_too_deep(text):
                 return json.loads(text, object_hook=thinned)
         except json.JSONDecodeError as error:
             if not text.startswith(("//", "/*", "#"), error.pos):
                 raise
         text = _JSON_COMMENT.sub(lambda at: at[1] or "\n" * at[0].count("\n"), text)
-        if _json_depth(text) > NESTING:
+        if nests_too_deep(text):
             raise _too_deep(file)
         return json.loads(text, object_hook=thinned)
     except ValueError as error:
@@ -103,37 +100,23 @@ def read_json(file: Path, *, without: str) -> Any:
         raise FileError(f"{file} is not valid JSON ({error}): {cure}") from error
 
 
-def _json_depth(text: str) -> int:
-    """How deep the brackets outside strings go. Python's parser would run out of stack instead."""
-    unescaped = re.sub(r"\\.", "", text)
-    deepest = depth = quotes = 0
-    for start in range(0, len(unescaped), _BLOCK):
-        block = unescaped[start : start + _BLOCK].encode().translate(None, _BRACKETS)
-        marks = np.frombuffer(b" " + block, np.uint8)
-        quoted = np.cumsum(marks == ord('"'), dtype=np.int32) + quotes
-        steps = np.isin(marks, list(b"[{")).astype(np.int8) - np.isin(marks, list(b"]}"))
-        depths = np.cumsum(steps * (quoted % 2 == 0), dtype=np.int32) + depth
-        deepest, depth, quotes = max(deepest, int(depths.max())), depths[-1], quoted[-1] % 2
-        if deepest > NESTING:
-            break
-    return deepest
-
-
 def read_yaml(file: Path) -> Any:
     """The document with every value as text, so that `no` and `007` stay names."""
-    yaml, text = require("yaml"), read_text(file).expandtabs(4)
+    yaml, text = require("yaml"), read_text(file)
+    spaced = text.expandtabs(4)
     try:
         depth = 0
-        for event in yaml.parse(text, yaml.BaseLoader):
+        for event in yaml.parse(spaced, yaml.BaseLoader):
             depth += isinstance(event, yaml.CollectionStartEvent)
             depth -= isinstance(event, yaml.CollectionEndEvent)
             if depth > NESTING:
                 raise _too_deep(file)
-        return yaml.load(text, yaml.BaseLoader)
+        return yaml.load(spaced, yaml.BaseLoader)
     except yaml.YAMLError as error:
         mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", error)
         place = f"{file}, line {mark.line + 1}," if mark else file
-        cure = "put a path in single quotes" if "escape" in str(problem) else "mend it"
+        cure = "indent with spaces, not tabs" if "\t" in text else "mend it"
+        cure = "put a path in single quotes" if "escape" in str(problem) else cure
         raise FileError(f"{place} is not valid YAML ({problem}): {cure}") from error
 
 

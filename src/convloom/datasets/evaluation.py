@@ -103,11 +103,10 @@ def evaluate_all(
     if postprocess.head == "raw":
         raise UsageError("raw outputs cannot be scored: say what they mean with --head")
     if dataset.has_boxes != (postprocess.head != "classify"):
-        has, needs = ("boxes", "a classifier") if dataset.has_boxes else ("no boxes", "a detector")
-        layouts = (
-            "a folder per class or a list file"
+        has, needs, layouts = (
+            ("boxes", "a classifier", "a folder per class or a list file")
             if dataset.has_boxes
-            else ("VOC XML, YOLO text or COCO JSON")
+            else ("no boxes", "a detector", "VOC XML, YOLO text or COCO JSON")
         )
         raise UsageError(
             f"{dataset.path} is {dataset.layout}, with {has}, but the model is {needs}: "

@@ -17,9 +17,17 @@ PHOTO_FOLDERS = ("images", "jpegimages")
 _ROOT = re.compile(r"^(?:[A-Za-z]:)?[\\/]")
 
 
+def as_text(name: str) -> str:
+    """A file's name as UTF-8, even where the locale made Python escape its bytes."""
+    try:
+        return name.encode("utf-8", "surrogateescape").decode()
+    except UnicodeError:
+        return name
+
+
 def folded(name: str) -> str:
     """A file's name as Windows and macOS compare it."""
-    return unicodedata.normalize("NFC", name).casefold()
+    return unicodedata.normalize("NFC", as_text(name)).casefold()
 
 
 def is_file(path: Path) -> bool:

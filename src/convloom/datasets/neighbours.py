@@ -18,7 +18,7 @@ _Positions = NDArray[np.intp]
 _EXACT_PHOTOS = 2048
 """Up to here, comparing every pair costs less."""
 _ROUNDS = 8
-_GROUP_VIEWS = 512
+_GROUP_VIEWS = 256
 _DIRECTIONS, _SAMPLE = 64, 4096
 
 
@@ -70,4 +70,5 @@ def _groups(views: _Views) -> Iterator[_Positions]:
                 continue
             one, other = points[random.choice(cell, 2)]
             order = np.argsort(points[cell] @ (one - other), kind="stable")
-            cells += np.array_split(cell[order], 2)
+            groups = -(-len(cell) // _GROUP_VIEWS)  # The cut lets every group end up nearly full.
+            cells += np.split(cell[order], [len(cell) * (groups // 2) // groups])

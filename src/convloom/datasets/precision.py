@@ -43,17 +43,18 @@ class PrecisionTally:
         result = {}
         for index in sorted(self.truths):
             order = np.argsort(-np.array(self._scores[index]), kind="stable")
-            none = np.zeros((0, len(OVERLAPS)), np.int8)
-            outcomes = np.concatenate([none, *self._outcomes[index]])[order]
+            outcomes = self._table(index)[order]
             result[index] = np.array([_average(each, self.truths[index]) for each in outcomes.T])
         return result
 
     def hits(self, index: int, threshold: float) -> tuple[int, int]:
         """Of a class's boxes that score above `threshold`: the right at IoU 0.5, and all."""
-        none = np.zeros((0, len(OVERLAPS)), np.int8)
-        outcomes = np.concatenate([none, *self._outcomes[index]])[:, 0]
+        outcomes = self._table(index)[:, 0]
         counted = outcomes[(np.array(self._scores[index]) > threshold) & (outcomes != _IGNORED)]
         return int((counted == _HIT).sum()), len(counted)
+
+    def _table(self, index: int) -> NDArray[np.int8]:
+        return np.concatenate([np.zeros((0, len(OVERLAPS)), np.int8), *self._outcomes[index]])
 
 
 def _match(truths: Sequence[Truth], boxes: Sequence[Box]) -> NDArray[np.int8]:

@@ -5,11 +5,10 @@ from __future__ import annotations
 import colorsys
 import unicodedata
 
-import numpy as np
 from PIL import Image, ImageDraw
 
 from convloom.vision.fonts import font_for
-from convloom.vision.photos import Pixels
+from convloom.vision.photos import Pixels, read_photo
 from convloom.vision.results import Label, Prediction
 
 _LEAST_SIZE, _LEAST_WIDE_SIZE = 11, 16
@@ -34,7 +33,7 @@ def annotate(photo: Pixels, prediction: Prediction) -> Pixels:
         captions.add(box, box.xyxy[0], box.xyxy[1], _colour(box.index))
     for label in labels:
         captions.add(label, 0, 0, (255, 255, 255))
-    return np.array(image)
+    return read_photo(image)
 
 
 def _name(found: Label) -> str:

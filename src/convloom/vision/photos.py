@@ -17,6 +17,7 @@ from PIL import Image, UnidentifiedImageError
 from convloom.errors import FileError, UsageError
 from convloom.files import PathLike, reading
 from convloom.limits import PHOTO_PIXELS, PHOTO_SIDE
+from convloom.machine import free_bytes
 
 Pixels = NDArray[np.uint8]
 """Height x width x channels."""
@@ -25,7 +26,11 @@ Photo = PathLike | Image.Image | np.ndarray
 _WIDTH_TAG, _HEIGHT_TAG, _ORIENTATION_TAG = 0x0100, 0x0101, 0x0112
 _TURNS = {2: (0, -1), 3: (2, 1), 4: (2, -1), 5: (3, -1), 6: (3, 1), 7: (1, -1), 8: (1, 1)}
 """By EXIF orientation: the quarter turns to the left, and then the step along each row."""
+_UPRIGHT = (0, 1)
 _STRIP_PIXELS = 1 << 20
+_BYTES_A_PIXEL = 7
+"""Four in Pillow, and three in the array."""
+_ALWAYS_FREE_BYTES = 64 << 20
 # What Pillow raises for a file of another format, and for a damaged one.
 _OTHER_FORMAT = (SyntaxError, IndexError, TypeError, struct.error)
 _DAMAGE = (*_OTHER_FORMAT, OSError, ValueError, EOFError, Image.DecompressionBombError)
@@ -45,13 +50,13 @@ def read_photo(photo: Photo) -> Pixels:
             f"a photo is a path, a Pillow image or an RGB array, not a {type(photo).__name__}"
         )
     with open_photo(photo) as image:
-        return _decoded(image)
+        return _decoded(image, photo)
 
 
 def decode_photo(content: bytes, name: str) -> Pixels:
     """The same for the content of the file of that name."""
     with _naming(name):
-        return _decoded(_header(io.BytesIO(content), name))
+        return _decoded(_header(io.BytesIO(content), name), name)
 
 
 @contextmanager
@@ -116,18 +121,24 @@ def _stored_size(image: Image.Image) -> tuple[int, int]:
 
 
 def _turn(image: Image.Image) -> tuple[int, int]:
-    return _TURNS.get(image.getexif().get(_ORIENTATION_TAG, 1), (0, 1))
+    return _TURNS.get(image.getexif().get(_ORIENTATION_TAG, 1), _UPRIGHT)
 
 
-def _decoded(image: Image.Image) -> Pixels:
+def _decoded(image: Image.Image, name: object) -> Pixels:
+    needed_bytes = image.width * image.height * _BYTES_A_PIXEL
+    if needed_bytes > _ALWAYS_FREE_BYTES and needed_bytes > free_bytes():
+        raise FileError(
+            f"{name} is {image.width:,} by {image.height:,} pixels, which need about "
+            f"{needed_bytes / 1e9:.1f} GB, past the limit of the free memory: scale it down"
+        )
     if image.format == "TIFF":  # Its reader applies Pillow's limit again, unless it is given room.
         image.im = Image.new(image.mode, _stored_size(image)).im
     return _from_pillow(image)
 
 
 def _from_pillow(image: Image.Image) -> Pixels:
-    image.load()  # This turns a TIFF, and drops its orientation.
-    turns, step = _turn(image)
+    image.load()
+    turns, step = _UPRIGHT if image.format == "TIFF" else _turn(image)  # Loading turns a TIFF.
     return np.ascontiguousarray(np.rot90(_as_rgb(image), turns)[:, ::step])
 
 
@@ -165,8 +176,8 @@ def _from_array(array: NDArray[Any]) -> Pixels:
     elif pixels.dtype != np.uint8:
         _check_levels(pixels)
         pixels = np.rint(pixels)
-    rgb = np.broadcast_to(pixels, (*pixels.shape[:2], 3))
-    return np.array(rgb, dtype=np.uint8, order="C")
+    levels = np.ascontiguousarray(pixels, np.uint8)
+    return levels if levels.shape[2] == 3 else levels.repeat(3, axis=2)
 
 
 def _check_levels(pixels: NDArray[Any]) -> None:

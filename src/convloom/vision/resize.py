@@ -13,7 +13,7 @@ from convloom.vision.photos import Pixels
 _ONE = 2048
 """OpenCV's interpolation weights have 11 fractional bits."""
 _LARGEST_WHOLE_PIXELS = 1 << 24
-_WIDE = 8
+_WIDE, _TALL = 8, 100
 
 
 def resize_bilinear(photo: Pixels, size: tuple[int, int], rows: range, columns: range) -> Pixels:
@@ -52,6 +52,8 @@ def resize_bicubic(photo: Pixels, size: tuple[int, int], rows: range, columns: r
     """Some rows and columns of the photo at `size`, by Pillow's filtering bicubic resize."""
     image = Image.fromarray(photo)
     bicubic = getattr(Image, "Resampling", Image).BICUBIC  # The enum came with Pillow 9.1.
+    if image.height > _TALL * image.width and size[0] < image.height:
+        image = image.resize((image.width, size[0]), bicubic)  # Old Pillows widen every row first.
     window = (columns.start, rows.start, columns.stop, rows.stop)
     if size[0] * size[1] <= _LARGEST_WHOLE_PIXELS:
         return np.array(image.resize(size[::-1], bicubic).crop(window))
