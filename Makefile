@@ -19,7 +19,8 @@ test: .venv/has-test
 verify: .venv/has-test
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n $(JOBS) -m 'slow or not slow' tests/verification
 
-lint: .venv/has-lint
+# mypy needs PyTorch's types.
+lint: .venv/has-lint .venv/has-torch
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
