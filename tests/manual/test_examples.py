@@ -42,10 +42,6 @@ def reason_not_to_run(words):
     return next((why for start, why in NOT_RUN.items() if re.match(start, " ".join(words))), None)
 
 
-def commands_of(page):
-    return [words for block in manual.blocks(page, "sh") for words in block.commands()]
-
-
 def check_words(words):
     """The command line's parser, make and the package's metadata judge what is theirs."""
     if words[0] == "convloom":
@@ -84,7 +80,8 @@ def test_no_example_escapes_by_its_language(page):
 
 
 def test_each_reason_not_to_run_is_still_needed():
-    given = {reason_not_to_run(words) for p in PAGES + EXAMPLE_PAGES for words in commands_of(p)}
+    blocks = [block for page in PAGES + EXAMPLE_PAGES for block in manual.blocks(page, "sh")]
+    given = {reason_not_to_run(words) for block in blocks for words in block.commands()}
     assert given - {None} == set(NOT_RUN.values())
 
 
@@ -94,9 +91,10 @@ def has_examples(page):
 
 @pytest.mark.parametrize("page", [page for page in PAGES + EXAMPLE_PAGES if has_examples(page)])
 def test_the_examples_run(page, readers_folder, capsys):
-    for words in commands_of(page):
-        check_words(words) if reason_not_to_run(words) else run_command(words, capsys)
-    os.chdir(readers_folder)
+    for block in manual.blocks(page, "sh"):
+        for words in block.commands():
+            check_words(words) if reason_not_to_run(words) else run_command(words, capsys)
+        os.chdir(readers_folder)
     if scripts := manual.blocks(page, "python"):
         run_python(scripts)
     for block in manual.blocks(page, "c"):
