@@ -43,6 +43,10 @@ def bus_lane(data: Path, out: Path, seeds: Sequence[int] = range(5)) -> Figures:
         program = convloom.compile(result.output, "zcu102", result.calibration)
         test = result.splits["test"]
         runs.append({"seconds": seconds, "float": result.test.top1, "int8": _score(program, test)})
+        aware, _ = _finetune(
+            "zoo:resnet50", data / "vehicles", out / f"bus{seed}-qat.onnx", seed=seed, qat=True
+        )
+        runs[-1]["qat"] = _score(convloom.compile(convloom.load(aware.output), "zcu102"), test)
         if seed == seeds[0]:
             runs[0]["rtl"] = on_rtl(program, read_dataset(test).samples[0].photo, out)
     return {"mean": statistics.mean(run["int8"]["top1"] for run in runs), "runs": runs}
@@ -51,7 +55,7 @@ def bus_lane(data: Path, out: Path, seeds: Sequence[int] = range(5)) -> Figures:
 def face_masks(data: Path, out: Path) -> Figures:
     """Yolo-Fastest on masks. The float phase is just what the command does without --qat."""
     model, photos = data / "models/yolo-fastest/yolo-fastest-1.1.cfg", data / "masks"
-    flags = {"size": 416, "test": photos / "test", "qat": True}
+    flags = {"size": "448x640", "test": photos / "test", "qat": True}
     _, seconds = _finetune(model, photos / "train", out / "masks.onnx", **flags)
     return {"seconds": seconds} | compare_masks(data, out)
 

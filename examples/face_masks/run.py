@@ -26,7 +26,7 @@ def main():
     parser.add_argument("photos", help="photos with VOC XML, YOLO text or COCO JSON")
     parser.add_argument("-o", "--output", type=Path, default=Path("face_masks"), metavar="DIR")
     parser.add_argument("--model", default="zoo:resnet18", help="best: yolo-fastest-1.1.cfg")
-    parser.add_argument("--size", default="416", help="small faces need a large input")
+    parser.add_argument("--size", default="448x640", help="small faces need a large input")
     parser.add_argument("--board", default="pynq-z2")
     parser.add_argument("--backend", default="rtl", help="rtl, sim or board")
     flags, training = parser.parse_known_args()
