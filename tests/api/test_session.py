@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import onnxruntime
 import pytest
-import torch
 from onnx import helper
 from support.toys import colour_classifier, save_onnx
 from threadpoolctl import threadpool_info, threadpool_limits
@@ -81,12 +80,18 @@ def test_trace_gives_every_layer(session):
         ({"image": BATCH}, r"\['photo'\], not \['image'\]"),
         ("cat.jpg", "call predict"),
         (None, "call predict"),
-        (torch.zeros(1, 3, 16, 16, requires_grad=True), "detach"),
     ],
 )
 def test_wrong_inputs_are_named(session, given, message):
     with pytest.raises(UsageError, match=message):
         session.run(given)
+
+
+def test_a_tensor_that_tracks_gradients_is_refused_with_the_cure(session):
+    import torch
+
+    with pytest.raises(UsageError, match="detach"):
+        session.run(torch.zeros(1, 3, 16, 16, requires_grad=True))
 
 
 @pytest.mark.parametrize(
