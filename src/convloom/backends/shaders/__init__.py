@@ -6,9 +6,10 @@ not as source text, so a network needs only a few programs, however many layers 
 
 from __future__ import annotations
 
-from convloom.backends.shaders.operators import KERNELS
+from convloom.backends.shaders import pointwise, reductions
 from convloom.graph.core import Operator
 from convloom.graph.ops.conv import Conv, Linear
 from convloom.graph.ops.elementwise import Constant
 
+KERNELS = pointwise.KERNELS | reductions.KERNELS
 OPERATORS: frozenset[type[Operator]] = frozenset({Constant, Conv, Linear, *KERNELS})

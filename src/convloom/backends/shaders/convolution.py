@@ -11,8 +11,7 @@ import numpy as np
 from convloom.backends import filters
 from convloom.backends.arena import Layout
 from convloom.backends.shaders import direct, functions, panel
-from convloom.backends.shaders.launch import Launch, Traits
-from convloom.backends.shaders.operators import Numbers, window_numbers
+from convloom.backends.shaders.launch import Launch, Numbers, Traits, window_numbers
 from convloom.graph.core import Node
 from convloom.graph.ops.conv import Conv, Linear
 from convloom.graph.window import Window

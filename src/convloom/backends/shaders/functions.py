@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from convloom.backends.filters import RAMPS, parameters
-from convloom.graph.core import Array
+from convloom.backends.shaders.launch import Numbers
 from convloom.graph.ops.activation import Activation, ActivationKind
 from convloom.graph.ops.elementwise import UnaryKind
 
@@ -76,9 +76,7 @@ def call(prefix: str, value: str, channel: str) -> str:
     return f"apply({value}, {prefix}_kind, {slope}, {prefix}_low, {prefix}_high)"
 
 
-def numbers(
-    prefix: str, function: Activation | UnaryKind | None, channels: int
-) -> dict[str, int | float | Array]:
+def numbers(prefix: str, function: Activation | UnaryKind | None, channels: int) -> Numbers:
     """The numbers that choose a function, or none."""
     activation = function if isinstance(function, Activation) else None
     kind = function.kind if isinstance(function, Activation) else function

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
 
-from convloom.graph.core import Array
+from convloom.backends.arena import Layout
+from convloom.graph.core import Array, Node
+from convloom.graph.window import Window
+
+Numbers = dict[str, int | float | Array]
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +28,7 @@ class Launch:
     items: int
     output: str
     inputs: Sequence[str]
-    numbers: dict[str, int | float | Array]
+    numbers: Numbers
     weights: Array | None = None
     functions: str = ""
     """Source that stands before the kernel."""
@@ -56,6 +60,25 @@ class Launch:
             else:
                 words.append(int(value))
         return words, np.concatenate(tables)
+
+
+Kernel = Callable[[Any, Node, Layout], list[Launch]]
+"""Gives the launches of an operator and its node."""
+
+
+def each_value(
+    layout: Layout, node: Node, body: str, numbers: Numbers, **rest: Any
+) -> list[Launch]:
+    """One launch, with an item for each value of the node's result."""
+    return [Launch(body, layout.count(node.output), node.output, node.inputs, numbers, **rest)]
+
+
+def window_numbers(window: Window, height: int, width: int) -> Numbers:
+    """A window's geometry on a map, under the names that the kernels use."""
+    names = "height width out_height out_width kernel_rows kernel_columns stride_down stride_across"
+    names += " dilation_down dilation_across top left"
+    values = height, width, *window.output_size(height, width), *window.kernel, *window.stride
+    return dict(zip(names.split(), (*values, *window.dilation, *window.pads[:2]), strict=True))
 
 
 @dataclass(frozen=True)

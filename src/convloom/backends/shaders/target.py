@@ -10,9 +10,9 @@ import numpy as np
 
 from convloom.backends import Options, Runner
 from convloom.backends.arena import ArenaRunner, Layout
+from convloom.backends.shaders import KERNELS
 from convloom.backends.shaders.convolution import Convolution, Tile
 from convloom.backends.shaders.launch import Device, Launch, Region
-from convloom.backends.shaders.operators import KERNELS
 from convloom.backends.tuning import Job, Tuner
 from convloom.errors import DeviceError, ModelError
 from convloom.graph.core import Array, Graph, Node

@@ -1,40 +1,21 @@
-"""The kernels of everything but convolutions. An item is one value of the result, or one row."""
+"""The kernels that loop over many values, convolutions aside. An item is a value or a row."""
 
 from __future__ import annotations
-
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from convloom.backends.arena import Layout
 from convloom.backends.indexing import (
-    MOVES,
     around,
-    broadcast_rows,
     matrix_starts,
     reduction,
-    sources,
 )
-from convloom.backends.shaders import functions
-from convloom.backends.shaders.launch import Launch
-from convloom.graph.core import Array, Node, Operator
-from convloom.graph.ops.activation import Activation
+from convloom.backends.shaders.launch import Kernel, Launch, Numbers, each_value, window_numbers
+from convloom.graph.core import Node, Operator
 from convloom.graph.ops.conv import MatMul
 from convloom.graph.ops.elementwise import (
-    Add,
-    Binary,
-    ChannelScale,
-    Div,
-    Maximum,
-    Minimum,
-    Mul,
-    Pow,
     Softmax,
-    Sub,
-    Unary,
 )
-from convloom.graph.ops.layout import Concat
 from convloom.graph.ops.norm import LpNormalize, MeanVarianceNorm
 from convloom.graph.ops.pool import (
     AveragePool,
@@ -44,123 +25,6 @@ from convloom.graph.ops.pool import (
     Reduce,
     ReduceKind,
 )
-from convloom.graph.ops.rounding import FakeQuantize
-from convloom.graph.window import Window
-
-Numbers = dict[str, int | float | Array]
-
-
-def _each_value(
-    layout: Layout, node: Node, body: str, numbers: Numbers, **rest: Any
-) -> list[Launch]:
-    return [Launch(body, layout.count(node.output), node.output, node.inputs, numbers, **rest)]
-
-
-def window_numbers(window: Window, height: int, width: int) -> Numbers:
-    """A window's geometry on a map, under the names that the kernels use."""
-    names = "height width out_height out_width kernel_rows kernel_columns stride_down stride_across"
-    names += " dilation_down dilation_across top left"
-    values = height, width, *window.output_size(height, width), *window.kernel, *window.stride
-    return dict(zip(names.split(), (*values, *window.dilation, *window.pads[:2]), strict=True))
-
-
-_POINTWISE = f"""
-int channel = i / inner % channels;
-float value = X(i) * FLOAT(scales + channel) + FLOAT(offsets + channel);
-PUT(i, {functions.call("then", "value", "channel")});
-"""
-
-
-def _pointwise(op: Activation | Unary | ChannelScale, node: Node, layout: Layout) -> list[Launch]:
-    channels, inner = around(layout.shape(node.output), 1)
-    scale = op if isinstance(op, ChannelScale) else None
-    function = op.kind if isinstance(op, Unary) else op if isinstance(op, Activation) else None
-    numbers: Numbers = {
-        "channels": channels,
-        "inner": inner,
-        "scales": scale.scale if scale else np.ones(channels),
-        "offsets": scale.offset if scale else np.full(channels, -0.0),  # Keeps a zero's sign.
-        **functions.numbers("then", function, channels),
-    }
-    return _each_value(layout, node, _POINTWISE, numbers, functions=functions.source())
-
-
-_ROUND = """
-int at = i / inner % count;
-float scale = FLOAT(scales + at), zero = FLOAT(zeros + at);
-PUT(i, (clamp(rint(X(i) / scale) + zero, least, most) - zero) * scale);
-"""
-
-
-def _round(op: FakeQuantize, node: Node, layout: Layout) -> list[Launch]:
-    _, inner = around(layout.shape(node.output), op.axis)
-    numbers: Numbers = {"inner": inner, "count": op.scale.size}
-    numbers |= {"scales": op.scale.astype(np.float32), "zeros": op.zero.astype(np.float32)}
-    numbers |= {"least": float(op.limits[0]), "most": float(op.limits[1])}
-    return _each_value(layout, node, _ROUND, numbers)
-
-
-_ARITHMETIC: dict[type[Operator], str] = {
-    Add: "a + b",
-    Sub: "a - b",
-    Mul: "a * b",
-    Div: "a / b",
-    Pow: "power(a, b)",
-    Maximum: "(a > b || isnan(a)) ? a : b",
-    Minimum: "(a < b || isnan(a)) ? a : b",
-}
-_CHOICES = "\n".join(
-    f"if (kind == {code}) value = {text};" for code, text in enumerate(_ARITHMETIC.values())
-)
-_BINARY = f"""
-int row = i / run, column = i - row * run;
-float a = X(INT(x_rows + row) + column * x_step), b = Y(INT(y_rows + row) + column * y_step);
-float value = 0.0f;
-{_CHOICES}
-PUT(i, {functions.call("then", "value", "i / inner % channels")});
-"""
-
-
-def _binary(op: Binary, node: Node, layout: Layout) -> list[Launch]:
-    rows = broadcast_rows(*map(layout.shape, node.inputs))
-    channels, inner = around(layout.shape(node.output), 1)
-    numbers: Numbers = {
-        "kind": list(_ARITHMETIC).index(type(op)),
-        "run": rows.length,
-        "x_rows": rows.starts[0],
-        "y_rows": rows.starts[1],
-        "x_step": rows.steps[0],
-        "y_step": rows.steps[1],
-        "channels": channels,
-        "inner": inner,
-        **functions.numbers("then", op.activation if isinstance(op, Add) else None, channels),
-    }
-    return _each_value(layout, node, _BINARY, numbers, functions=functions.source())
-
-
-_MOVE = """
-int source = INT(sources + i);
-PUT(i, source < 0 ? fill : X(max(source, 0)));
-"""
-
-
-def _move(op: Operator, node: Node, layout: Layout) -> list[Launch]:
-    table, fill = sources(op, layout.shape(node.inputs[0]))
-    return _each_value(layout, node, _MOVE, {"sources": table, "fill": fill})
-
-
-_COPY = "PUT(start + i / run * pitch + i % run, X(i));"
-
-
-def _concat(op: Concat, node: Node, layout: Layout) -> list[Launch]:
-    length, inner = around(layout.shape(node.output), op.axis)
-    launches = []
-    for name, start in layout.parts_to_copy(node, op.axis):
-        run = layout.shape(name)[op.axis] * inner
-        numbers: Numbers = {"start": start * inner, "run": run, "pitch": length * inner}
-        launches.append(Launch(_COPY, layout.count(name), node.output, [name], numbers))
-    return launches
-
 
 _POOL = """
 int line = i / out_width, column = i - line * out_width;
@@ -187,7 +51,7 @@ def _pool(op: MaxPool | AveragePool, node: Node, layout: Layout) -> list[Launch]
     divisors = op.divisors(*size) if isinstance(op, AveragePool) else np.ones(1)
     numbers = window_numbers(op.window, *size)
     numbers |= {"average": isinstance(op, AveragePool), "divisors": divisors.astype(np.float32)}
-    return _each_value(layout, node, _POOL, numbers, iterations=(rows + 1) * (columns + 2))
+    return each_value(layout, node, _POOL, numbers, iterations=(rows + 1) * (columns + 2))
 
 
 _REDUCTIONS = (ReduceKind.MEAN, ReduceKind.SUM, ReduceKind.MAX, ReduceKind.MIN, ReduceKind.PRODUCT)
@@ -219,7 +83,7 @@ def _reduce(op: Reduce, node: Node, layout: Layout) -> list[Launch]:
         "count": len(offsets),
         "divisor": float(len(offsets) if op.kind is ReduceKind.MEAN else 1),
     }
-    return _each_value(layout, node, _REDUCE, numbers, iterations=len(offsets) + 1)
+    return each_value(layout, node, _REDUCE, numbers, iterations=len(offsets) + 1)
 
 
 _NORMALIZE = """
@@ -294,7 +158,7 @@ def _interpolate(op: Interpolate, node: Node, layout: Layout) -> list[Launch]:
     out_count, taps = op.indices.shape
     numbers: Numbers = {"count": count, "inner": inner, "out_count": out_count, "taps": taps}
     numbers |= {"indices": op.indices % count, "shares": op.weights.astype(np.float32)}
-    return _each_value(layout, node, _INTERPOLATE, numbers, iterations=taps + 1)
+    return each_value(layout, node, _INTERPOLATE, numbers, iterations=taps + 1)
 
 
 _RESPONSE_NORM = """
@@ -313,7 +177,7 @@ def _response_norm(op: LocalResponseNorm, node: Node, layout: Layout) -> list[La
     numbers: Numbers = {"channels": channels, "inner": inner}
     numbers |= {"before": (op.size - 1) // 2, "after": op.size // 2}
     numbers |= {"bias": float(op.bias), "scale": op.alpha / op.size, "beta": float(op.beta)}
-    return _each_value(layout, node, _RESPONSE_NORM, numbers, iterations=op.size + 1)
+    return each_value(layout, node, _RESPONSE_NORM, numbers, iterations=op.size + 1)
 
 
 _MATMUL = """
@@ -331,17 +195,12 @@ def _matmul(op: MatMul, node: Node, layout: Layout) -> list[Launch]:
     numbers: Numbers = {"rows": rows, "columns": columns, "depth": depth}
     for table, name in zip(("x_starts", "y_starts"), node.inputs, strict=True):
         numbers[table] = matrix_starts(layout.shape(name), layout.shape(node.output))
-    return _each_value(layout, node, _MATMUL, numbers, iterations=depth + 1)
+    return each_value(layout, node, _MATMUL, numbers, iterations=depth + 1)
 
 
-KERNELS: dict[type[Operator], Callable[[Any, Node, Layout], list[Launch]]] = {
-    **dict.fromkeys((Activation, ChannelScale, Unary), _pointwise),
-    **dict.fromkeys(_ARITHMETIC, _binary),
-    **dict.fromkeys(MOVES, _move),
+KERNELS: dict[type[Operator], Kernel] = {
     **dict.fromkeys((MaxPool, AveragePool), _pool),
     **dict.fromkeys((LpNormalize, MeanVarianceNorm), _normalize),
-    Concat: _concat,
-    FakeQuantize: _round,
     Interpolate: _interpolate,
     LocalResponseNorm: _response_norm,
     MatMul: _matmul,
