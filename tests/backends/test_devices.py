@@ -100,6 +100,16 @@ def test_a_missing_driver_is_one_error_with_its_cure(tmp_path):
     assert vulkan.endswith("apt install mesa-vulkan-drivers")
 
 
+def test_opencl_keeps_no_cache_but_the_drivers(tmp_path):
+    """PyOpenCL's own is a database, which fails every later run once it is damaged."""
+    script = """
+        open_session("opencl").close()
+        print(__import__("os").environ.get("PYOPENCL_NO_CACHE"))
+    """
+    assert python(script, XDG_CACHE_HOME=str(tmp_path)) == "None\n"
+    assert {path.name for path in tmp_path.iterdir()} <= {"pocl", "convloom"}
+
+
 def test_no_package_is_imported_early_and_openvinos_telemetry_never(tmp_path):
     script = """
         import convloom.backends.halide, convloom.backends.opencl

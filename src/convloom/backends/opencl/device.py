@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -22,19 +23,33 @@ from convloom.graph.core import Array
 _SHARES_A_CORE = 16
 """With every core in use, work is cut this finely so that a slow core holds up little."""
 _BUILDING = threading.RLock()
+_NO_CACHE = "PYOPENCL_NO_CACHE"
+
+
+def _package() -> Any:
+    """PyOpenCL, without its own cache: one damaged file of that fails every later run."""
+    with _BUILDING:
+        unset = _NO_CACHE not in os.environ
+        os.environ.setdefault(_NO_CACHE, "1")  # It is read once, on import.
+        try:
+            return require("pyopencl", "opencl")
+        finally:
+            if unset:
+                del os.environ[_NO_CACHE]
 
 
 def _found() -> list[tuple[str, Any]]:
     """Each usable device with its name: GPUs first, and those with their own memory before all."""
-    cl, found = require("pyopencl", "opencl"), []
+    cl, found = _package(), []
     with _BUILDING, suppress(cl.Error):
         for platform in cl.get_platforms():
             with suppress(cl.Error):
                 found += [d for d in platform.get_devices() if d.available and d.compiler_available]
     if not found:
         raise MissingToolError(
-            "OpenCL finds no device. Install the GPU's OpenCL driver, "
-            "or one for the CPU: sudo apt install pocl-opencl-icd"
+            "OpenCL finds no device. If PoCL is installed, set POCL_CACHE_DIR to a folder that it "
+            "can write. Otherwise install the GPU's OpenCL driver, or one for the CPU: "
+            "sudo apt install pocl-opencl-icd"
         )
 
     def kind(device: Any) -> str:
@@ -52,12 +67,12 @@ def devices() -> list[str]:
 
 @cache
 def _context(device: Any) -> Any:
-    return require("pyopencl", "opencl").Context([device])
+    return _package().Context([device])
 
 
 @cache
 def _program(device: Any, source: str) -> Any:
-    return require("pyopencl", "opencl").Program(_context(device), source).build(["-w"])
+    return _package().Program(_context(device), source).build(["-w"])
 
 
 @dataclass(frozen=True)
@@ -73,7 +88,7 @@ class OpenClDevice:
     """A `Device`."""
 
     def __init__(self, options: Options) -> None:
-        self._cl = require("pyopencl", "opencl")
+        self._cl = _package()
         names, found = zip(*_found(), strict=True)
         chosen = choose_device(names, options)
         self._name, self._device = names[chosen], found[chosen]
@@ -105,7 +120,8 @@ class OpenClDevice:
             yield
         except self._cl.Error as error:
             raise DeviceError(
-                f"OpenCL failed on {self._name}: {error}. Try another --device, or --backend cpu"
+                f"OpenCL failed on {self._name}: {error}. Delete the driver's cache (PoCL's is "
+                "~/.cache/pocl), or try another --device, or --backend cpu"
             ) from error
 
     def upload(self, values: Array) -> Any:
