@@ -56,6 +56,25 @@ def test_aligned_concatenations_and_slices_are_only_addressing():
     assert [layer.kind for layer in compiled(builder).layers] == ["conv"] * 4
 
 
+def test_views_nest_to_any_depth():
+    builder = NetworkBuilder(0, (8, 2, 2))
+    last = builder.conv("x", 64, Window())
+    for depth in range(1200):
+        last = builder.add(Slice(1, 16 * (depth % 600 == 0), builder.values[last].shape[1]), last)
+    builder.conv(last, 4, Window())
+    assert len(compiled(builder).layers) == 2
+
+
+def test_a_tensor_that_waits_very_long_leaves_the_chip():
+    for wait, in_dram in ((60, False), (70, True)):
+        builder = NetworkBuilder(0, (16, 2, 2))
+        last = early = builder.conv("x", 16, Window())
+        for _ in range(wait):
+            last = builder.add(MaxPool(Window()), "x" if last == early else last)
+        builder.conv(last, 16, Window(), residual=early)
+        assert bool(compile_graph(builder.graph(), PYNQ)[0].scratch_bytes) == in_dram
+
+
 def test_a_channel_shuffle_and_a_strided_crop_run_on_the_array():
     builder = NetworkBuilder(0, (40, 7, 9), bits=16)
     shuffled = builder.add(Gather(1, np.arange(40).reshape(4, 10).T.ravel()), "x")

@@ -60,6 +60,7 @@ def test_a_result_that_is_smaller_than_the_stride_compiles(tmp_path, size):
     model = convloom.load(path)
     samples = [random_inputs(model.graph, each) for each in range(32)]
     program = convloom.compile(model, "pynq-z2", samples)
+    assert not program.host_reasons
     assert onnx_runtime_error(program.graph, path) < 0.04
     with convloom.Session(program, "sim") as sim, convloom.Session(program, "reference") as plain:
         np.testing.assert_equal(sim.trace(samples[0]), plain.trace(samples[0]))

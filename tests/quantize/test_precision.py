@@ -1,10 +1,12 @@
 """What each precision widens."""
 
 import numpy as np
+import pytest
 from support.quantizing import RELU, Net, checked, relative_error
 
 from convloom.graph.ops.integer import INTEGER_TYPES, IntConv
 from convloom.graph.ops.layout import Concat
+from convloom.quantize import quantize, sensitivity
 
 
 def widths(graph):
@@ -45,7 +47,9 @@ def test_mixed_widens_the_first_weights_and_all_of_each_last_convolution():
     assert "second" not in result.widened
 
 
-def test_auto_widens_the_tensor_that_matters():
+@pytest.mark.parametrize("first_trials", [200, 2], ids=["one by one", "in groups"])
+def test_auto_widens_the_tensor_that_matters(first_trials, monkeypatch):
+    monkeypatch.setattr(sensitivity, "_FIRST_TRIALS", first_trials)
     net = Net()
     tensor = net.conv(net.conv("x", activation=RELU), activation=RELU)
     # A large offset leaves the signal few steps, and the next layer takes the offset away.
@@ -57,3 +61,14 @@ def test_auto_widens_the_tensor_that_matters():
     assert auto.widened == ("offset", "back")
     errors = [relative_error(graph, result.graph, unseen) for result in (plain, auto)]
     assert errors[1] < errors[0] / 3
+
+
+def test_auto_makes_no_more_trials_for_a_deeper_network(monkeypatch):
+    monkeypatch.setattr(sensitivity, "_FIRST_TRIALS", 8)
+    monkeypatch.setattr(sensitivity, "_NEGLIGIBLE", 0.3)
+    net, tensor, told = Net((1, 4, 4, 4)), "x", []
+    for _ in range(40):
+        tensor = net.conv(tensor, 4, 1)
+    graph = net.graph([tensor])
+    quantize(graph, net.samples(1), precision="auto", progress=lambda *step: told.append(step[0]))
+    assert 8 <= told.count("measuring sensitivity") < 40

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 
+from convloom import limits
 from convloom.compiler.layers import Network
 from convloom.compiler.place import Plan
 from convloom.compiler.spaces import Space
 from convloom.contract.hardware import Accelerator, Board
-from convloom.contract.isa import DRAM_BITS, TOKEN_BITS
+from convloom.contract.isa import TOKEN_BITS
 from convloom.errors import CompileError
 from convloom.graph.core import Graph, Node
 from convloom.graph.ops.conv import Conv
@@ -18,8 +19,6 @@ from convloom.graph.ops.pool import MaxPool
 from convloom.machine import require_memory
 
 _MOST_INSTRUCTIONS = (1 << TOKEN_BITS) - 1
-_MOST_REGION_BYTES = (1 << 32) - 1
-"""A region's size is one register."""
 _SEARCH_BYTES = 6000
 """What the search holds, at the least, for each instruction of the busiest unit."""
 _CURE = "Give the model a smaller input (--size), or cut it with --outputs"
@@ -34,13 +33,12 @@ def check_instructions(count: int, layer: str) -> None:
         )
 
 
-def check_region(content: str, size_bytes: int, word_bytes: int) -> None:
-    """Refuse a buffer in DRAM that instructions or registers cannot reach all of."""
-    most_bytes = min(word_bytes << DRAM_BITS, _MOST_REGION_BYTES)
-    if size_bytes > most_bytes:
+def check_bytes(content: str, size_bytes: int) -> None:
+    """Refuse more DRAM than a program may ask for, which is all that the smallest words reach."""
+    if size_bytes > limits.FILE_BYTES:
         raise CompileError(
             f"the network is too large for the accelerator: {content} would take {size_bytes:,} "
-            f"bytes, and the limit is {most_bytes:,}. {_CURE}"
+            f"bytes, and the limit is {limits.FILE_BYTES:,}. {_CURE}"
         )
 
 
@@ -71,7 +69,7 @@ def check_node(graph: Graph, node: Node, accelerator: Accelerator) -> None:
         # Even a single channel takes a whole word for each tap, or a square of words.
         dense = isinstance(op, IntConv) and op.groups == 1
         size_bytes = math.prod(op.window.kernel) * word_bytes ** (1 + dense)
-        check_region("its weights", size_bytes, word_bytes)
+        check_bytes("its weights", size_bytes)
         require_memory(4 * size_bytes, work)
     elif not isinstance(op, Concat):
         values = math.prod(graph.types[node.inputs[0]].shape) + channels * height * width
@@ -80,14 +78,11 @@ def check_node(graph: Graph, node: Node, accelerator: Accelerator) -> None:
 
 def check_plan(network: Network, plan: Plan, accelerator: Accelerator) -> None:
     """Refuse a plan whose tensors or instructions would not fit."""
-    word_bytes, count = accelerator.word_bytes, 0
-    for space in (Space.INPUT, Space.SCRATCH, Space.OUTPUT):
-        content = f"its {space.name.lower()} tensors"
-        check_region(content, plan.space_words[space] * word_bytes, word_bytes)
+    words = sum(plan.space_words[space] for space in (Space.INPUT, Space.SCRATCH, Space.OUTPUT))
+    check_bytes("its tensors in DRAM", words * accelerator.word_bytes)
+    count = 0
     for layer, own in zip(network.layers, plan.layers, strict=True):
         count += own.instructions
         check_instructions(count, layer.name)
     # Synchronising keeps two marks of four bytes for each word.
-    require_memory(
-        _SEARCH_BYTES * count + 8 * sum(plan.space_words.values()), "compiling the network"
-    )
+    require_memory(_SEARCH_BYTES * count + 8 * words, "compiling the network")

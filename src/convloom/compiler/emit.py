@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from convloom.compiler.capacity import check_instructions, check_region
+from convloom.compiler.capacity import check_bytes, check_instructions
 from convloom.compiler.layers import Layer, Network, Tensor
 from convloom.compiler.place import LayerPlan, Plan
 from convloom.compiler.search import Candidate
@@ -60,7 +60,7 @@ def emit(network: Network, candidate: Candidate) -> Segment:
         streams.append(Stream(len(image), len(listing)))
         image += b"".join(listing)
     word_bytes = network.made[0].layout.word_bytes
-    check_region("its weights and instructions", len(image), word_bytes)
+    check_bytes("its weights and instructions", len(image))
     return Segment(
         nodes=tuple(tensor.name for tensor in network.made),
         image=np.frombuffer(image, np.uint8),

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Container, Iterable
 
 from convloom.graph.core import Graph, Node
@@ -19,16 +18,7 @@ _FLOAT_TEMPORARY_BYTES, _INTEGER_TEMPORARY_BYTES = 4, 24
 
 def live_bytes(graph: Graph) -> int:
     """The most that the tensors take at one time, if each is let go after its last reader."""
-    readers = Counter(graph.outputs)
-    readers.update(name for node in graph.nodes for name in node.inputs)
-    now = most = sum(tensor.size_bytes for tensor in graph.inputs.values())
-    for node in graph.nodes:
-        now += graph.types[node.output].size_bytes
-        most = max(most, now)
-        readers.subtract(node.inputs)
-        dead = {name for name in (*node.inputs, node.output) if not readers[name]}
-        now -= sum(graph.types[name].size_bytes for name in dead)
-    return most
+    return graph.peak({name: tensor.size_bytes for name, tensor in graph.types.items()})
 
 
 def _working_bytes(graph: Graph, node: Node, quantized: bool) -> int:
@@ -39,14 +29,10 @@ def _working_bytes(graph: Graph, node: Node, quantized: bool) -> int:
     total = math.prod(tensors[-1].shape) * each
     window = getattr(node.op, "window", None)
     if isinstance(window, Window) and window != Window():
-        (frames, channels, height, width), (top, left, bottom, right) = (
-            tensors[0].shape,
-            window.pads,
-        )
-        values = (top + height + bottom) * (left + width + right)
+        values = math.prod(window.padded(tensors[0].shape))
         if isinstance(node.op, Conv | IntConv | IntAveragePool):  # These copy out every window.
-            values += math.prod(window.kernel) * math.prod(tensors[-1].shape[2:])
-        total += frames * channels * values * _FLOAT_BYTES
+            values += math.prod((*tensors[0].shape[:2], *window.kernel, *tensors[-1].shape[2:]))
+        total += values * _FLOAT_BYTES
     return total
 
 

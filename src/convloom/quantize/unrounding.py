@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from convloom.graph.builder import renamed
 from convloom.graph.core import Graph, Node
 from convloom.graph.ops.activation import Activation, ActivationKind
 from convloom.graph.ops.conv import Conv, Linear
@@ -74,19 +75,15 @@ def _unrounded(graph: Graph) -> tuple[Graph, dict[str, Range]]:
         nodes.append(node)
         intervals[node.output] = _interval(node, [intervals[name] for name in node.inputs])
     # An output keeps its name, which the tensor that it rounded takes over where it can.
-    renamed: dict[str, str] = {}
+    taken, final = {*graph.inputs, *graph.outputs}, dict[str, str]()
     for name in filter(names.__contains__, graph.outputs):
-        if names[name] in (*graph.inputs, *graph.outputs, *renamed):
+        if names[name] in taken or names[name] in final:
             nodes.append(Node(name, Reshape(graph.types[name].shape), (names[name],), name))
         else:
-            renamed[names[name]] = name
-
-    def final(name: str) -> str:
-        return renamed.get(name, name)
-
-    nodes = [Node(n.name, n.op, tuple(map(final, n.inputs)), final(n.output)) for n in nodes]
-    ranges = {final(name): ends for name, ends in ranges.items()}
-    return Graph(graph.inputs, tuple(nodes), graph.outputs), ranges
+            final[names[name]] = name
+    sources = {name: source for source, name in final.items()}
+    plain = Graph(graph.inputs, tuple(nodes), tuple(sources.get(n, n) for n in graph.outputs))
+    return renamed(plain, final), {final.get(name, name): ends for name, ends in ranges.items()}
 
 
 def _folded_clamp(op: FakeQuantize, reached: _Interval) -> Activation | None:
