@@ -1,26 +1,18 @@
-"""Measures what quantization costs trained networks, on the `reference` back end.
-
-    python benchmarks/accuracy.py DATA [--only NAME] [--precision P] [--json]
-
-DATA is the folder of real photos and models, which CONVLOOM_DATA may name instead.
-"""
+"""Measures what quantization costs trained networks, on the `reference` back end."""
 
 from __future__ import annotations
 
-import argparse
-import json
-import os
-import sys
 import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import networks
+
 import convloom
 from convloom.datasets import ClassifierScore, DetectorScore, evaluate, read_dataset
 
 BOARD = "pynq-z2"
-CLASSIFIERS = ("resnet50", "resnet18")
 DETECTORS = ("yolo-fastest-1.1", "yolo-fastest-1.1-xl")
 PRECISIONS = ("int8", "mixed", "auto", "int16")
 
@@ -28,20 +20,25 @@ Figures = dict[str, dict[str, float]]
 """By `float` or a precision, the figures by name. Accuracies are fractions."""
 
 
-def classifier(data: Path, name: str, precisions: Sequence[str] = ("int8",)) -> Figures:
+def classifier(data: Path, name: str) -> Figures:
     """Top-1 and top-5 of a zoo network on ImageNet photos, and its agreement with float."""
     model = convloom.load(f"zoo:{name}", resize="stretch")
-    return _compare(model, data / "imagenet/calibration", data / "imagenet/val.txt", precisions)
+    return _compare(model, data / "imagenet/calibration", data / "imagenet/val.txt", ["int8"])
 
 
-def detector(data: Path, name: str, precisions: Sequence[str] = PRECISIONS) -> Figures:
+def detector(data: Path, name: str) -> Figures:
     """The mAP of a Yolo-Fastest model on COCO photos."""
     cfg = data / f"models/yolo-fastest/{name}.cfg"
     model = convloom.load(cfg, labels=data / "coco/coco.names")
-    return _compare(model, data / "coco/calibration", data / "coco/val", precisions)
+    return _compare(model, data / "coco/calibration", data / "coco/val", PRECISIONS)
 
 
-def _compare(model: Any, calibration: Path, dataset: Path, precisions: Sequence[str]) -> Figures:
+def mask_detector(data: Path) -> Figures:
+    """The mAP of the mask detector on its test photos."""
+    return _compare(*networks.load(data, "mask-ssd"), data / "masks/test", ["int8"])
+
+
+def _compare(model: Any, calibration: Any, dataset: Path, precisions: Sequence[str]) -> Figures:
     exact, answers = _score(model, dataset)
     figures = {"float": exact}
     for precision in precisions:
@@ -71,33 +68,3 @@ def _score(network: Any, dataset: Path) -> tuple[dict[str, float], list[int]]:
         return {"images": score.images, "top1": score.top1, "top5": score.top5}, answers
     assert isinstance(score, DetectorScore)
     return {"images": score.images, "map50": score.map50, "map": score.map}, answers
-
-
-def main() -> None:
-    """Print the figures of each network."""
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("data", nargs="?", type=Path, default=os.environ.get("CONVLOOM_DATA"))
-    parser.add_argument("--only", action="append", choices=CLASSIFIERS + DETECTORS)
-    parser.add_argument("--precision", action="append", choices=PRECISIONS)
-    parser.add_argument("--json", action="store_true")
-    arguments = parser.parse_args()
-    if arguments.data is None:
-        parser.error("give the data folder, or set CONVLOOM_DATA")
-    chosen = {"precisions": arguments.precision} if arguments.precision else {}
-    results = {}
-    for name in arguments.only or (CLASSIFIERS[0], *DETECTORS):
-        measure = classifier if name in CLASSIFIERS else detector
-        try:
-            results[name] = measure(arguments.data.expanduser(), name, **chosen)
-        except convloom.Error as error:
-            parser.exit(2, f"{error}\n")
-        for precision, figures in results[name].items():
-            row = "  ".join(f"{key} {value:.4g}" for key, value in figures.items())
-            where = sys.stderr if arguments.json else sys.stdout
-            print(f"{name:20} {precision:6} {row}", file=where, flush=True)
-    if arguments.json:
-        print(json.dumps(results))
-
-
-if __name__ == "__main__":
-    main()

@@ -15,7 +15,7 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from multiprocessing import Pipe
 from pathlib import Path
@@ -179,59 +179,6 @@ def measure(
             files, expected = _files(data, name, Path(folder), "cpu int8" in field)
             figures[name] = {str(n): _race(files, expected, field, n, cpu_time) for n in threads}
     return figures
-
-
-def _races(titles: dict[str, str]) -> list[tuple[str, str, str]]:
-    return [
-        (name, str(n), f"{title}, {n} thread{'s' * (n > 1)}")
-        for name, title in titles.items()
-        for n in THREADS
-    ]
-
-
-def time_rows(figures: Figures) -> Iterator[str]:
-    """The table of milliseconds a frame on the large networks."""
-    races = _races(LARGE)
-    yield " | ".join(["milliseconds a frame", *(title for *_, title in races)])
-    for each in CONTESTANTS:
-        backend, _, variant = each.partition(" ")
-        title = f"`{backend}` {variant}".strip() if each.islower() else each
-        cells = (f"{figures[name][n][each]['milliseconds']:,.0f}" for name, n, _ in races)
-        yield " | ".join([title, *cells])
-
-
-def _ratio_rows(figures: Figures, titles: dict[str, str], rows: list[tuple]) -> Iterator[str]:
-    races = _races(titles)
-    yield " | ".join(["ratio", "target", *(title for *_, title in races)])
-    for title, ours, theirs, key, target in rows:
-        ratios = (
-            figures[name][n][theirs][key] / figures[name][n][ours][key] for name, n, _ in races
-        )
-        yield " | ".join([title, target, *(f"{ratio:.2f}" for ratio in ratios)])
-
-
-def target_rows(figures: Figures) -> Iterator[str]:
-    """The table of ratios on the large networks. More is better in every row."""
-    speeds = [
-        ("`cpu` over ONNX Runtime", "cpu", "ONNX Runtime", "1"),
-        ("`cpu` over OpenCV", "cpu", "OpenCV", "1.5"),
-        ("`cpu` int8 over ONNX Runtime's float", "cpu int8", "ONNX Runtime", "1.4"),
-        ("`opencl` over OpenCV's OpenCL", "opencl", "OpenCV OpenCL", "5"),
-        ("`opencl` tuned over untuned", "opencl tuned", "opencl", "1"),
-        ("`halide` over OpenCV", "halide", "OpenCV", "0.5"),
-        ("`openvino` over OpenVINO", "openvino", "OpenVINO", "0.91"),
-    ]
-    rows = [(f"speed of {title}", a, b, "milliseconds", target) for title, a, b, target in speeds]
-    rows.append(
-        ("peak memory of ONNX Runtime over `cpu`", "cpu", "ONNX Runtime", "peak_bytes", "1")
-    )
-    return _ratio_rows(figures, LARGE, rows)
-
-
-def small_rows(figures: Figures) -> Iterator[str]:
-    """The table of ratios on the small detectors."""
-    row = "speed of `cpu` over OpenCV", "cpu", "OpenCV", "milliseconds", "1"
-    return _ratio_rows(figures, SMALL, [row])
 
 
 def main() -> None:

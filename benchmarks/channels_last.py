@@ -1,20 +1,15 @@
-"""Holds the TFLite and TensorFlow models against LiteRT, and takes them to the accelerator.
-
-python benchmarks/channels_last.py DATA
-"""
+"""Holds the TFLite and TensorFlow models against LiteRT, and takes them to the accelerator."""
 
 from __future__ import annotations
 
-import json
-import sys
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
+from exactness import exact_reports
 
 import convloom
-from convloom.graph.ops.conv import Conv
 
 BOARD = "pynq-z2"
 INT8 = "mlperf-tiny/pretrainedResnet_quant.tflite"
@@ -78,12 +73,8 @@ def compiled(data: Path, name: str) -> dict[str, Any]:
     """The figures of one file on `sim`. Any difference from the reference raises."""
     model, photos = _load(data, name), sorted((data / "masks/train/JPEGImages").iterdir())[:3]
     program = convloom.compile(model, BOARD, None if name == INT8 else photos[1:])
-    assert not [node.name for node in program.host_nodes if isinstance(node.op, Conv)]
     (x,) = _inputs(model, photos[:1])
-    with convloom.Session(program, "reference") as plain, convloom.Session(program, "sim") as sim:
-        np.testing.assert_equal(sim.run(x), plain.run(x))
-        cycles = sim.report.cycles
-        np.testing.assert_equal(sim.trace(x), plain.trace(x))
+    cycles = exact_reports(program, x, ["sim"], ["sim"])["sim"].cycles
     return {"segments": len(program.segments), "cycles": cycles}
 
 
@@ -94,7 +85,3 @@ def measure(data: Path) -> dict[str, Any]:
         | (int8_steps(data) if name == INT8 else {"error": float_error(data, name)})
         for name in MODELS
     }
-
-
-if __name__ == "__main__":
-    print(json.dumps(measure(Path(sys.argv[1])), indent=1))

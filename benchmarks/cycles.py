@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import networks
 import numpy as np
+from exactness import exact_reports
 
 import convloom
 from convloom.compiler import compile_graph
@@ -57,12 +58,6 @@ def lower_bound(program: convloom.Program) -> int:
     return round(max(array, weight_bytes / board.memory.bytes_per_cycle))
 
 
-def _assert_same(found: dict[str, Any], expected: dict[str, Any]) -> None:
-    assert found.keys() == expected.keys()
-    for name, values in expected.items():
-        np.testing.assert_array_equal(found[name], values, err_msg=name, strict=True)
-
-
 def measure(data: Path, case: Case) -> dict[str, Any]:
     """The figures of one case. Any difference between back ends raises."""
     model, calibration = networks.load(data, case.network)
@@ -71,16 +66,8 @@ def measure(data: Path, case: Case) -> dict[str, Any]:
         plain = replace(program.board.accelerator, weight_decoder=0)
         segments = compile_graph(program.graph, replace(program.board, accelerator=plain))
         program = replace(program, segments=segments)
-    x = networks.photo_input(data, model)
-    with convloom.Session(program, backend="reference") as session:
-        outputs, tensors = session.run(x), session.trace(x)
-    reports = {}
-    for backend in ("sim", "rtl"):
-        with convloom.Session(program, backend=backend) as session:
-            _assert_same(session.run(x), outputs)
-            reports[backend] = session.report
-            if backend == "sim" or case.traced:
-                _assert_same(session.trace(x), tensors)
+    x, backends = networks.photo_input(data, model), ("sim", "rtl")
+    reports = exact_reports(program, x, backends, backends if case.traced else ["sim"])
     report = reports["rtl"]
     return {
         "cycles": report.cycles,

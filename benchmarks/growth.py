@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import ctypes
 import gc
+import json
+import pickle
 import re
 import resource
+import subprocess
+import sys
 import tempfile
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -27,7 +29,7 @@ class Case(NamedTuple):
     unit: str
     size: int
     prepare: Callable[[int, Path], Callable[[], object]]
-    """A module's function, or a `partial` of one: it is sent to another process."""
+    """An imported module's function, or a `partial` of one: it is sent to another process."""
 
 
 def _resident_bytes(field: str) -> int:
@@ -53,10 +55,19 @@ def _cost(case: Case, size: int) -> dict[str, float]:
 
 def cost(case: Case, size: int) -> dict[str, float]:
     """CPU `seconds`, and peak `bytes` above the prepared process, in a process of its own."""
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        return pool.submit(_cost, case, size).result()
+    done = subprocess.run(
+        [sys.executable, __file__],
+        input=pickle.dumps((case, size)),
+        stdout=subprocess.PIPE,
+        check=True,
+    )
+    return json.loads(done.stdout.splitlines()[-1])
 
 
 def measure(case: Case) -> dict[str, Any]:
     """The costs at the case's size and at `FACTOR` times that."""
     return {"small": cost(case, case.size), "large": cost(case, FACTOR * case.size)}
+
+
+if __name__ == "__main__":
+    print(f"\n{json.dumps(_cost(*pickle.load(sys.stdin.buffer)))}")

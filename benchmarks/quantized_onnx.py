@@ -1,12 +1,7 @@
-"""Compiles a ResNet that ONNX Runtime has quantized, with no calibration, and compares the two.
-
-python benchmarks/quantized_onnx.py DATA [PHOTOS]
-"""
+"""Compiles a ResNet that ONNX Runtime has quantized, with no calibration, and compares the two."""
 
 from __future__ import annotations
 
-import json
-import sys
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -21,11 +16,12 @@ from convloom.importers.onnx.writer import write_onnx
 
 BOARD = "pynq-z2"
 CALIBRATION_PHOTOS = 32
+SCORED_PHOTOS = 200
 
 
-def measure(data: Path, photos: int = 700, name: str = "resnet18") -> dict[str, Any]:
+def measure(data: Path) -> dict[str, Any]:
     """Top-1 on the first ImageNet photos, and the logits' distance from ONNX Runtime's in steps."""
-    source: Any = convloom.load(f"zoo:{name}", resize="stretch")
+    source: Any = convloom.load("zoo:resnet18", resize="stretch")
     folder = data / "imagenet"
 
     def frame(photo: Path) -> dict[str, Any]:
@@ -52,7 +48,7 @@ def measure(data: Path, photos: int = 700, name: str = "resnet18") -> dict[str, 
     step = onnx.numpy_helper.to_array(scale).item()
     program = convloom.compile(model, BOARD)
 
-    lines = [line.split() for line in (folder / "val.txt").read_text().splitlines()[:photos]]
+    lines = [line.split() for line in (folder / "val.txt").read_text().splitlines()[:SCORED_PHOTOS]]
     rows = []
     with convloom.Session(model, threads=1) as real, convloom.Session(program, threads=1) as whole:
         for x in (frame(folder / photo) for photo, _ in lines):
@@ -68,7 +64,3 @@ def measure(data: Path, photos: int = 700, name: str = "resnet18") -> dict[str, 
             "most_steps": float(steps.max()),
         }
     return figures
-
-
-if __name__ == "__main__":
-    print(json.dumps(measure(Path(sys.argv[1]), *map(int, sys.argv[2:3])), indent=2))

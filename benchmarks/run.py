@@ -22,7 +22,7 @@ import accuracy
 import backends
 import channels_last
 import cycles
-import detectors
+import growth
 import host
 import imported
 import quantized_onnx
@@ -39,14 +39,12 @@ def _jobs(data: Path) -> dict[str, Callable[[], Any]]:
     jobs |= {f"resources.{name}": partial(resources.measure, name) for name in resources.DESIGNS}
     jobs["accuracy.resnet50"] = partial(accuracy.classifier, data, "resnet50")
     jobs |= {f"accuracy.{n}": partial(accuracy.detector, data, n) for n in accuracy.DETECTORS}
-    jobs["accuracy.mask-ssd"] = partial(imported.mask_accuracy, data)
-    jobs |= {f"imported.{n}": partial(imported.measure, data, n) for n in imported.NETWORKS}
-    jobs |= {
-        f"imported.{'.'.join(c)}": partial(detectors.measure, data, *c) for c in detectors.CASES
-    }
+    jobs["accuracy.mask-ssd"] = partial(accuracy.mask_detector, data)
+    jobs |= {f"imported.{c.name}": partial(imported.measure, data, c) for c in imported.CASES}
     jobs["imported.channels-last"] = partial(channels_last.measure, data)
-    jobs["imported.quantized-onnx"] = partial(quantized_onnx.measure, data, 200)
+    jobs["imported.quantized-onnx"] = partial(quantized_onnx.measure, data)
     jobs |= {f"training.{n}": partial(job, data, RESULTS) for n, job in training.JOBS.items()}
+    jobs |= {f"scaling.{n}": partial(growth.measure, case) for n, case in tables.SCALING.items()}
     jobs["timed.backends"] = partial(backends.measure, data)
     jobs["timed.tools"] = partial(host.tools, data)
     return jobs | {f"timed.{n}": partial(host.one_core, data, n) for n in host.CPU_NETWORKS}
@@ -71,11 +69,11 @@ def main() -> None:
     chosen = [n for pattern in arguments.only or ["*"] for n in jobs if fnmatch(n, pattern)]
     if arguments.list:
         parser.exit(0, "".join(f"{name}\n" for name in chosen))
-    if not arguments.data.is_dir():
+    if not arguments.data.is_dir() and not all(n.startswith("scaling.") for n in chosen):
         parser.error(f"there are no photos and models in {arguments.data}: set CONVLOOM_DATA")
 
     RESULTS.mkdir(parents=True, exist_ok=True)
-    timed = [name for name in chosen if name.startswith("timed.")]
+    timed = [name for name in chosen if name.startswith(("timed.", "scaling."))]
     with ProcessPoolExecutor(arguments.jobs, get_context("spawn")) as pool:
         for future in [pool.submit(_run, n, jobs[n]) for n in chosen if n not in timed]:
             future.result()

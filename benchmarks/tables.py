@@ -10,13 +10,23 @@ from typing import Any
 import accuracy
 import backends
 import cycles
-import detectors
+import growth
 import imported
 import resources
+import scaling
+import scaling_imports
+import scaling_photos
 
 Results = dict[str, Any]
 Rows = Iterator[str]
 
+SCALING = {
+    **{f"import.{name}": case for name, case in scaling_imports.CASES.items()},
+    **scaling.CASES,
+    **{f"photos.{name}": case for name, case in scaling_photos.CASES.items()},
+}
+_LEAST_MB = 1
+"""Less than this is lost in how the allocator takes memory from the system."""
 _TITLES = {
     "resnet50": "ResNet-50",
     "mobilenetv2": "MobileNetV2",
@@ -25,6 +35,7 @@ _TITLES = {
     "yolov4-tiny": "YOLOv4-tiny",
     "yolo-fastest-1.1": "Yolo-Fastest-1.1",
     "yolo-fastest-1.1-xl": "Yolo-Fastest-1.1-xl",
+    "mask-ssd": "the mask detector",
 }
 _IMPORTED = {
     "mask-ssd": "the mask detector, Caffe",
@@ -52,11 +63,10 @@ def _speed(results: Results) -> Rows:
 
 def _imported(results: Results) -> Rows:
     yield "board | network | counted on | cycles | ms | utilisation"
-    cases = [(name, imported.BOARD, None, name) for name in imported.NETWORKS]
-    for name, board, backend, job in cases + [(*c, ".".join(c)) for c in detectors.CASES]:
-        r = results[f"imported.{job}"]
+    for case in imported.CASES:
+        r = results[f"imported.{case.name}"]
         yield (
-            f"`{board}` | {_IMPORTED[name]} | `{backend or r['backend']}` | {r['cycles']:,} | "
+            f"`{case.board}` | {_IMPORTED[case.network]} | `{case.backend}` | {r['cycles']:,} | "
             f"{r['milliseconds']:.1f} | {r['utilisation']:.0%}"
         )
 
@@ -83,25 +93,62 @@ def _compression(results: Results) -> Rows:
 def _accuracy(results: Results) -> Rows:
     yield f"network and measure | float | {' | '.join(accuracy.PRECISIONS)}"
     rows = [("resnet50", "top-1", "top1"), ("resnet50", "same answer as float", "agreement")]
-    for name, title, key in rows + [(name, "mAP@0.5", "map50") for name in accuracy.DETECTORS]:
+    rows += [(name, "mAP@0.5", "map50") for name in (*accuracy.DETECTORS, "mask-ssd")]
+    for name, title, key in rows:
         r = results[f"accuracy.{name}"]
         values = (r.get(precision, {}).get(key) for precision in ("float", *accuracy.PRECISIONS))
         cells = " | ".join("" if value is None else f"{100 * value:.1f}" for value in values)
         yield f"{_TITLES[name]}, {title} | {cells}"
-    r, others = results["accuracy.mask-ssd"], " | " * (len(accuracy.PRECISIONS) - 1)
-    yield f"the mask detector, mAP@0.5 | {100 * r['float']:.1f} | {100 * r['int8']:.1f}{others}"
+
+
+def _races(titles: dict[str, str]) -> list[tuple[str, str, str]]:
+    return [
+        (name, str(n), f"{title}, {n} thread{'s' * (n > 1)}")
+        for name, title in titles.items()
+        for n in backends.THREADS
+    ]
 
 
 def _frames(results: Results) -> Rows:
-    return backends.time_rows(results["timed.backends"])
+    figures, races = results["timed.backends"], _races(backends.LARGE)
+    yield " | ".join(["milliseconds a frame", *(title for *_, title in races)])
+    for each in backends.CONTESTANTS:
+        backend, _, variant = each.partition(" ")
+        title = f"`{backend}` {variant}".strip() if each.islower() else each
+        cells = (f"{figures[name][n][each]['milliseconds']:,.0f}" for name, n, _ in races)
+        yield " | ".join([title, *cells])
+
+
+def _ratio_rows(results: Results, titles: dict[str, str], rows: list[tuple]) -> Rows:
+    figures, races = results["timed.backends"], _races(titles)
+    yield " | ".join(["ratio", "target", *(title for *_, title in races)])
+    for title, ours, theirs, key, target in rows:
+        ratios = (
+            figures[name][n][theirs][key] / figures[name][n][ours][key] for name, n, _ in races
+        )
+        yield " | ".join([title, target, *(f"{ratio:.2f}" for ratio in ratios)])
 
 
 def _ratios(results: Results) -> Rows:
-    return backends.target_rows(results["timed.backends"])
+    speeds = [
+        ("`cpu` over ONNX Runtime", "cpu", "ONNX Runtime", "1"),
+        ("`cpu` over OpenCV", "cpu", "OpenCV", "1.5"),
+        ("`cpu` int8 over ONNX Runtime's float", "cpu int8", "ONNX Runtime", "1.4"),
+        ("`opencl` over OpenCV's OpenCL", "opencl", "OpenCV OpenCL", "5"),
+        ("`opencl` tuned over untuned", "opencl tuned", "opencl", "1"),
+        ("`halide` over OpenCV", "halide", "OpenCV", "0.5"),
+        ("`openvino` over OpenVINO", "openvino", "OpenVINO", "0.91"),
+    ]
+    rows = [(f"speed of {title}", a, b, "milliseconds", target) for title, a, b, target in speeds]
+    rows.append(
+        ("peak memory of ONNX Runtime over `cpu`", "cpu", "ONNX Runtime", "peak_bytes", "1")
+    )
+    return _ratio_rows(results, backends.LARGE, rows)
 
 
 def _small(results: Results) -> Rows:
-    return backends.small_rows(results["timed.backends"])
+    row = "speed of `cpu` over OpenCV", "cpu", "OpenCV", "milliseconds", "1"
+    return _ratio_rows(results, backends.SMALL, [row])
 
 
 def _host(results: Results) -> Rows:
@@ -117,11 +164,24 @@ def _host(results: Results) -> Rows:
     yield f"float `reference` against it: largest error over largest value | {core['error']:.1e}"
 
 
+def _scaling(results: Results) -> Rows:
+    yield f"N | work | CPU seconds at N | at {growth.FACTOR} N | growth | MB at N | at {growth.FACTOR} N | growth"  # noqa: E501
+    for name, case in SCALING.items():
+        r = results[f"scaling.{name}"]
+        seconds = [r[size]["seconds"] for size in ("small", "large")]
+        megabytes = [max(r[size]["bytes"] / 1e6, _LEAST_MB) for size in ("small", "large")]
+        yield (
+            f"{case.size:,} {case.unit} | {case.title} | {seconds[0]:.3f} | {seconds[1]:.2f} | "
+            f"{seconds[1] / seconds[0]:.1f}x | {megabytes[0]:,.0f} | {megabytes[1]:,.0f} | "
+            f"{megabytes[1] / megabytes[0]:.1f}x"
+        )
+
+
 def rewrite(page: Path, results: Results) -> None:
     """Replace the table under each `<!-- name -->` line, if all of its figures are there."""
     text = page.read_text()
     tables = _speed, _imported, _resources, _compression, _accuracy, _frames, _ratios, _small, _host
-    for table in tables:
+    for table in (*tables, _scaling):
         try:
             head, *rows = table(results)
         except KeyError as missing:
