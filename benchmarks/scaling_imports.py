@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from growth import Case, measure
+from growth import Case
 
 import convloom
 from convloom.passes.memory import plan_memory
@@ -37,10 +37,6 @@ def _load(suffix: str, layers: int, folder: Path) -> Callable[[], object]:
 
 
 CASES = {
-    f"load-{suffix}": Case(f"`load` of {title}", "layers", 1200, partial(_load, suffix))
+    f"load-{suffix}": Case(f"`load` of {title}", "layers", 1002, partial(_load, suffix))
     for suffix, title in _FORMATS.items()
 }
-
-if __name__ == "__main__":
-    for name, case in CASES.items():
-        print(name, case.size, measure(case), flush=True)

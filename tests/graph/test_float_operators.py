@@ -13,7 +13,8 @@ from convloom.graph.ops import layout
 from convloom.graph.ops.activation import Activation, ActivationKind
 from convloom.graph.ops.conv import Conv, Linear
 from convloom.graph.ops.elementwise import Add, ChannelScale
-from convloom.graph.ops.pool import AveragePool, MaxPool
+from convloom.graph.ops.pool import AveragePool, LocalResponseNorm, MaxPool
+from convloom.graph.ops.ranking import TopK
 from convloom.graph.window import Window
 
 MAP = TensorType((1, 4, 6, 6))
@@ -94,3 +95,21 @@ def test_a_tensor_is_let_go_after_its_last_reader():
 def test_a_wrong_input_is_refused():
     with pytest.raises(UsageError, match=r"'x' is float32\[1x4x6x6\], not float64\[2\]"):
         execute(chain(), {"x": np.ones(2)})
+
+
+@pytest.mark.parametrize(
+    ("op", "expected"),
+    [
+        (TopK(0), [1]),
+        (TopK(0, 3, last=True), [3, 1, 4]),
+        (TopK(0, 3, largest=False), [0, 2, 4]),
+        (TopK(0, 3, positions=False), [7, 7, 5]),
+    ],
+)
+def test_a_ranking_breaks_ties_as_asked(op, expected):
+    assert op.run(np.float32([2, 7, 2, 7, 5])).tolist() == expected
+
+
+def test_a_response_norm_may_reach_far_past_the_channels():
+    x, size = np.float32([3, 4]).reshape(1, 2, 1, 1), 1 << 40
+    np.testing.assert_allclose(LocalResponseNorm(size, size, 0.5, 0).run(x), x / 5)

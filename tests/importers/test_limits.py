@@ -4,6 +4,7 @@ import re
 import struct
 import zipfile
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -405,3 +406,16 @@ def test_the_passes_leave_a_constant_that_is_too_large_to_fold(tmp_path):
     ]
     graph = convloom.load(write_caffe(tmp_path, layers, (1, 1, 1), blobs={"none": ()})).graph
     assert [type(each.op).__name__ for each in graph.nodes] == ["Constant", "Upsample"]
+
+
+def test_a_file_within_the_limits_that_the_memory_cannot_hold_is_named(tmp_path):
+    done = capped.command("inspect", capped.sparse(tmp_path / "net.onnx", limits.FILE_BYTES))
+    assert done.returncode == 2
+    assert re.search(r"net\.onnx.*memory", done.stderr), done.stderr
+
+
+def test_the_manual_states_each_limit():
+    page = (Path(__file__).parents[2] / "docs/limits.md").read_text(encoding="utf-8")
+    for name, limit in vars(limits).items():
+        if name.isupper():
+            assert re.search(rf"(?<![\d,]){limit:,}(?!,?\d)", page), name

@@ -243,6 +243,8 @@ def test_a_missing_file_and_a_folder_are_refused(path, tmp_path):
         read_model(path)
     with pytest.raises(FileError, match="folder"):
         read_model(tmp_path)
+    with pytest.raises(FileError, match="no such file"):
+        read_model(tmp_path / ("long" * 99))
 
 
 def unsupported_model(path):

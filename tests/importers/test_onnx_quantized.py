@@ -14,7 +14,7 @@ from support.onnx_files import node, save_model
 import convloom
 from convloom.errors import FileError, ModelError, UsageError
 from convloom.graph.ops.integer import IntConv
-from convloom.importers.onnx import ranges_metadata
+from convloom.importers.onnx.ranges import ranges_metadata
 from convloom.quantize.unrounding import without_rounding
 
 pytestmark = pytest.mark.filterwarnings("ignore")

@@ -9,6 +9,7 @@ import pytest
 from support.compare import relative_error
 
 import convloom
+from convloom import limits
 from convloom.errors import FileError, ModelError, UsageError
 from convloom.importers.pytorch.archive import read_archive
 from convloom.importers.pytorch.replay import replayed
@@ -282,3 +283,17 @@ def test_a_checkpoint_gives_a_zoo_network_its_weights_and_its_head(mobilenet, tm
     assert bool(model.notes) == (kind in ("two layers", "nested"))
     with pytest.raises(ModelError, match=r"does not hold the weights of zoo:resnet18: it lacks"):
         convloom.load("zoo:resnet18", weights=tmp_path / "mine.PTH")
+
+
+def test_a_checkpoint_or_a_size_that_stands_for_huge_tensors_is_refused(tmp_path):
+    torch.save({"conv1.weight": torch.zeros(1).expand([1 << 10] * 4)}, tmp_path / "a.pth")
+    with pytest.raises(ModelError, match=r"a\.pth: a weight of 1024x.* limit is 268,435,456"):
+        convloom.load("zoo:resnet18", weights=tmp_path / "a.pth")
+    with pytest.raises(ModelError, match=r"ReLU: its input of 1x3x15000x15000 .* limit"):
+        convloom.load(nn.ReLU(), size=15_000)
+
+
+def test_a_program_of_too_many_nodes_is_refused(exported, monkeypatch):
+    monkeypatch.setattr(limits, "NODES", 5)
+    with pytest.raises(ModelError, match=r"net\.pt2: the network has \d+ nodes .* limit is 5"):
+        convloom.load(exported[1])

@@ -135,3 +135,16 @@ def test_blocks_that_live_together_never_overlap(seed):
     for (a, at_a), (b, at_b) in combinations(placed, 2):
         apart = at_a + a.size <= at_b or at_b + b.size <= at_a
         assert apart or a.last < b.first or b.last < a.first
+
+
+@pytest.mark.parametrize("steps", [1, 5, 70])
+def test_each_block_takes_the_lowest_place_that_is_free_all_its_life(steps):
+    random = np.random.default_rng(steps)
+    blocks = [
+        Block(random.integers(1, 9), *sorted(random.integers(steps, size=2))) for _ in range(60)
+    ]
+    taken, (offsets, _) = np.zeros((steps, 9 * len(blocks)), bool), pack(blocks)
+    for at in sorted(range(len(blocks)), key=lambda at: (-blocks[at].size, blocks[at].first)):
+        life, size = taken[blocks[at].first : blocks[at].last + 1], blocks[at].size
+        assert offsets[at] == life.any(axis=0).tobytes().index(bytes(int(size)))
+        life[:, offsets[at] : offsets[at] + size] = True

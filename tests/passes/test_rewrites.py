@@ -25,6 +25,8 @@ from convloom.graph.ops.layout import Concat, Pad, PadMode, Reshape, Slice, Tran
 from convloom.graph.ops.pool import AveragePool, MaxPool
 from convloom.graph.window import Window
 from convloom.passes import optimize
+from convloom.passes.fold_pads import fold_pads
+from convloom.passes.rewrite import Draft
 
 BORDER = ((0, 0), (0, 0), (1, 0), (0, 2))
 
@@ -214,6 +216,17 @@ def test_a_tensor_that_is_read_elsewhere_is_not_fused_away(net):
     assert net.optimized(net.norm(y), y) == "Conv ChannelScale"
     assert net.optimized(net(Sub(), net.act(y), y)) == "Conv Activation Sub"
     assert net.optimized(net.act(net(Add(), y, y))) == "Conv Add"
+
+
+def test_a_run_of_pads_folds_in_one_step(net):
+    graph = net.graph([net.conv(net(Pad(BORDER), net(Pad(BORDER), net(Pad(BORDER), "x"))))])
+    folded = fold_pads(Draft(graph), graph.nodes[-1])
+    assert (folded.inputs, folded.op.window.pads) == (("x",), (4, 1, 1, 7))
+
+
+def test_a_scale_that_would_overflow_the_weights_stays(net):
+    huge = ChannelScale(np.full(4, 1e30, np.float32), np.zeros(4, np.float32))
+    assert len(optimize(net.graph([net(huge, net(huge, "x"))])).nodes) == 2
 
 
 def test_zero_padding_folds_into_windows(net):

@@ -54,6 +54,14 @@ def test_a_failed_download_names_the_file_and_the_cure(no_network, monkeypatch):
         zoo.load("resnet18")
 
 
+def test_a_cached_file_that_is_cut_short_is_named_for_deletion(no_network, monkeypatch, tmp_path):
+    (tmp_path / "blob").write_bytes(b"cut")
+    (tmp_path / "link").symlink_to(tmp_path / "blob")
+    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_: f"{tmp_path}/link")
+    with pytest.raises(FileError, match=r"is damaged: delete .*blob and run again"):
+        zoo.load("resnet18")
+
+
 @pytest.fixture
 def state():
     return load_file(hub.fetch("timm/resnet18.a1_in1k", "model.safetensors"))

@@ -16,11 +16,15 @@ class LimitError(ModelError):
 
 @contextmanager
 def limits_of(source: object) -> Iterator[None]:
-    """Names the file, or the place in it, of a `LimitError` that the block raises."""
+    """Names the file, or the place in it, of a `LimitError` or a `MemoryError` in the block."""
     try:
         yield
     except LimitError as error:
         raise ModelError(f"{source}: {error}") from error
+    except MemoryError as error:
+        raise ModelError(
+            f"{source} needs more memory than is free: use a smaller input, or a larger computer"
+        ) from error
 
 
 def check_count(count: int, limit: int, what: str, cure: str = "use a smaller network") -> None:

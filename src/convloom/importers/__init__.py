@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from importlib import import_module
 
@@ -48,12 +49,13 @@ def read_model(
 ) -> ImportedModel:
     """The model in a file, for one frame of `size` (height, width), cut at `outputs`."""
     file, size = user_path(path), checked_size(size)
-    if (file / "saved_model.pb").is_file():
+    # Unlike a Path's methods, these raise nothing for a name that is too long or forbidden.
+    if os.path.isfile(file / "saved_model.pb"):  # noqa: PTH113
         raise FileError(f"{path} is a SavedModel. {_KERAS}")
-    if file.is_dir() or not file.exists():
-        raise FileError(
-            f"cannot read {path}: {'it is a folder' if file.is_dir() else 'no such file'}"
-        )
+    if os.path.isdir(file):  # noqa: PTH112
+        raise FileError(f"cannot read {path}: it is a folder. Name the model's file")
+    if not os.path.exists(file):  # noqa: PTH110
+        raise FileError(f"cannot read {path}: no such file")
     suffix, partner = split_name(file)[1], None if weights is None else user_path(weights)
     check_fetched(file, partner)
     if suffix not in FORMATS:

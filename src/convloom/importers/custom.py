@@ -57,20 +57,6 @@ def custom_layers(
     return [CustomLayer(kind, stored, constants, at, y.shape) for at, y in enumerate(results)]
 
 
-def add_custom_layer(
-    builder: Builder,
-    name: str,
-    kind: str,
-    inputs: Sequence[str | Array],
-    attributes: Mapping[str, Any],
-) -> list[str]:
-    """Append a registered layer, and return its tensors."""
-    tensors = [value for value in inputs if isinstance(value, str)]
-    return [
-        builder.add(name, op, *tensors) for op in custom_layers(kind, builder, inputs, attributes)
-    ]
-
-
 def _storable(value: Any, depth: int = 0) -> Any:
     """An attribute in the types that a program file holds. Bytes become an array of uint8."""
     if isinstance(value, np.generic):

@@ -23,8 +23,7 @@ def _is_rectified(draft: Draft, tensor: str) -> bool:
     return bounds is not None and bounds[0] >= 0
 
 
-def fold_pads(draft: Draft, node: Node) -> Node | None:
-    """Zeros around a map become the padding of a convolution or a pool."""
+def _with_last_pad(draft: Draft, node: Node) -> Node | None:
     op = node.op
     if not isinstance(op, Conv | AveragePool | MaxPool):
         return None
@@ -51,3 +50,14 @@ def fold_pads(draft: Draft, node: Node) -> Node | None:
     else:
         op = replace(op, window=window)
     return replace(node, op=op, inputs=(source, *node.inputs[1:]))
+
+
+def fold_pads(draft: Draft, node: Node) -> Node | None:
+    """Zeros around a map become the padding of a convolution or a pool.
+
+    A run of pads goes at once, since one for each sweep of the graph would take quadratic time.
+    """
+    folded = None
+    while further := _with_last_pad(draft, folded or node):
+        folded = further
+    return folded

@@ -15,7 +15,7 @@ from convloom.datasets.preparation import Prepared
 from convloom.errors import MissingToolError, UsageError
 from convloom.graph.core import Graph
 from convloom.importers import read_model
-from convloom.importers.onnx import ranges_metadata
+from convloom.importers.onnx.ranges import ranges_metadata
 from convloom.importers.onnx.writer import to_onnx, write_onnx
 from convloom.passes import optimize
 from convloom.quantize import PixelInput, settle
