@@ -1,14 +1,11 @@
 """Measures the figures of docs/training.md: from labelled photos to results on the RTL.
 
-    python benchmarks/training.py DATA OUT [--only NAME]...
-
-OUT keeps the models, curves and annotated photos. Training is on one thread, and timed in CPU time.
+Each job keeps its models, curves and annotated photos in `out`. Training is on one thread, and is
+timed in CPU time.
 """
 
 from __future__ import annotations
 
-import argparse
-import json
 import shutil
 import statistics
 import time
@@ -131,19 +128,3 @@ def _steps_apart(model: Any, program: convloom.Program, photos: Sequence[Path]) 
 
 
 JOBS = {"bus_lane": bus_lane, "face_masks": face_masks, "yolov2": yolov2}
-
-
-def main() -> None:
-    """Print each job's figures as a line of JSON."""
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("data", type=Path)
-    parser.add_argument("out", type=Path)
-    parser.add_argument("--only", action="append", choices=JOBS)
-    arguments = parser.parse_args()
-    arguments.out.mkdir(parents=True, exist_ok=True)
-    for name in arguments.only or JOBS:
-        print(name, json.dumps(JOBS[name](arguments.data, arguments.out)), flush=True)
-
-
-if __name__ == "__main__":
-    main()

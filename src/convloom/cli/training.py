@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from shlex import quote
 
 from convloom.cli.console import say, say_table
-from convloom.cli.text import counted
+from convloom.cli.text import counted, shell_path
 from convloom.datasets import ClassifierScore, DetectorScore
 from convloom.training.results import Finetuned
 from convloom.vision.postprocess import DEFAULT_THRESHOLD
@@ -31,10 +30,11 @@ def say_result(result: Finetuned) -> None:
             )
         say()
     say(f"Wrote {result.output}, with its splits, curves and report in {result.folder}. Next:")
-    scales = f" --calibration {quote(result.calibration)}" if result.precision == "float" else ""
-    say(f"  convloom compile {quote(result.output)} --board BOARD{scales} -o net.loom")
+    photos = shell_path(result.calibration)
+    scales = f" --calibration {photos}" if result.precision == "float" else ""
+    say(f"  convloom compile {shell_path(result.output)} --board BOARD{scales} -o net.loom")
     if result.test:
-        say(f"  convloom eval net.loom {quote(result.splits['test'])}")
+        say(f"  convloom eval net.loom {shell_path(result.splits['test'])}")
 
 
 def _say_classes(score: ClassifierScore) -> None:
