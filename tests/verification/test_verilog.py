@@ -10,6 +10,7 @@ from support.integer_networks import TINY
 from convloom.cli.main import main
 from convloom.errors import Error
 from convloom.gateware.cached import design_verilog
+from convloom.gateware.verilog import generate
 from convloom.simulation.rtl.build import find_verilator
 from convloom.toolcache import run_tool
 
@@ -25,6 +26,14 @@ def lint(*paths):
     flags = ["--lint-only", "-Wall", *(f"-Wno-{name}" for name in WAIVED)]
     command = [verilator.program, *flags, "--top-module", paths[0].stem, *paths]
     return run_tool("Verilator", command, environment=environment)
+
+
+def test_a_yosys_on_the_path_has_no_say_in_the_verilog(tmp_path, monkeypatch):
+    (tmp_path / "yosys").write_text("#!/bin/sh\necho 'Yosys 0.99 (git sha1 0)'\n")
+    (tmp_path / "yosys").chmod(0o755)
+    expected = design_verilog(TINY.accelerator)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    assert generate(TINY.accelerator) == expected
 
 
 def test_lint_passes(tmp_path):

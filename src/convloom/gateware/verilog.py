@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import re
 from importlib import resources
 from typing import Any
+from unittest.mock import patch
 
 from amaranth import ClockDomain, Elaboratable, Module, ResetInserter, Signal
 from amaranth.back import verilog
@@ -55,6 +57,8 @@ class Top(Elaboratable):
 def generate(accelerator: Accelerator) -> str:
     """The whole design as one Verilog text. It relies on its reset, and on no initial value."""
     top = Top(accelerator)
-    text = verilog.convert(top, name=TOP, platform="verilog", ports=top.ports(), emit_src=False)
+    # Amaranth would prefer a Yosys on PATH, whose Verilog may differ from the one that is verified.
+    with patch.dict(os.environ, AMARANTH_USE_YOSYS="builtin"):
+        text = verilog.convert(top, name=TOP, platform="verilog", ports=top.ports(), emit_src=False)
     text = _INITIAL_VALUE.sub(r"\1;", _INITIAL_BLOCK.sub("", text))
     return text + resources.files(__package__).joinpath("ram.v").read_text()
