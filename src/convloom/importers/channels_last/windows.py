@@ -11,17 +11,16 @@ from convloom.errors import ModelError
 from convloom.graph.bounds import check_count, check_resize, check_shape
 from convloom.graph.core import Array
 from convloom.graph.ops.conv import Conv
-from convloom.graph.ops.layout import Gather, Pad, Spread, Upsample
-from convloom.graph.ops.pool import Interpolate
+from convloom.graph.ops.layout import Gather, Pad, Upsample
+from convloom.graph.ops.pool import AveragePool, Interpolate, MaxPool
 from convloom.graph.window import Window
 from convloom.importers.channels_last.call import Call
 from convloom.importers.channels_last.flow import NCHW, NHWC, Order, Tensor, Value
+from convloom.importers.deconvolution import deconvolution
 from convloom.limits import LAYER_SIZE
 
-_Pads = tuple[int, int, int, int]
 
-
-def padded_window(window: Window, size: Sequence[int], padding: str) -> Window:
+def _padded_window(window: Window, size: Sequence[int], padding: str) -> Window:
     """The window with the padding that a mode implies. SAME puts the odd cell after."""
     if padding not in ("SAME", "VALID", "EXPLICIT"):
         raise ModelError(f"padding={padding} is not supported")
@@ -45,7 +44,7 @@ def convolved(
     _, channels, *size = call.map_shape(x)
     if channels % weight.shape[1]:
         raise ModelError(f"its filters take {weight.shape[1]} channels, and its map has {channels}")
-    window = padded_window(window, size, padding)
+    window = _padded_window(window, size, padding)
     rows, columns = x.block if isinstance(x, Tensor) else (1, 1)
     top, left, bottom, right = window.pads
     window = replace(
@@ -61,26 +60,28 @@ def convolved(
 def deconvolved(
     call: Call, weight: Array, bias: Array | None, window: Window, padding: str
 ) -> Value:
-    """The gradient of a convolution: input 0 is the result's shape, and input 2 the map.
-
-    It is a plain convolution, with mirrored filters, of the map spread out by the stride.
-    """
+    """The gradient of a convolution: input 0 is the result's shape, and input 2 the map."""
     x, wanted = call.input(2), call.integers(0)
     if len(wanted) != 4:
         raise ModelError(f"its result needs four axes, not {wanted}")
     size, given = [wanted[call.layout.index(axis)] for axis in (2, 3)], call.map_shape(x)[2:]
-    window = padded_window(window, size, padding)
+    window = _padded_window(window, size, padding)
     if window.output_size(*size) != given:
         raise ModelError(f"a map of {given} cannot grow to {tuple(size)} with its stride")
-    before = [window.extent[at] - 1 - window.pads[at] for at in (0, 1)]
-    after = [size[at] + window.pads[at] - (given[at] - 1) * window.stride[at] - 1 for at in (0, 1)]
-    if window.stride != (1, 1):
-        x = call.on_map(Spread(window.stride), x)
-    pads: _Pads = before[0], before[1], after[0], after[1]
-    mirrored = Window(window.kernel, (1, 1), window.dilation, pads)
     if weight.shape[1] != call.map_shape(x)[1]:
         raise ModelError(f"its filters take {weight.shape[1]} channels, not {call.shape(x)}")
-    return convolved(call, x, weight[..., ::-1, ::-1], bias, mirrored, "EXPLICIT")
+    whole = [(given[at] - 1) * window.stride[at] + window.extent[at] for at in (0, 1)]
+    crops = *window.pads[:2], *(whole[at] - window.pads[at] - size[at] for at in (0, 1))
+    bias = np.zeros(len(weight), np.float32) if bias is None else bias
+    for op in deconvolution(given, weight.swapaxes(0, 1), bias, window, 1, crops):
+        x = call.on_map(op, x)
+    return x
+
+
+def pooled(call: Call, kind: type[AveragePool | MaxPool], window: Window) -> Value:
+    """A pool of the first input, padded as the node says."""
+    size, padding = call.map_shape(call.input())[2:], call.need("padding", str)
+    return call.on_map(kind(_padded_window(window, size, padding)), call.input())
 
 
 def _blocks(call: Call) -> tuple[Order, tuple[int, int], list[int]]:

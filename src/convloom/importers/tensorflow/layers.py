@@ -78,8 +78,7 @@ def _deconv(call: Call) -> Value:
 
 def _pool(kind: type[AveragePool | MaxPool], call: Call) -> Value:
     window = _window(call, _spatial(call, "ksize", call.need("ksize", list[int])))
-    size, padding = call.map_shape(call.input())[2:], call.need("padding", str)
-    return call.on_map(kind(windows.padded_window(window, size, padding)), call.input())
+    return windows.pooled(call, kind, window)
 
 
 def _bias_add(call: Call) -> Value:

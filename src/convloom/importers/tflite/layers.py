@@ -52,8 +52,7 @@ def _transpose_conv(call: Call) -> Value:
 
 def _pool(kind: type[AveragePool | MaxPool], call: Call) -> Value:
     window = _window(call, (call.need("filter_height", int), call.need("filter_width", int)))
-    size, padding = call.map_shape(call.input())[2:], call.need("padding", str)
-    return call.on_map(kind(windows.padded_window(window, size, padding)), call.input())
+    return windows.pooled(call, kind, window)
 
 
 def _fully_connected(call: Call) -> Value:
