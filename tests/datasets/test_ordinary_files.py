@@ -74,6 +74,12 @@ def test_a_written_list_holds_any_name(tmp_path):
     ]
 
 
+def test_a_coco_category_needs_a_name(tmp_path):
+    document = {"images": [], "categories": [{"id": 1, "name": ""}], "annotations": []}
+    with pytest.raises(FileError, match=r"categories\[0\] has no 'name'"):
+        read_dataset(write(tmp_path / "a.json", json.dumps(document)))
+
+
 def test_two_listed_photos_never_become_one(tmp_path):
     save_photo(tmp_path / "1.png", "red")
     listing = write(tmp_path / "val.txt", "C:\\cat\\1.png 0\nC:\\dog\\1.png 1")

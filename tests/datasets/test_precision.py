@@ -5,7 +5,7 @@ import pytest
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from convloom.datasets.coco import read_coco_annotations
+from convloom.datasets import read_dataset
 from convloom.datasets.precision import PrecisionTally
 from convloom.datasets.samples import Truth
 from convloom.vision.results import Box
@@ -23,7 +23,7 @@ def theirs(file, detections):
     return {index: row for index, row in enumerate(table) if row[0] >= 0}
 
 
-def ours(file, detections):
+def ours(file, detections, folder):
     document = json.loads(file.read_text())
     images, categories = (
         sorted(each["id"] for each in document[key]) for key in ("images", "categories")
@@ -33,14 +33,18 @@ def ours(file, detections):
         x, y, w, h = each["bbox"]
         index = categories.index(each["category_id"])
         boxes[each["image_id"]].append(Box(index, "", each["score"], (x, y, x + w, y + h)))
+    document["images"] = [{"id": image, "file_name": f"{image}.jpg"} for image in images]
+    for image in images:
+        (folder / f"{image}.jpg").touch()
+    (folder / "beside.json").write_text(json.dumps(document))
     tally = PrecisionTally()
-    for image, sample in zip(images, read_coco_annotations(file).samples, strict=True):
+    for image, sample in zip(images, read_dataset(folder / "beside.json").samples, strict=True):
         tally.add(sample.truths, boxes[image])
     return tally.average_precisions()
 
 
-def assert_same(file, detections):
-    expected, found = theirs(file, detections), ours(file, detections)
+def assert_same(file, detections, folder):
+    expected, found = theirs(file, detections), ours(file, detections, folder)
     assert list(found) == list(expected)
     np.testing.assert_allclose(list(found.values()), list(expected.values()), atol=1e-12)
     assert 0 < np.mean(list(found.values())) < 1
@@ -59,10 +63,10 @@ def write_truth(file, images, categories, annotations):
     return file
 
 
-def test_the_coco_suite_scores_as_in_pycocotools(data):
+def test_the_coco_suite_scores_as_in_pycocotools(data, tmp_path):
     suite = data / "suites/map/test_coco_eval"
     detections = json.loads((suite / "cocoapi_results.json").read_text())
-    assert_same(suite / "gts/sampled_gts_bbox_area.json", detections)
+    assert_same(suite / "gts/sampled_gts_bbox_area.json", detections, tmp_path)
 
 
 def test_the_text_suite_scores_as_in_pycocotools(data, tmp_path):
@@ -77,7 +81,9 @@ def test_the_text_suite_scores_as_in_pycocotools(data, tmp_path):
 
     truths = [{**entry, "iscrowd": 0} for entry, _ in rows("gts")]
     detections = [{**entry, "score": values[0]} for entry, values in rows("dets")]
-    assert_same(write_truth(tmp_path / "truth.json", range(1, 8), [1], truths), detections)
+    assert_same(
+        write_truth(tmp_path / "truth.json", range(1, 8), [1], truths), detections, tmp_path
+    )
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -98,7 +104,9 @@ def test_crowds_ties_and_floods_score_as_in_pycocotools(seed, tmp_path):
     ]
     places = [(rng.choice(images), rng.choice(categories[:2])) for _ in range(60)] + [(3, 2)] * 120
     detections = [{**entry(*place), "score": round(rng.random(), 1)} for place in places]
-    assert_same(write_truth(tmp_path / "truth.json", images, categories, truths), detections)
+    assert_same(
+        write_truth(tmp_path / "truth.json", images, categories, truths), detections, tmp_path
+    )
 
 
 def test_a_difficult_object_counts_neither_way():

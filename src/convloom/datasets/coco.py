@@ -45,12 +45,8 @@ def read_coco(file: Path, faults: Faults = None) -> Dataset:
     return replace(dataset, samples=tuple(samples), notes=tuple(size_notes(samples, sizes)))
 
 
-def read_coco_annotations(file: Path) -> Dataset:
-    """The annotations, with photos named as the file names them. Both are in order of id."""
-    return _read(file, None)[0]
-
-
 def _read(file: Path, faults: Faults) -> tuple[Dataset, _Sizes]:
+    """The annotations, with photos named as the file names them. Both are in order of id."""
     document = read_json(file, without="segmentation")
     categories = _by_id(file, document, "categories", "name")
     images = _by_id(file, document, "images", "file_name")
@@ -83,7 +79,7 @@ def _entries(file: Path, document: Any, section: str) -> list[Any]:
 
 
 def _field(entry: Any, key: str, place: str) -> Any:
-    if not isinstance(entry, dict) or entry.get(key) is None:
+    if not isinstance(entry, dict) or entry.get(key) in (None, ""):
         raise FileError(f"{place} has no {key!r}: add it, or remove the entry")
     return entry[key]
 
