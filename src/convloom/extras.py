@@ -71,6 +71,7 @@ def _origin(installed: Distribution, extra: str) -> str | None:
     if path and not Path(path).exists():
         return None
     if vcs := record.get("vcs_info"):
+        url = url.replace("file:///", "file://localhost/")  # pip 23 demands a host.
         url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
     elif path and "subdirectory" not in record:
         return f"{path}[{extra}]"

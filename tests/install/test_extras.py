@@ -51,7 +51,10 @@ def test_a_folder_or_a_file_is_named_by_its_path(installed, tmp_path, name):
     [
         ({"url": "https://example.org/c.whl"}, "https://example.org/c.whl"),
         ({"url": "https://example.org/c", **GIT}, "git+https://example.org/c@abc123"),
-        ({"url": "file:///", "subdirectory": "c", **GIT}, "git+file:///@abc123#subdirectory=c"),
+        (
+            {"url": "file:///", "subdirectory": "c", **GIT},
+            "git+file://localhost/@abc123#subdirectory=c",
+        ),
     ],
 )
 def test_an_address_is_named_with_its_commit(installed, record, address):
