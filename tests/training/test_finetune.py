@@ -20,9 +20,11 @@ from support.scenes import COLOURS
 import convloom
 from convloom.cli.main import main
 from convloom.datasets import evaluate, read_dataset
+from convloom.datasets.samples import Dataset
 from convloom.errors import FileError, MissingToolError, UsageError
 from convloom.quantize import PixelInput
 from convloom.training import recipes
+from convloom.training.loop import Trainer
 from convloom.training.networks import IntegerNetwork
 from convloom.training.twin import Twin
 
@@ -170,6 +172,25 @@ def test_aware_training_that_does_harm_leaves_what_plain_compile_makes(home, tmp
     x = model.preprocess.tensor(model.preprocess.pixels(min(Path(result.calibration).iterdir()))[0])
     (ours,), (theirs,) = (convloom.Session(p, "reference").run(x).values() for p in (aware, plain))
     np.testing.assert_allclose(ours, theirs, rtol=1e-6)
+
+
+@pytest.mark.parametrize(("last_quarter", "stays"), [(0.5, True), (0.49, False)])
+def test_a_gain_in_int8_must_hold_on_every_quarter(last_quarter, stays):
+    val = Dataset(Path(), "", False, tuple(range(8)))
+    later = {val.samples: 0.6, (0, 4): 0.9, (1, 5): 0.5, (2, 6): 0.5, (3, 7): last_quarter}
+    twin = torch.nn.Linear(1, 1)
+    start = twin.bias.item()
+
+    class Scripted(Trainer):
+        def run(self, *arguments):
+            twin.bias.data += 1
+
+        def _validate(self, part):
+            return (2.0, 0.5) if twin.bias.item() == start else (1.0, later[part.samples])
+
+    trainer = Scripted("int8", None, mock.Mock(twin=twin), None, None)
+    assert trainer.refine(None, None, val, 0, None)[1] == stays
+    assert (twin.bias.item() != start) == stays
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import math
 import time
 from collections.abc import Iterable, Iterator
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,8 @@ from convloom.training.results import Epoch
 from convloom.vision.results import Prediction
 
 _VALIDATIONS = 20
+_PARTS = 4
+"""A change that only adds noise passes on one set half the time, and on four parts seldom."""
 _LARGEST_GRADIENT = 10.0
 _WORK_PER_SAVE = 10
 """A large network's checkpoint is skipped until training has taken this many times as long."""
@@ -73,12 +75,9 @@ class Trainer:
     ) -> tuple[list[Epoch], bool]:
         """`run`, and whether its weights stay. They are undone if they do worse on `val`."""
         first = deepcopy(self.network.twin.state_dict())
-        loss, score = self._validate(val)
+        before = self._merits(val)
         history = self.run(schedule, train, val, seed, checkpoint)
-        last = history[-1]
-        if loss is None or score is None or last.val_loss is None or last.val_score is None:
-            return history, True
-        if last.val_loss <= loss and last.val_score >= score:
+        if all(new >= old for new, old in zip(self._merits(val), before, strict=True)):
             return history, True
         self.network.twin.load_state_dict(first)
         self.network.release()
@@ -114,6 +113,13 @@ class Trainer:
         if score is None:
             return None, None
         return loss, score.top1 if isinstance(score, ClassifierScore) else score.map50
+
+    def _merits(self, val: Dataset) -> list[float]:
+        """The negated loss, the score, and the score on each part that has something to find."""
+        loss, score = self._validate(val)
+        parts = (replace(val, samples=val.samples[at::_PARTS]) for at in range(_PARTS))
+        merits = [loss and -loss, score, *(self._validate(part)[1] for part in parts)]
+        return [merit for merit in merits if merit is not None]
 
     def _epoch(
         self,
