@@ -8,8 +8,10 @@ from convloom.errors import ModelError
 from convloom.graph.builder import Builder
 from convloom.graph.core import TensorType
 from convloom.graph.execute import execute
-from convloom.graph.ops.conv import Conv
+from convloom.graph.ops.activation import Activation, ActivationKind
+from convloom.graph.ops.conv import Conv, Linear
 from convloom.graph.ops.detection import DetectionOutput
+from convloom.training.layers import Layer
 from convloom.training.twin import Twin
 
 
@@ -35,6 +37,16 @@ def test_a_batch_gives_what_the_reference_gives_each_frame_and_has_a_gradient(na
     result.square().sum().backward()
     assert batch["x0"].grad.isfinite().all()
     assert batch["x0"].grad.any() or name in ("unary ceil", "unary floor")
+
+
+@pytest.mark.parametrize("slope", [0.1, 0.0, -0.5])
+def test_a_layers_leaky_activation_has_its_slope_as_the_gradient_below_zero(slope):
+    leaky = Activation(ActivationKind.LEAKY, slope)
+    layer = Layer(Linear(np.eye(2), np.zeros(2), activation=leaky), trained=False)
+    x = torch.tensor([[-2.0, 3.0]], requires_grad=True)
+    layer(x).sum().backward()
+    assert x.tolist() == [[-2, 3]]
+    np.testing.assert_allclose(x.grad, [[slope, 1]])
 
 
 def test_batch_norms_start_as_the_imported_function_and_fold_away_again(data):

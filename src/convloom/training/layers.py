@@ -42,7 +42,7 @@ class Layer(nn.Module):
         self.bias = nn.Parameter(torch.tensor(op.bias, dtype=torch.float32), trained)
 
     def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
-        y = activate(self._op.activation, self._sums(x))
+        y = activate(self._op.activation, self._sums(x), spare=True)
         y = y if residual is None else y + residual
         return activate(self._op.post_activation, y) if isinstance(self._op, Conv) else y
 

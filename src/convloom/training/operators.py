@@ -57,15 +57,16 @@ _REDUCTIONS: dict[pool.ReduceKind, Kernel] = {
 }
 
 
-def activate(activation: Activation | None, x: Tensor) -> Tensor:
-    """`x` through an activation, if there is one."""
+def activate(activation: Activation | None, x: Tensor, *, spare: bool = False) -> Tensor:
+    """`x` through an activation, if there is one. A `spare` tensor may be overwritten."""
     if activation is None:
         return x
     kind, slope = activation.kind, activation.slope
     if kind is ActivationKind.LEAKY and np.ndim(slope):
         return functional.prelu(x, _like(x, slope))
     if kind is ActivationKind.LEAKY:
-        return functional.leaky_relu(x, float(slope))
+        # In place, the gradient is told by the result's sign, which a negative slope loses.
+        return functional.leaky_relu(x, float(slope), inplace=spare and float(slope) >= 0)
     if kind is ActivationKind.CLIP:
         return x.clamp(activation.low, activation.high)
     if kind is ActivationKind.HARD_SIGMOID:
