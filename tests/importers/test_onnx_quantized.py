@@ -21,6 +21,7 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 
 SHAPE = 1, 3, 16, 16
 INT8, UINT8 = quantization.QuantType.QInt8, quantization.QuantType.QUInt8
+OPERATORS = quantization.QuantFormat.QOperator
 SAMPLES = np.random.default_rng(1).standard_normal((8, *SHAPE), np.float32)
 
 
@@ -86,7 +87,9 @@ def steps_apart(network, path, steps, measure=np.max):
         {"per_channel": True, "extra_options": {"ActivationSymmetric": True}},
         {"extra_options": {"AddQDQPairToWeight": True, "DedicatedQDQPair": True}},
         {"extra_options": {"UseQDQContribOps": True}},
-        {"quant_format": quantization.QuantFormat.QOperator, "activation_type": UINT8},
+        {"quant_format": OPERATORS, "activation_type": UINT8, "weight_type": UINT8},
+        # Without VNNI, ONNX Runtime's own sums saturate on signed weights of all eight bits.
+        {"quant_format": OPERATORS, "activation_type": UINT8, "reduce_range": True},
     ],
     ids=str,
 )
