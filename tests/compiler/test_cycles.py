@@ -1,5 +1,8 @@
 """Cycle counts are deterministic, so a change that slows a flagship network fails here.
 
+The flagships take minutes on the RTL, so here their cycles are modelled, and smaller networks hold
+the RTL to the model. `make bench` runs them in full.
+
 After a change that speeds one up, lower its figure, and run `make bench` for the manual.
 """
 
@@ -35,11 +38,13 @@ def test_modelled_cycles_do_not_grow(name, precision, most_cycles):
     assert all(found[board] <= SLACK * most for board, most in most_cycles.items()), found
 
 
-@pytest.mark.parametrize("name, most_cycles", [("resnet50", 8_750_000), ("mobilenetv2", 1_801_717)])
-def test_a_whole_network_is_exact_and_no_slower_on_the_rtl(name, most_cycles):
+@pytest.mark.parametrize(
+    "name, size, most_cycles", [("resnet18", 112, 1_551_698), ("mobilenetv2", 224, 1_801_717)]
+)
+def test_a_whole_network_is_exact_and_no_slower_on_the_rtl(name, size, most_cycles):
     random = np.random.default_rng(0)
-    x, *samples = random.uniform(-1.7, 2.2, (3, 1, 3, 224, 224)).astype(np.float32)
-    program = convloom.compile(convloom.load(f"zoo:{name}"), "pynq-z2", samples)
+    x, *samples = random.uniform(-1.7, 2.2, (3, 1, 3, size, size)).astype(np.float32)
+    program = convloom.compile(convloom.load(f"zoo:{name}", size=size), "pynq-z2", samples)
     outputs, reports = {}, {}
     for backend in ("reference", "sim", "rtl"):
         with convloom.Session(program, backend=backend) as session:
