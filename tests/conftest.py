@@ -1,5 +1,6 @@
 import os
 import re
+import signal
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -16,6 +17,12 @@ def data():
     if not os.environ.get("CONVLOOM_DATA"):
         pytest.skip("CONVLOOM_DATA does not name the folder of real data")
     return Path(os.environ["CONVLOOM_DATA"]).expanduser().resolve()
+
+
+def pytest_configure():
+    # A shell's background job ignores Ctrl-C, and so would the children that tests interrupt.
+    if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):

@@ -63,7 +63,7 @@ def doctor(capsys):
 )
 def test_a_missing_package_is_one_error_with_its_cure(backend, package, extra, monkeypatch, capsys):
     found, detail = doctor(capsys)[backend]
-    assert found and "CPU: " in detail
+    assert found and "CPU: " in detail, detail
     monkeypatch.setitem(sys.modules, package, None)
     with pytest.raises(MissingToolError, match=rf"{package}.*pip install .*\[{extra}\]") as fault:
         convloom.Session(convloom.Model(GRAPH), backend)
@@ -82,7 +82,7 @@ def python(script, **environment):
     done = subprocess.run(
         [sys.executable, "-c", start + script], env=environment, capture_output=True, text=True
     )
-    assert (done.returncode, done.stderr) == (0, "")
+    assert (done.returncode, done.stderr) == (0, ""), done.stderr
     return done.stdout
 
 
