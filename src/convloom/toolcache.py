@@ -93,6 +93,15 @@ def run_tool(
     return result.stdout
 
 
+def prepare_wasm(package: str, command: Sequence[str]) -> None:
+    """Has one process make a YoWASP tool's first run.
+
+    That run writes the tool's machine code in place, which crashes any other that has it mapped.
+    """
+    name = f"{package}-{package_version(package)}.txt"
+    cached("prepared", name, lambda: run_tool(package, [*command, "--version"]).encode())
+
+
 def tool_on_path(name: str, flag: str, oldest: tuple[int, int]) -> tuple[Path, str] | None:
     """A program on PATH and the version that `flag` prints, if it runs and is new enough."""
     if (found := shutil.which(name)) is None:
