@@ -58,7 +58,7 @@ def resize_bicubic(photo: Pixels, size: tuple[int, int], rows: range, columns: r
     if size[0] * size[1] <= _LARGEST_WHOLE_PIXELS:
         return np.array(image.resize(size[::-1], bicubic).crop(window))
     # Nearly the same values, without blowing a sliver of a photo up to gigabytes.
-    left, top, right, bottom = np.array(window) * (image.size * 2) / (size[::-1] * 2)
+    left, top, right, bottom = np.array(window, float) * (image.size * 2) / (size[::-1] * 2)
     return np.array(image.resize((len(columns), len(rows)), bicubic, (left, top, right, bottom)))
 
 
