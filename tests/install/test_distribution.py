@@ -8,10 +8,9 @@ import sys
 import tarfile
 import venv
 import zipfile
-from importlib import metadata
 
-from packaging.requirements import Requirement
 from support.manual import ROOT
+from support.packages import link_base_packages
 from support.stand_ins import write_stand_ins
 
 MADE = "__pycache__", "*.so", "*.egg-info"
@@ -82,27 +81,13 @@ def build(folder):
     return next(folder.glob("*.tar.gz")), next(folder.glob("*.whl"))
 
 
-def base_packages(name="convloom"):
-    """The distributions that one needs without extras, and theirs."""
-    for requirement in map(Requirement, metadata.requires(name) or ()):
-        if requirement.marker is None or requirement.marker.evaluate({"extra": ""}):
-            yield metadata.distribution(requirement.name)
-            yield from base_packages(requirement.name)
-
-
 def install(wheel, folder):
     """A new environment's package folder. What the wheel needs is linked, not downloaded."""
     venv.create(folder, symlinks=True)
     pip = sys.executable, "-m", "pip", "--python", folder / "bin/python"
     run(*pip, "install", "--no-deps", "--no-index", "--no-compile", wheel)
     (packages,) = folder.glob("lib/python*/site-packages")
-    needed = {
-        top: each.locate_file(top)
-        for each in base_packages()
-        for top in {file.parts[0] for file in each.files} - {"..", "__pycache__"}
-    }
-    for top, target in needed.items():
-        (packages / top).symlink_to(target)
+    link_base_packages(packages)
     return packages
 
 

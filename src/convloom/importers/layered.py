@@ -190,7 +190,7 @@ class Layers:
             if source == target:
                 continue
             over, under = (source - 1, max(target - 1, 1)) if corners else (source, target)
-            first, rest = np.divmod(np.arange(target) * over, under)
+            first, rest = np.divmod(np.arange(target, dtype=np.int64) * over, under)
             if bilinear:
                 indices = np.stack([first, np.minimum(first + 1, source - 1)], axis=1)
                 weights = np.stack([under - rest, rest], axis=1) / under

@@ -32,6 +32,11 @@ def from_front(axis: int, rank: int) -> int:
     return axis % rank
 
 
+def take(values: Array, indices: Array, axis: int) -> Array:
+    """`np.take`, which on a 32-bit processor refuses the int64 indices that a program stores."""
+    return values.take(indices.astype(np.intp, copy=False), axis)
+
+
 def _resized(tensor: TensorType, axis: int, size: int) -> TensorType:
     check_axis(axis, tensor)
     return TensorType((*tensor.shape[:axis], size, *tensor.shape[axis + 1 :]), tensor.dtype)
@@ -92,7 +97,7 @@ class Gather(Operator):
         return result
 
     def run(self, *inputs: Array) -> Array:
-        return inputs[0].take(self.indices, self.axis)
+        return take(inputs[0], self.indices, self.axis)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import numpy as np
 
 from convloom.errors import ModelError
 from convloom.graph.core import Array, Operator, TensorType
-from convloom.graph.ops.layout import check_axis, map_shape
+from convloom.graph.ops.layout import check_axis, map_shape, take
 from convloom.graph.window import Window
 
 
@@ -139,5 +139,5 @@ class Interpolate(Operator):
         x = inputs[0]
         along = (-1, *[1] * (x.ndim - self.axis - 1))
         taps = zip(self.indices.T, self.weights.T, strict=True)
-        terms = (x.take(indices, self.axis) * weights.reshape(along) for indices, weights in taps)
+        terms = (take(x, at, self.axis) * weights.reshape(along) for at, weights in taps)
         return np.asarray(sum(terms), x.dtype)

@@ -41,7 +41,7 @@ def _grid(start: int, *loops: tuple[int, int]) -> Words:
     """Every value of nested loops, each given as (count, step), with an axis for each."""
     values: Words = np.array(start, np.int64)
     for count, step in loops:
-        values = values[..., None] + np.arange(count) * step
+        values = values[..., None] + np.arange(count, dtype=np.int64) * step
     return values
 
 
@@ -140,7 +140,8 @@ class Datapath:
 
         # Axes: row, column, plane, kernel row, kernel column, byte.
         rows, columns = np.s_[:, None, None, :, None, None], np.s_[None, :, None, None]
-        addresses = y[rows] + x[columns] + planes[:, None, None, None]
+        # `take` wants the processor's own width. What is too large for that is padding.
+        addresses = (y[rows] + x[columns] + planes[:, None, None, None]).astype(np.intp, copy=False)
         if aligned:
             values = self._chip.words.take(addresses[..., 0] // word_bytes, axis=0, mode="clip")
         else:

@@ -56,7 +56,7 @@ class CheckedMemory:
     def read(self, agent: Agent, words: Words) -> Bytes:
         """The words' bytes, with one more axis than `words`."""
         self.note_read(agent, words)
-        content: Bytes = self.words.take(words, axis=0)
+        content: Bytes = self.words.take(words.astype(np.intp, copy=False), axis=0)
         return content
 
     def write(self, agent: Agent, words: Words, content: Bytes) -> None:
