@@ -15,6 +15,7 @@ from support.integer_networks import TINY
 from support.toys import squares
 
 import convloom
+from convloom.boards.writing import save_board
 from convloom.contract.registers import REGISTERS
 from convloom.errors import DeviceError, FileError, MissingToolError, UsageError
 from convloom.runtime.board import BoardDevice, kernel
@@ -139,6 +140,16 @@ def test_the_clock_is_read_back(machine, detector, caplog):
         check(session)
         assert session.report.clock_mhz == pytest.approx(142.86, rel=0.01)
     assert "not at the 150 MHz of pynq-z2" in caplog.text
+
+
+def test_a_clock_that_is_too_fast_is_refused(machine, detector, tmp_path):
+    machine.clock_mhz = 200
+    with pytest.raises(
+        DeviceError, match=r"runs at (199\.\d|200).* board file with that clock_mhz"
+    ):
+        machine.open(detector)
+    save_board(replace(detector.board, clock_mhz=200), tmp_path / "fast.toml", "")
+    check_anew(machine, convloom.compile(detector, tmp_path / "fast.toml"))
 
 
 @pytest.mark.parametrize("line", ["wired", "cut", "declined"])

@@ -55,7 +55,7 @@ def check_memory(device: Device, board: Board) -> None:
 
 
 def check_clock(device: Device, board: Board) -> float:
-    """The board file's clock in MHz or, with a warning, the one that the accelerator counts."""
+    """The board file's clock in MHz, or a slower one that the accelerator counts."""
     driver = Driver(device, board, watchdog_cycles=0)
     never_ready = {Unit.STORE: Store(region=Region.OUTPUT, after_load=1)}
     loaded = driver.load(_segment(board.accelerator, never_ready))
@@ -78,11 +78,17 @@ def check_clock(device: Device, board: Board) -> float:
     if least <= 0:
         raise DeviceError("the accelerator's cycle counter stands still: load its bitstream again")
     measured = (least + most) / 2
-    logging.getLogger("convloom").warning(
-        "the accelerator's clock runs at %.4g MHz, not at the %g MHz of %s. Above the clock that "
-        "the design was built for, results may be wrong",
-        *(measured, board.clock_mhz, board.name),
+    found = (
+        f"the accelerator's clock runs at {measured:.4g} MHz, not at the {board.clock_mhz:g} MHz "
+        f"of {board.name}"
     )
+    if measured > board.clock_mhz:
+        raise DeviceError(
+            f"{found}, and a design that runs too fast gives wrong results. Set the FPGA's clock "
+            "right or, if the design was built for this one, compile the program for a board file "
+            "with that clock_mhz"
+        )
+    logging.getLogger("convloom").warning("%s, so frames take longer", found)
     return measured
 
 
