@@ -97,7 +97,7 @@ def test_the_patterns_of_older_keras_fuse_into_their_convolutions(tmp_path):
 
 
 @pytest.mark.parametrize("default", [False, True])
-def test_the_training_branch_of_a_condition_is_left_out(default, tmp_path, caplog):
+def test_the_training_branch_of_a_condition_is_left_out(default, tmp_path):
     net = FrozenNet()
     x = net.input(1, 4)
     if default:
@@ -114,7 +114,56 @@ def test_the_training_branch_of_a_condition_is_left_out(default, tmp_path, caplo
     net("NoOp", "^y")
     (y,), _ = run(net.save(tmp_path / "a.pb"), np.float32([[1, 2, 3, 4]]))
     assert y.tolist() == [[2, 4, 6, 8]]
-    assert ("'phase_train' is taken to be false" in caplog.text) != default
+
+
+def switched(path, name, dropout_port=None, constant=None):
+    """Doubles its input if a flag is false, and triples it if that is true."""
+    net = FrozenNet()
+    if constant is None:
+        flag = net("Placeholder", name=name, dtype="DT_BOOL")
+    else:
+        flag = net.constant(constant, name)
+    either = net("Switch", net.input(1, 2), net("Identity", flag))
+    branches = [net("Mul", f"{either}:{port}", 2.0 + port) for port in (0, 1)]
+    if dropout_port is not None:
+        x = branches[dropout_port]
+        branches[dropout_port] = net("Mul", x, net("RandomUniform", net("Shape", x)))
+    net("Merge", *branches)
+    (y,), _ = run(net.save(path), np.float32([[1, 2]]))
+    return y.tolist()
+
+
+@pytest.mark.parametrize(
+    ("name", "dropout_port", "value"),
+    [
+        ("Placeholder_1", 1, False),
+        ("Placeholder_1", 0, True),
+        ("is_training", 0, True),
+        ("bn/keras_learning_phase", None, False),
+        ("isTraining", None, False),
+        ("phase", None, False),
+        ("test_phase", None, True),
+        ("not_training", None, True),
+    ],
+)
+def test_a_bool_input_gets_its_value_at_inference(name, dropout_port, value, tmp_path):
+    assert switched(tmp_path / "a.pb", name, dropout_port) == [[3, 6] if value else [2, 4]]
+
+
+def test_a_bool_input_of_unknown_meaning_must_be_frozen(tmp_path):
+    with pytest.raises(convloom.Error, match=r"(?s)a constant in its place.*'constrain'"):
+        switched(tmp_path / "a.pb", "constrain")
+    assert switched(tmp_path / "a.pb", "constrain", constant=True) == [[3, 6]]
+
+
+def test_a_batch_norm_that_averages_its_statistics_is_in_training_mode(tmp_path):
+    """TensorFlow may strip is_training=True, which is the default."""
+    net, ones = FrozenNet(), np.ones(3)
+    x = net.input(1, 4, 5, 3)
+    net("FusedBatchNormV3", x, ones, 0 * ones, 9 * ones, ones, exponential_avg_factor=0.01)
+    values = net.values(1, 4, 5, 3)
+    (y,), _ = run(net.save(tmp_path / "a.pb"), values)
+    assert relative_error(y, (values - values.mean((1, 2))) / values.std((1, 2))) < 1e-3
 
 
 @pytest.mark.parametrize(

@@ -44,8 +44,7 @@ def read_model(
     else:
         ends = [name for node in network.ends for name in network.outputs_of(node)]
         graph = convert(nodes, ends, size, opencv=opencv, guessed=True)
-    notes = tuple(f"the input {name!r} is taken to be false" for name in network.flags)
-    return ImportedModel(graph, "tensorflow", notes=notes)
+    return ImportedModel(graph, "tensorflow")
 
 
 def layer_names(file: Path, partner: Path | None = None) -> tuple[tuple[str, ...], tuple[str, ...]]:

@@ -101,7 +101,9 @@ def _batch_norm(call: Call) -> Value:
 
     call.flow.allowance.spend(4 * channels)
     gamma, beta = given(1, 1), given(2, 0)
-    if not call.get("is_training", not call.has(3) or not call.constant(3).size):
+    # OpenCV's tools delete is_training. Only training does without statistics, or averages them.
+    bare = not call.has(3) or not call.constant(3).size
+    if not call.get("is_training", bare or call.get("exponential_avg_factor", 1.0) != 1):
         op = batch_norm(gamma, beta, call.weights(3, 1), call.weights(4, 1), epsilon)
         return call.on_map(op, x)
     # Generative networks are frozen so, and use the frame's own statistics.

@@ -21,6 +21,7 @@ from convloom.importers.channels_last.flow import NCHW, NHWC
 from convloom.importers.tensorflow import messages
 from convloom.importers.tensorflow.layers import CHANNELWISE, LAYERS, POINTWISE
 from convloom.importers.tensorflow.opencv import Y_FIRST
+from convloom.importers.tensorflow.phase import value_at_inference
 from convloom.limits import LIST_LENGTH
 
 _CURE = (
@@ -57,8 +58,6 @@ class Network:
         self._frozen, own = self._by_name(frozen), self._by_name(text or frozen)
         self._nodes = {**self._frozen, **own} if frozen else own
         layers = [node for node in own.values() if node.op not in _NO_OUTPUTS]
-        self.flags = [name for name, node in self._nodes.items() if _is_flag(node)]
-        """The inputs that choose between training and inference, and are taken to be false."""
         self._ports = dict.fromkeys(self._nodes, 1)
         for name, node in self._nodes.items():
             count = _number(node, _PART_COUNTS.get(node.op, ""), 2 if node.op == "Switch" else 1)
@@ -133,7 +132,7 @@ class Network:
 
     def _constant(self, node: Any) -> Array:
         if node.op == "Placeholder":
-            return np.array(False)
+            return np.array(value_at_inference(node.name, self._readers))
         tensor = self._stored(node)
         has_values = min(messages.lengths(tensor.tensor_shape), default=0) > 0
         if has_values and node.name not in self._frozen and messages.is_hollow(tensor):
