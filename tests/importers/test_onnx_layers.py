@@ -71,6 +71,25 @@ def test_a_layer_matches_and_leaves_the_convolutions_on_the_accelerator(tmp_path
         np.testing.assert_equal(sim.run(samples[0]), plain.run(samples[0]))
 
 
+def test_corners_of_a_length_that_is_not_whole_need_a_known_producer_or_sizes(tmp_path):
+    def saved(producer, *inputs):
+        nodes, shape = resize(*inputs, transform="align_corners"), {"a": [1, 8, 8, 9]}
+        model = onnx.load(save_model(tmp_path / "m.onnx", nodes, shape, ["b"], CONSTANTS, 19))
+        model.producer_name = producer
+        onnx.save(model, tmp_path / "m.onnx")
+        return tmp_path / "m.onnx"
+
+    with pytest.raises(ModelError, match=r"length of 13\.6, .* of 13: give it sizes"):
+        convloom.load(saved("other", "", "scales"))
+    for each in (
+        ("other", "", "", "sizes"),
+        ("pytorch", "", "scales"),
+        ("onnx.quantize", "", "scales"),
+    ):
+        path = saved(*each)
+        assert onnx_runtime_error(convloom.load(path).graph, path) < 1e-5
+
+
 @pytest.mark.parametrize("kind", ["ArgMax", "ArgMin"])
 def test_positions_may_be_moved_but_not_divided(tmp_path, kind):
     path, shape = tmp_path / "m.onnx", {"x": [1, 5, 3, 4]}

@@ -15,7 +15,6 @@ from convloom.importers.onnx.ranges import read_ranges
 from convloom.importers.partners import refuse_partner
 
 LAYERS = tuple(IMPORTERS)
-_MOST_NOTES = 3
 
 
 def read_model(
@@ -59,7 +58,6 @@ def import_file(
         graph,
         "onnx",
         labels=file.labels,
-        notes=tuple(converter.context.notes[:_MOST_NOTES]),
         metadata=file.metadata,
         ranges=read_ranges(file),
     )

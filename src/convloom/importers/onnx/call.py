@@ -38,7 +38,6 @@ class Context:
     """The file's tensors that something reads."""
     grids: dict[str, FakeQuantize] = field(default_factory=dict)
     """How each of the file's tensors of integers was rounded, by its name there."""
-    notes: list[str] = field(default_factory=list)
 
 
 class Call:
@@ -60,10 +59,6 @@ class Call:
     def wants(self, index: int) -> bool:
         """Whether something reads an optional output."""
         return index < len(self.node.outputs) and self.node.outputs[index] in self._context.needed
-
-    def note(self, text: str) -> None:
-        """Tell the user something about this node."""
-        self._context.notes.append(f"{self.node.kind} {self.node.name!r} {text}")
 
     def get(self, name: str, default: T) -> T:
         """An attribute."""

@@ -223,9 +223,14 @@ def _batch_norm(call: Call) -> list[Value]:
     call.only("spatial", 1)
     gamma, beta, mean, variance = (call.weights(index) for index in range(1, 5))
     x, epsilon, kept = call.input(), call.get("epsilon", 1e-5), call.get("momentum", 0.9)
-    if not call.get("training_mode", 0):
+    # Before opset 14, it is the outputs for the statistics that ask for training.
+    if not call.get("training_mode", call.opset < 14 and any(call.node.outputs[1:])):
         return [call.emit(batch_norm(gamma, beta, mean, variance, epsilon), x)]
-    call.note("uses each input's own statistics, as in training: export after model.eval()")
+    if not (call.wants(1) or call.wants(2)):
+        raise ModelError(
+            "it is in training mode, and would leave its trained statistics unused: export the "
+            "network after model.eval(), or with InstanceNorm if each image is to use its own"
+        )
     axes = (0, *range(2, len(call.shape())))
     y = call.emit(ChannelScale(gamma, beta), call.emit(MeanVarianceNorm(axes, epsilon), x))
     centred = call.emit(MeanVarianceNorm(axes, divide=False), x)

@@ -17,6 +17,8 @@ from convloom.graph.ops.pool import Interpolate
 from convloom.importers.onnx.call import Call, Importer, Value
 
 _CROP = "tf_crop_and_resize"
+_ONNX_PRODUCER = "backend-test"
+_WHOLE_LENGTH_PRODUCERS = ("pytorch", "onnx.quantize")
 
 # A position this near to a half is a tie, as it is for ONNX Runtime.
 _TIE = 1e-6
@@ -69,17 +71,19 @@ def _axes(call: Call, mode: str) -> list[_Axis]:
 def _aligned_length(call: Call, axis: _Axis) -> float:
     """The length whose corners `align_corners` aligns. A scale may give one that is not whole.
 
-    The cases that ONNX published with opset 19 keep the fraction. PyTorch drops it.
+    ONNX's own generator of test cases keeps the fraction, since opset 19. PyTorch and ONNX Runtime
+    drop it, so only a file's producer can tell which is meant.
     """
-    length = axis.scale * axis.source
+    length, producer = axis.scale * axis.source, call.file.producer
     whole = math.isclose(length, axis.target, rel_tol=1e-6) or call.has(3)
-    if whole or call.opset < 19 or call.file.producer == "pytorch":
+    if whole or call.opset < 19 or producer in _WHOLE_LENGTH_PRODUCERS:
         return axis.target
-    call.note(
-        f"aligns the corners of a length of {length:.4g}, as ONNX 1.17's test cases do, where "
-        f"ONNX Runtime takes {axis.target}: give it sizes in place of scales to settle this"
+    if producer == _ONNX_PRODUCER:
+        return length
+    raise ModelError(
+        f"its scale gives a length of {length:.4g}, and runtimes disagree on whether to align the "
+        f"corners of that or of {axis.target}: give it sizes in place of scales"
     )
-    return length
 
 
 def _positions(call: Call, axis: _Axis, mode: str) -> Array:
