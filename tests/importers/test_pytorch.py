@@ -3,6 +3,7 @@
 import argparse
 import json
 import zipfile
+from functools import partial
 
 import numpy as np
 import pytest
@@ -13,9 +14,10 @@ from convloom import limits
 from convloom.errors import FileError, ModelError, UsageError
 from convloom.importers.pytorch.archive import read_archive
 from convloom.importers.pytorch.replay import replayed
+from convloom.zoo.classifier_head import ACTIVATIONS
 
 torch = pytest.importorskip("torch")
-nn = torch.nn
+nn, save_file = torch.nn, pytest.importorskip("safetensors.torch").save_file
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -278,11 +280,105 @@ WRAPPINGS = {
 def test_a_checkpoint_gives_a_zoo_network_its_weights_and_its_head(mobilenet, tmp_path, kind):
     mobilenet.classifier = HEADS[kind]()
     torch.save(WRAPPINGS[kind](mobilenet.state_dict()), tmp_path / "mine.PTH")
-    model = convloom.load("zoo:mobilenetv2", weights=tmp_path / "mine.PTH", size=(64, 64))
+    flags = {"size": (64, 64), "activations": "relu" if kind in ("two layers", "nested") else None}
+    model = convloom.load("zoo:mobilenetv2", weights=tmp_path / "mine.PTH", **flags)
     assert error(model, mobilenet, 64, 64) < 1e-4
-    assert bool(model.notes) == (kind in ("two layers", "nested"))
+    assert not model.notes
     with pytest.raises(ModelError, match=r"does not hold the weights of zoo:resnet18: it lacks"):
         convloom.load("zoo:resnet18", weights=tmp_path / "mine.PTH")
+
+
+def linears(*between, end=()):
+    return nn.Sequential(nn.Linear(1280, 9), *between, nn.Linear(9, 3), *end)
+
+
+UNSHOWN = {
+    "none": (lambda: linears(nn.Dropout()), "'classifier.0' in"),
+    "tanh,log_softmax": (
+        lambda: linears(nn.Tanh(), end=[nn.LogSoftmax(1)]),
+        "'classifier.0' and 'classifier.2' in",
+    ),
+    "GELU, none": (
+        lambda: linears(nn.GELU(), nn.BatchNorm1d(9), nn.Dropout()),
+        "'classifier.0' and 'classifier.2' in",
+    ),
+    "silu": (
+        lambda: nn.Sequential(nn.BatchNorm1d(1280), nn.SiLU(), nn.Linear(1280, 3)),
+        "'classifier.0' in",
+    ),
+    "sigmoid": (
+        lambda: nn.Sequential(nn.Dropout(), nn.Linear(1280, 3), nn.Sigmoid()),
+        "'classifier.1' in",
+    ),
+}
+
+
+@pytest.mark.parametrize("activations", UNSHOWN)
+def test_an_activation_that_weights_do_not_show_is_asked_for(mobilenet, tmp_path, activations):
+    classifier, places = UNSHOWN[activations]
+    mobilenet.classifier = classifier()
+    torch.save({"model": nn.DataParallel(mobilenet).state_dict()}, tmp_path / "a.pth")
+    load = partial(convloom.load, "zoo:mobilenetv2", weights=tmp_path / "a.pth", size=64)
+    for wrong in (None, f"{activations},relu"):
+        with pytest.raises(UsageError, match=f"what follows {places} .* --activations NAME"):
+            load(activations=wrong)
+    assert error(load(activations=activations), mobilenet, 64, 64) < 1e-4
+
+
+@pytest.mark.parametrize("name", [name for name in ACTIVATIONS if name != "none"])
+def test_an_activation_is_pytorchs_of_that_name(name):
+    x = torch.linspace(-8, 8, 65)[None]
+    expected = getattr(nn.functional, name)(x)
+    np.testing.assert_allclose(ACTIVATIONS[name].run(x.numpy()), expected, atol=1e-5)
+
+
+def test_a_file_that_lists_no_modules_may_end_in_an_activation(mobilenet, tmp_path):
+    load = partial(convloom.load, "zoo:mobilenetv2", weights=tmp_path / "a.safetensors", size=64)
+    mobilenet.classifier = nn.Sequential(nn.Linear(1280, 3), nn.Softmax(1))
+    save_file(mobilenet.state_dict(), tmp_path / "a.safetensors")
+    with pytest.raises(UsageError, match=r"what follows 'classifier\.0'"):
+        load()
+    assert error(load(activations="softmax"), mobilenet, 64, 64) < 1e-4
+    mobilenet.classifier = linears(nn.ReLU(), end=[nn.Sigmoid()])
+    save_file(mobilenet.state_dict(), tmp_path / "a.safetensors")
+    assert error(load(activations=["relu", "sigmoid"]), mobilenet, 64, 64) < 1e-4
+
+
+def test_activations_that_cannot_be_named_go_through_onnx(mobilenet, tmp_path):
+    mobilenet.classifier = linears(nn.PReLU())
+    torch.save(mobilenet.state_dict(), tmp_path / "a.pth")
+    with pytest.raises(ModelError, match=r"'classifier\.1' is neither .* torch\.onnx\.export"):
+        convloom.load("zoo:mobilenetv2", weights=tmp_path / "a.pth", size=64)
+    example = (torch.zeros(1, 3, 64, 64),)
+    torch.onnx.export(mobilenet, example, tmp_path / "a.onnx", dynamo=False)
+    assert error(convloom.load(tmp_path / "a.onnx"), mobilenet, 64, 64) < 1e-4
+
+
+def test_activations_that_have_no_place_are_refused(mobilenet, tmp_path):
+    mobilenet.classifier = nn.Sequential(nn.Linear(1280, 3))
+    torch.save(mobilenet.state_dict(), path := tmp_path / "a.pth")
+    for source, weights, activations, message in (
+        ("zoo:mobilenetv2", path, "relu", "drop --activations"),
+        ("zoo:mobilenetv2", path, "selu", "takes none, relu, .* not 'selu'"),
+        ("zoo:mobilenetv2", None, "relu", "goes with the --weights"),
+        (tmp_path / "a.onnx", None, "relu", "goes with the --weights"),
+    ):
+        with pytest.raises(UsageError, match=message):
+            convloom.load(source, weights=weights, activations=activations, size=64)
+    assert error(convloom.load("zoo:mobilenetv2", weights=path, size=64), mobilenet, 64, 64) < 1e-4
+
+
+@pytest.mark.parametrize("opset", [11, 17])
+def test_an_onnx_export_in_training_mode_is_refused(tmp_path, opset):
+    torch.manual_seed(0)
+    module, path = block(3, 4, 3), tmp_path / "a.onnx"
+    settings = {"training": torch.onnx.TrainingMode.PRESERVE, "do_constant_folding": False}
+    export = partial(torch.onnx.export, dynamo=False, opset_version=opset, **settings)
+    export(module, (torch.rand(1, 3, 8, 8),), path)
+    with pytest.raises(ModelError, match=r"in training mode.* after model\.eval\(\)"):
+        convloom.load(path)
+    export(module.eval(), (torch.rand(1, 3, 8, 8),), path)
+    assert error(convloom.load(path), module, 8, 8) < 1e-5
 
 
 def test_a_checkpoint_or_a_size_that_stands_for_huge_tensors_is_refused(tmp_path):

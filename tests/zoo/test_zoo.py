@@ -1,5 +1,7 @@
 """The zoo's networks, against ONNX Runtime and the published cfgs."""
 
+import re
+
 import huggingface_hub
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ from skimage.data import chelsea
 from support.compare import onnx_runtime_error, random_inputs
 from support.onnx_files import save_resnet
 
+import convloom
 from convloom import zoo
 from convloom.errors import FileError, ModelError, UsageError
 from convloom.graph.execute import execute, steps
@@ -121,6 +124,30 @@ def test_detectors_take_the_weights_of_their_published_cfgs(
     assert ours.heads == theirs.heads and ours.heads[0].classes == classes
     inputs = random_inputs(ours.graph)
     np.testing.assert_equal(execute(ours.graph, inputs), execute(theirs.graph, inputs))
+
+
+def test_the_anchors_of_other_classes_come_from_the_user(data, tmp_path):
+    anchors, cfg = "1,2, 2,1, 3,3, 0.5,0.5, 4,1", tmp_path / "trained.cfg"
+    text = (data / "networks/darknet/yolov2-tiny.cfg").read_text()
+    for key, value in (("anchors", anchors), ("classes", 2)):
+        text = re.sub(rf"(?m)^{key}\s*=.*", f"{key}={value}", text)
+    cfg.write_text(text.replace("filters=425", "filters=35"))
+    (tmp_path / "anchors.txt").write_text(anchors)
+    write_seeded_weights(cfg, weights := tmp_path / "mine.weights", size=(64, 64))
+
+    def boxes(source, **flags):
+        with convloom.Session(convloom.load(source, weights=weights, size=64, **flags)) as session:
+            return session.predict(chelsea(), threshold=0.05).boxes
+
+    (note,) = zoo.load("yolov2-tiny", weights=weights, size=(64, 64)).notes
+    assert "--head region --anchors FILE" in note
+    with pytest.raises(UsageError, match="--head"):
+        boxes("zoo:yolov2-tiny")
+    assert (expected := boxes(cfg))
+    assert boxes("zoo:yolov2-tiny", head="region", anchors=tmp_path / "anchors.txt") == expected
+    cfg.rename(tmp_path / "mine.cfg")
+    assert boxes("zoo:yolov2-tiny") == expected
+    weights.unlink()
 
 
 def test_weights_that_fit_no_class_count_are_refused(tmp_path):

@@ -35,6 +35,7 @@ def load(
     source: PathLike | Module,
     *,
     weights: PathLike | None = None,
+    activations: str | Sequence[str] | None = None,
     preprocess: str | None = None,
     mean: PerChannel | None = None,
     std: PerChannel | None = None,
@@ -57,6 +58,8 @@ def load(
             f"load takes a path, 'zoo:NAME' or a torch.nn.Module, not a {type(source).__name__}"
         )
     name = str(source) if is_path else type(source).__name__
+    if activations is not None and not name.startswith(_ZOO):
+        raise UsageError("--activations goes with the --weights of a zoo classifier")
     sides, imported = parse_size(size), None
     network: Model | Program
     if isinstance(source, str | os.PathLike) and is_program(source):
@@ -70,9 +73,8 @@ def load(
                 f"({describe_outputs(network.graph)}). Compile the model again"
             )
     else:
-        imported = _import(
-            source, weights, sides, [outputs] if isinstance(outputs, str) else outputs
-        )
+        cuts = [outputs] if isinstance(outputs, str) else outputs
+        imported = _import(source, weights, sides, cuts, activations)
         network = from_imported(imported, name, cut=bool(outputs))
     graph, known = network.graph, network.preprocess
     after = choose_postprocess(
@@ -145,6 +147,7 @@ def _import(
     weights: PathLike | None,
     size: tuple[int, int] | None,
     outputs: Sequence[str] | None,
+    activations: str | Sequence[str] | None,
 ) -> ImportedModel:
     # A board that only runs programs needs none of these.
     from convloom import importers, zoo
@@ -157,7 +160,13 @@ def _import(
         return read_module(source, size, outputs)
     name = os.fspath(source)
     if name.startswith(_ZOO):
-        return zoo.load(name.removeprefix(_ZOO), weights=weights, size=size, outputs=outputs)
+        return zoo.load(
+            name.removeprefix(_ZOO),
+            weights=weights,
+            size=size,
+            outputs=outputs,
+            activations=activations,
+        )
     return importers.read_model(source, weights=weights, size=size, outputs=outputs)
 
 

@@ -40,6 +40,9 @@ class LoadFlags:
     weights: Annotated[
         str | None, _text("FILE", "The other file of a two-file model, or weights for zoo:NAME.")
     ] = None
+    activations: Annotated[
+        str | None, _text("A,B", "Those of a zoo network's own classifier, such as relu.")
+    ] = None
     preprocess: Annotated[
         str | None, _text("PRESET", "imagenet, darknet or ultralytics. The next flags override it.")
     ] = None

@@ -11,14 +11,15 @@ from convloom.errors import UsageError
 from convloom.files import PathLike, user_path
 from convloom.graph.bounds import limits_of
 from convloom.graph.core import Graph
-from convloom.graph.ops.conv import Linear
 from convloom.importers.model import ImportedModel, checked_size
 from convloom.importers.partners import check_fetched
 from convloom.zoo import classifiers, detectors, hub
 from convloom.zoo.parameters import Parameters, Seeded, Stored
 
+_Build = Callable[[Parameters, tuple[int, int], Sequence[str] | None], Graph]
+
 # How to build each classifier, and the hub's repository of its trained weights.
-_CLASSIFIERS: dict[str, tuple[Callable[[Parameters, tuple[int, int]], Graph], str | None]] = {
+_CLASSIFIERS: dict[str, tuple[_Build, str | None]] = {
     "resnet18": (
         partial(classifiers.resnet, blocks=(2, 2, 2, 2), bottleneck=False),
         "timm/resnet18.a1_in1k",
@@ -31,10 +32,6 @@ _CLASSIFIERS: dict[str, tuple[Callable[[Parameters, tuple[int, int]], Graph], st
 }
 
 NAMES = (*_CLASSIFIERS, *detectors.VARIANTS)
-_ASSUMED_RELU = (
-    "{} does not say what lies between its classifier's linear layers, so a gap in their numbers "
-    "is taken for a ReLU. For any other activation, give convloom.load the module itself"
-)
 
 
 def _untrained(name: str) -> str:
@@ -44,22 +41,22 @@ def _untrained(name: str) -> str:
     )
 
 
-def _classifier(name: str, weights: Path | None, size: tuple[int, int]) -> ImportedModel:
+def _classifier(
+    name: str, weights: Path | None, size: tuple[int, int], activations: Sequence[str] | None
+) -> ImportedModel:
     (build, repository), labels = _CLASSIFIERS[name], None
     if weights is None:
         if repository is None:
-            graph = build(Seeded(), size)
+            graph = build(Seeded(), size, None)
             return ImportedModel(graph, "zoo", notes=(_untrained(name),), preset="imagenet")
         weights, labels = hub.fetch(repository, "model.safetensors"), hub.imagenet_labels()
         with hub.cached(weights):
             parameters = Stored(weights, f"zoo:{name}")
     else:
         parameters = Stored(weights, f"zoo:{name}")
-    graph = build(parameters, size)
+    graph = build(parameters, size, activations)
     parameters.check_all_taken()
-    linears = [node for node in graph.nodes if isinstance(node.op, Linear)]
-    notes = (_ASSUMED_RELU.format(weights),) if len(linears) > 1 else ()
-    return ImportedModel(graph, "zoo", labels=labels, notes=notes, preset="imagenet")
+    return ImportedModel(graph, "zoo", labels=labels, preset="imagenet")
 
 
 def load(
@@ -68,15 +65,23 @@ def load(
     weights: PathLike | None = None,
     size: tuple[int, int] | None = None,
     outputs: Sequence[str] | None = None,
+    activations: str | Sequence[str] | None = None,
 ) -> ImportedModel:
-    """A network of `NAMES`. With the user's `weights`, the class count follows that file."""
+    """A network of `NAMES`. With the user's `weights`, the class count follows that file.
+
+    `activations` names those of the user's own classifier, which a state dict does not show.
+    """
     if name not in NAMES:
         raise UsageError(f"the zoo has no network {name!r}: choose one of {', '.join(NAMES)}")
     path, size = None if weights is None else user_path(weights), checked_size(size)
+    if activations is not None and (path is None or name not in _CLASSIFIERS):
+        raise UsageError("--activations goes with the --weights of a zoo classifier")
+    if isinstance(activations, str):
+        activations = [each.strip().lower() for each in activations.split(",")]
     check_fetched(path)
     with limits_of(path or f"zoo:{name}"):
         if name in _CLASSIFIERS:
-            model = _classifier(name, path, size or (224, 224))
+            model = _classifier(name, path, size or (224, 224), activations)
         elif path is None:
             model = replace(detectors.seeded(name, size), notes=(_untrained(name),))
         else:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from itertools import pairwise
+from collections.abc import Sequence
 
 import numpy as np
 
+from convloom.errors import ModelError
 from convloom.graph.builder import Builder
 from convloom.graph.core import Graph, TensorType
 from convloom.graph.ops.activation import Activation, ActivationKind
@@ -14,6 +15,7 @@ from convloom.graph.ops.elementwise import Add, batch_norm
 from convloom.graph.ops.layout import Reshape
 from convloom.graph.ops.pool import AveragePool, MaxPool
 from convloom.graph.window import Window
+from convloom.zoo.classifier_head import ACTIVATIONS, activations_after, position
 from convloom.zoo.parameters import Parameters
 
 _RELU = Activation(ActivationKind.RELU)
@@ -64,43 +66,34 @@ class _Network(Builder):
         )
         return self.add(name, batch_norm(gamma, beta, mean, variance, 1e-5), x)
 
-    def classify(self, name: str, x: str) -> Graph:
-        """The graph, ended with a global pool and a linear layer or a Sequential of several.
-
-        A Sequential's numbers skip its layers without weights. Of those between two linear
-        layers, the first is taken for a ReLU and any others for dropout.
-        """
+    def classify(self, name: str, x: str, activations: Sequence[str] | None) -> Graph:
+        """The graph, ended with a global pool and a linear layer or a Sequential of several."""
         _, channels, height, width = self.shape(x)
         x = self.add("avgpool", AveragePool(Window((height, width))), x)
         x = self.add("flatten", Reshape((1, channels)), x)
-        shapes, take = self._parameters.head(name), self._parameters.take
-        layers = sorted({key.rpartition(".")[0] for key in shapes}, key=_numbers)
+        parameters = self._parameters
+        shapes, take = parameters.head(name), parameters.take
+        layers = sorted({key.rpartition(".")[0] for key in shapes}, key=position)
         linears = [layer for layer in layers if len(shapes.get(f"{layer}.weight", ())) == 2]
-        bare = False
-        for before, layer in pairwise([name, *layers[: layers.index(linears[-1]) + 1]]):
-            if bare and not _adjacent(before, layer):
-                x, bare = self.add(f"{before}.relu", _RELU, x), False
-            if layer not in linears:
-                x = self._norm(layer, x) if f"{layer}.running_mean" in shapes else x
-                continue
-            rows, biased = shapes[f"{layer}.weight"][0], f"{layer}.bias" in shapes
-            weight = take(f"{layer}.weight", rows, self.shape(x)[1])
-            bias = take(f"{layer}.bias", rows) if biased else np.zeros(rows, np.float32)
-            output = "logits" if layer == linears[-1] else None
-            x, bare = self.add(layer, Linear(weight, bias), x, output=output), True
+        for layer in layers:
+            if layer not in linears and f"{layer}.running_mean" not in shapes:
+                raise ModelError(
+                    f"{parameters.source}: its layer {layer!r} is neither linear nor a batch norm. "
+                    "Export the module with torch.onnx.export, and load that file"
+                )
+        after = activations_after(layers, parameters.modules, activations, parameters.source)
+        for layer in layers:
+            if layer in linears:
+                rows, biased = shapes[f"{layer}.weight"][0], f"{layer}.bias" in shapes
+                weight = take(f"{layer}.weight", rows, self.shape(x)[1])
+                bias = take(f"{layer}.bias", rows) if biased else np.zeros(rows, np.float32)
+                output = "logits" if layer == layers[-1] else None
+                x = self.add(layer, Linear(weight, bias), x, output=output)
+            else:
+                x = self._norm(layer, x)
+            if activation := ACTIVATIONS[after.get(layer, "none")]:
+                x = self.add(f"{layer}.{after[layer]}", activation, x)
         return self.graph([x])
-
-
-def _numbers(layer: str) -> list[int]:
-    return [int(part) for part in layer.split(".")[1:]]
-
-
-def _adjacent(before: str, after: str) -> bool:
-    """Whether a layer directly follows another, as far as their places in a Sequential show."""
-    first, second = _numbers(before), _numbers(after)
-    while first and second and first[0] == second[0]:
-        first, second = first[1:], second[1:]
-    return len(first) == 1 and second[:1] == [first[0] + 1] and not any(second[1:])
 
 
 def _residual_block(
@@ -117,7 +110,12 @@ def _residual_block(
 
 
 def resnet(
-    parameters: Parameters, size: tuple[int, int], *, blocks: tuple[int, ...], bottleneck: bool
+    parameters: Parameters,
+    size: tuple[int, int],
+    activations: Sequence[str] | None,
+    *,
+    blocks: tuple[int, ...],
+    bottleneck: bool,
 ) -> Graph:
     """A ResNet (arXiv:1512.03385), with a bottleneck's stride in its 3x3 convolution."""
     net = _Network(parameters, size)
@@ -132,7 +130,7 @@ def resnet(
             else:
                 convs = [(width, _centred(3, stride)), (width, _centred(3, 1))]
             x = _residual_block(net, f"layer{stage + 1}.{block}", x, convs, stride)
-    return net.classify("fc", x)
+    return net.classify("fc", x, activations)
 
 
 def _inverted_block(
@@ -150,7 +148,9 @@ def _pair(name: str) -> tuple[str, str]:
     return f"{name}.0", f"{name}.1"
 
 
-def mobilenet_v2(parameters: Parameters, size: tuple[int, int]) -> Graph:
+def mobilenet_v2(
+    parameters: Parameters, size: tuple[int, int], activations: Sequence[str] | None
+) -> Graph:
     """MobileNetV2 at a width of 1.0."""
     net = _Network(parameters, size)
     x, index = net.conv(_pair("features.0"), "input", 32, _centred(3, 2), _RELU6), 1
@@ -161,4 +161,4 @@ def mobilenet_v2(parameters: Parameters, size: tuple[int, int]) -> Graph:
             )
             index += 1
     x = net.conv(_pair(f"features.{index}"), x, 1280, Window(), _RELU6)
-    return net.classify("classifier.1", x)
+    return net.classify("classifier.1", x, activations)

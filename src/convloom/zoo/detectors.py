@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from convloom.errors import FileError
-from convloom.files import checked_size
+from convloom.files import checked_size, read_text
 from convloom.importers.darknet import weights_size_bytes
 from convloom.importers.darknet.cfg import Section, parse
 from convloom.importers.darknet.network import build
 from convloom.importers.darknet.weights import HEADER_SIZES_BYTES, WeightsFile
 from convloom.importers.model import ImportedModel
+from convloom.importers.partners import beside
 from convloom.zoo.seeded import seeded_model
 
 _COCO_CLASSES, _VOC_CLASSES = 80, 20
@@ -47,11 +47,12 @@ class _Variant:
     """One published form of a network."""
 
     layers: list[str]
-    anchors: Callable[[int], str]
-    """The anchors that go with a class count."""
+    anchors: dict[int, str]
+    """The anchors of each published cfg, by its class count."""
 
     def sections(self, name: str, classes: int) -> list[Section]:
-        anchors = self.anchors(classes).replace(" ", "")
+        """The cfg. For a class count that none was published with, its anchors are placeholders."""
+        anchors = self.anchors.get(classes, _COCO_ANCHORS).replace(" ", "")
         lines = (
             "[net] height=416 width=416 channels=3",
             *self.layers,
@@ -68,14 +69,10 @@ class _Variant:
 
 
 VARIANTS = {
-    "yolov2": (
-        _Variant(
-            _full(), lambda classes: _VOC_ANCHORS if classes == _VOC_CLASSES else _COCO_ANCHORS
-        ),
-    ),
+    "yolov2": (_Variant(_full(), {_COCO_CLASSES: _COCO_ANCHORS, _VOC_CLASSES: _VOC_ANCHORS}),),
     "yolov2-tiny": (
-        _Variant(_tiny(512), lambda _: _COCO_ANCHORS),
-        _Variant(_tiny(1024), lambda _: _TINY_VOC_ANCHORS),
+        _Variant(_tiny(512), {_COCO_CLASSES: _COCO_ANCHORS}),
+        _Variant(_tiny(1024), {_VOC_CLASSES: _TINY_VOC_ANCHORS}),
     ),
 }
 
@@ -98,9 +95,30 @@ def trained(name: str, weights: Path, size: tuple[int, int] | None) -> ImportedM
         )
     classes, variant = min(fits, key=lambda fit: fit[0])
     sections = variant.sections(name, classes)
+    if own := _region_beside(weights, classes):
+        sections[-1] = own
     model = build(sections, WeightsFile(weights, weights_size_bytes(sections), name), size)
+    model = replace(model, format="zoo")
+    if own:
+        return replace(model, notes=(f"the anchors of {weights} are those of {own.source}",))
+    if classes in variant.anchors:
+        note = (
+            f"{weights} has the {classes} classes of a published {name}, whose anchors are "
+            f"{variant.anchors[classes]}. If you trained it with others, give your cfg as the model"
+        )
+        return replace(model, notes=(note,))
+    published = (f"with {count} classes, {text}" for count, text in variant.anchors.items())
     note = (
-        f"{weights} has {classes} classes. A weights file holds no anchors, so these published "
-        f"ones are used: {variant.anchors(classes)}. For others, give your cfg as the model"
+        f"{weights} has {classes} classes and holds no anchors, so it gives no boxes. Give the cfg "
+        "that it was trained with as the model, or that cfg's anchors with --head region "
+        f"--anchors FILE. The published cfgs have: {'; '.join(published)}"
     )
-    return replace(model, format="zoo", notes=(note,))
+    return replace(model, heads=(), notes=(note,))
+
+
+def _region_beside(weights: Path, classes: int) -> Section | None:
+    """The head of the cfg that has the weights' stem, if it fits them."""
+    if (cfg := beside(weights, ".cfg")) is None:
+        return None
+    head = parse(read_text(cfg), str(cfg))[-1]
+    return head if head.kind == "region" and head.integer("classes", 20) == classes else None

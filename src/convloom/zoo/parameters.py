@@ -22,6 +22,10 @@ _CHECKPOINTS = (".pth", ".pt", ".ckpt", ".bin", ".tar", ".pkl")
 class Parameters(Protocol):
     """Arrays under the names of a PyTorch state dict."""
 
+    source: str
+    modules: frozenset[str]
+    """The names of all the network's modules, with weights or without, if those are known."""
+
     def take(self, name: str, *shape: int) -> Array:
         """A float32 array, which must have this shape."""
 
@@ -58,11 +62,12 @@ class Stored:
     def __init__(self, path: Path, network: str) -> None:
         self._misfit = f"{path} does not hold the weights of {network}"
         pickled = path.suffix.lower() in _CHECKPOINTS
-        tensors = read_state(path) if pickled else _read_safetensors(path)
+        tensors, modules = read_state(path) if pickled else (_read_safetensors(path), [])
         # DataParallel, torch.compile and Lightning each put their own name before every other.
         while len({name.partition(".")[:2] for name in tensors}) == 1 and "." in min(tensors):
             tensors = {name.partition(".")[2]: value for name, value in tensors.items()}
-        self._tensors = tensors
+            modules = [name.partition(".")[2] for name in modules]
+        self.source, self.modules, self._tensors = str(path), frozenset(modules), tensors
 
     def take(self, name: str, *shape: int) -> Array:
         """A float32 array, which must have this shape. Each is taken once."""
@@ -86,7 +91,8 @@ class Stored:
         if odd := [key for key in shapes if not re.fullmatch(rf"{root}(\.[0-9]+)*\.\w+", key)]:
             raise ModelError(
                 f"{self._misfit}: {odd[0]!r} is no part of a Sequential, so the order of the "
-                "classifier's layers is unknown. Give convloom.load the module itself"
+                "classifier's layers is unknown. Export the module with torch.onnx.export, and "
+                "load that file"
             )
         return shapes
 
@@ -102,6 +108,7 @@ class Seeded:
 
     def __init__(self, seed: int = 0) -> None:
         self._random = np.random.default_rng(seed)
+        self.source, self.modules = "a seeded network", frozenset[str]()
 
     def take(self, name: str, *shape: int) -> Array:
         """A float32 array that suits the parameter of this name."""

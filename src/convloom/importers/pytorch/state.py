@@ -43,8 +43,11 @@ class _Skipped:
         pass
 
 
-def read_state(path: Path) -> dict[str, Array]:
-    """The tensors by name, out of whatever a checkpoint wraps them in. Floats become float32."""
+def read_state(path: Path) -> tuple[dict[str, Array], list[str]]:
+    """The tensors by name, out of whatever a checkpoint wraps them in. Floats become float32.
+
+    With them come the names of all modules, which a state dict keeps until it is rebuilt.
+    """
     torch, content = require("torch", "torch"), read_bytes(path)
     with suppress(zipfile.BadZipFile, *MALFORMED), zipfile.ZipFile(io.BytesIO(content)) as file:
         check_unpacked(file, len(content))
@@ -82,8 +85,10 @@ def read_state(path: Path) -> dict[str, Array]:
     for tensor in tensors.values():  # A view may repeat one stored value any number of times.
         check_shape(tensor.shape, "a weight")
         allowance.spend(tensor.numel())
+    listed = getattr(found[0], "_metadata", None)
+    modules = list(map(str, listed)) if isinstance(listed, Mapping) else []
     try:
-        return {
+        arrays = {
             name: np.array(
                 (value.float() if value.is_floating_point() else value).numpy(force=True)
             )
@@ -91,3 +96,4 @@ def read_state(path: Path) -> dict[str, Array]:
         }
     except (TypeError, RuntimeError) as error:
         raise FileError(f"{path} has sparse or quantized tensors: save float weights") from error
+    return arrays, modules
