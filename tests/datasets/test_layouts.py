@@ -58,8 +58,7 @@ def test_coco_takes_the_split_that_its_file_is_named_for(tmp_path):
     file = coco(tmp_path)
     coco(tmp_path, "annotations/instances_train.json", "train")
     assert {sample.photo.parent.name for sample in read_dataset(file).samples} == {"val"}
-    with pytest.raises(FileError, match="several COCO files"):
-        read_dataset(tmp_path)
+    assert read_dataset(tmp_path).samples == read_dataset(file).samples
     with pytest.raises(FileError, match=r"may be in .*train or in .*val"):
         read_dataset(file.rename(file.with_name("boxes.json")))
 
@@ -95,7 +94,7 @@ def test_list_files_as_people_save_them(tmp_path, text):
         (["n00000002"], ["n00000001 tench", "n00000002 carp", "x"], [1]),
         (["airplane", "tv"], ["tvmonitor", "aeroplane", "x"], [1, 0]),
         (["2", "0"], LABELS, [2, 0]),
-        (["b", "c", "a"], (), [1, 2, 0]),
+        (["2", "0"], (), [2, 0]),
     ],
 )
 def test_class_folders_are_matched_to_the_models_labels(tmp_path, folders, labels, expected):
@@ -107,7 +106,7 @@ def test_class_folders_are_matched_to_the_models_labels(tmp_path, folders, label
 
 def test_a_class_folder_that_is_unknown_or_ambiguous_is_refused(tmp_path):
     save_photo(tmp_path / "crane/a.png", "red")
-    for labels in (LABELS, ("crane", "crane", "x"), ()):
+    for labels in (LABELS, ("crane", "crane", "x")):
         with pytest.raises(UsageError, match="no single label of the model: 'crane'"):
             contents(tmp_path, labels)
 
@@ -170,3 +169,44 @@ def test_a_numbered_class_is_never_taken_for_the_models_background(tmp_path):
     detector = SimpleNamespace(head="ssd", labels=(), classes=3, background=0)
     with pytest.raises(UsageError, match=r"a\.txt has class 0, which is the model's background"):
         evaluate(read_dataset(tmp_path), detector, predict=None)
+
+
+def test_the_order_of_a_models_classes_is_never_guessed(tmp_path):
+    for name in "bca":
+        save_photo(tmp_path / name / f"{name}.png", "red")
+    with pytest.raises(UsageError, match=r"the model has no labels.*'a', 'b', 'c'. Give --labels"):
+        contents(tmp_path, ())
+    assert contents(tmp_path, ("c", "a", "b")) == {"a": 1, "b": 2, "c": 0}
+
+
+def test_yolo_names_that_are_other_numbers_than_the_boxes_need_labels(tmp_path):
+    yolo(tmp_path)
+    write(tmp_path / "classes.txt", "0\n2\n1")
+    with pytest.raises(UsageError, match="the model has no labels"):
+        contents(tmp_path, ())
+    assert [index for index, _ in contents(tmp_path, ("0", "1", "2"))["a"]] == [1, 2]
+
+
+@pytest.mark.parametrize("spare", [["potted plants", "x"], ["plant", "x"], ["Topfpflanze"]])
+def test_a_class_that_the_model_may_have_under_another_name_is_not_left_out(tmp_path, spare):
+    voc(tmp_path)
+
+    def indices(first):
+        labels = [first, "戴口罩", *spare[1:]]
+        return [index for index, _ in contents(tmp_path, labels, len(labels))["a"]]
+
+    with pytest.raises(UsageError, match=f"'potted plant', which may or may not be.*'{spare[0]}'"):
+        indices(spare[0])
+    assert indices("potted plant") == [0, 1]
+    spare[1:] = ["x", "y"]
+    assert indices("0") == [1]
+
+
+def test_a_folder_that_is_mostly_without_label_files_is_not_taken_for_backgrounds(tmp_path):
+    yolo(tmp_path)
+    save_photo(tmp_path / "images/c.png", "red")
+    with pytest.raises(FileError, match=r"2 of the 3 images .* Give each an empty \.txt file"):
+        contents(tmp_path)
+    for stem in ("b 猫", "c"):
+        write(tmp_path / f"labels/{stem}.txt", "")
+    assert contents(tmp_path) == BOXES | {"c": []}

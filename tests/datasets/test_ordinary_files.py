@@ -147,7 +147,7 @@ def test_voc_finds_a_photo_by_its_windows_filename_and_passes_over_masks(tmp_pat
 def test_voc_pairs_photos_of_one_name_by_their_folders(tmp_path):
     for part in ("day", "night"):
         voc(tmp_path / part)
-    samples = read_dataset(tmp_path).samples
+    samples = read_dataset(tmp_path, split="all").samples
     assert len(samples) == 4 and all(s.source.startswith(str(s.photo.parents[1])) for s in samples)
 
 
@@ -165,19 +165,6 @@ def test_voc_that_could_mean_two_things_is_refused(tmp_path, file, text, message
     write(tmp_path / file, f"<annotation>{text}</annotation>")
     with pytest.raises(FileError, match=message):
         read_dataset(tmp_path)
-
-
-def test_a_photo_that_changed_size_since_it_was_labelled_is_noted(tmp_path):
-    voc(tmp_path / "voc")
-    file = coco(tmp_path / "coco")
-    document = json.loads(file.read_text("utf-8-sig"))
-    for width, height, noted in ((40, 30, False), (0, 0, False), (80, 60, True)):
-        size = f"<size><width>{width}</width><height>{height}</height></size>"
-        write(tmp_path / "voc/Annotations/a.XML", f"<annotation>{size}</annotation>")
-        document["images"][0] |= {"width": width, "height": height}
-        for path in (tmp_path / "voc", write(file, json.dumps(document))):
-            assert ("a.JPG is 40x30, not 80x60" in "".join(read_dataset(path).notes)) == noted
-            assert len(read_dataset(path).notes) == noted
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])

@@ -149,13 +149,6 @@ def test_a_detectors_rare_class_is_named_in_a_note(tmp_path):
     assert "'hat'" in prepared.notes[0] and "0.png" in _names(prepared, "train")
 
 
-def test_the_folders_of_a_split_are_not_taken_for_classes(tmp_path):
-    for part in ("train", "test"):
-        class_folders(tmp_path / part, 1)
-    with pytest.raises(UsageError, match=r"split already: name .*train as the dataset"):
-        prepare(tmp_path)
-
-
 def test_sets_of_two_kinds_are_refused(tmp_path):
     with pytest.raises(UsageError, match="all have boxes"):
         prepare(class_folders(tmp_path / "a", 5), val=boxed_photos(tmp_path / "b", count=1))

@@ -1,7 +1,7 @@
 import pytest
 
 from convloom.errors import FileError
-from convloom.vision.labels import read_anchors, read_labels
+from convloom.vision.labels import read_anchors, read_labels, read_names
 
 
 @pytest.fixture
@@ -41,7 +41,7 @@ def test_the_count_of_classes_decides_a_doubtful_line_with_a_note(
     saved, caplog, text, expected, line
 ):
     assert read_labels(saved(text), 3) == expected
-    assert f"line {line}, is taken for a class" in caplog.text
+    assert f"line {line}, is a class" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -54,6 +54,21 @@ def test_the_count_of_classes_decides_a_doubtful_line_with_a_note(
 def test_a_comment_never_shifts_the_labels(saved, text, message):
     with pytest.raises(FileError, match=message):
         read_labels(saved(text), 3)
+
+
+def test_a_line_that_reads_like_a_comment_is_a_name_only_if_it_says_so(saved):
+    with pytest.raises(FileError, match=r"line 1: this line may be a comment.*write \\# for its #"):
+        read_labels(saved("#pets\ncat\ndog"), 3)
+    assert read_labels(saved("\\#pets\ncat\ndog"), 3) == ("#pets", "cat", "dog")
+    assert read_labels(saved("#pets\n#food"), 2) == ("#pets", "#food")
+
+
+def test_the_classes_in_use_decide_a_doubtful_line_in_a_datasets_names(saved):
+    assert read_names(saved("a\n\nb\nc"), 2) == read_names(saved("a\n\nb\nc"), 0) == ("a", "b", "c")
+    assert read_names(saved("a\n\nb\nc"), 3) == ("a", "1", "b", "c")
+    with pytest.raises(FileError, match=r"line 2: this line may or may not.*Remove it"):
+        read_names(saved("a\n\nb\nc"), 1)
+    assert read_names(saved("a\nb\nc"), 1) == ("a", "b", "c")
 
 
 def test_labels_in_another_encoding_are_refused_with_the_cure(saved):

@@ -70,6 +70,7 @@ def compile(
         errors=quantized.errors,
         widened=quantized.widened,
         integer_inputs=dict(model.integer_inputs),
+        trained_on=model.trained_on,
     )
 
 

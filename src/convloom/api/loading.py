@@ -18,7 +18,7 @@ from convloom.errors import FileError, UsageError
 from convloom.files import PathLike, reading, user_path
 from convloom.runtime.container import MAGIC
 from convloom.runtime.program import Program, read_program
-from convloom.vision.metadata import from_metadata
+from convloom.vision.metadata import TRAINED_ON_KEY, from_metadata
 from convloom.vision.postprocess import ULTRALYTICS_HEADS, Grid, Postprocess
 from convloom.vision.preprocess import PRESETS, Preprocess
 
@@ -127,7 +127,8 @@ def from_imported(imported: ImportedModel, source: str, *, cut: bool = False) ->
     after = after or _detector(imported) or find_postprocess(graph)
     if after is None and imported.labels and "names" in imported.metadata:
         after = named_yolo(graph, len(imported.labels))
-    return Model(graph, before, after, imported.notes, imported.ranges, imported.integer_inputs)
+    model = Model(graph, before, after, imported.notes, imported.ranges, imported.integer_inputs)
+    return replace(model, trained_on=tuple(imported.metadata.get(TRAINED_ON_KEY, "").split()))
 
 
 def _with_own_labels(head: Postprocess, imported: ImportedModel) -> Postprocess:

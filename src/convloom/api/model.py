@@ -24,6 +24,8 @@ class Model:
     """The scales that the model carries, as `ImportedModel.ranges` has them."""
     integer_inputs: Mapping[str, tuple[str, float, int]] = field(default_factory=dict)
     """By input: the integer type, scale and zero point that a quantized file gives it."""
+    trained_on: tuple[str, ...] = ()
+    """The digests of the images that `finetune` trained it on."""
 
     @property
     def carries_scales(self) -> bool:

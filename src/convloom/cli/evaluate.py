@@ -26,6 +26,7 @@ def score(
     threshold: float | None,
     nms: float | None,
     as_json: bool,
+    split: str | None = None,
 ) -> None:
     """Prints a network's accuracy on a dataset."""
     check_limits(threshold, nms, None)
@@ -33,7 +34,9 @@ def score(
         raise UsageError("--backend board is this machine's accelerator: leave out --scheduler")
     network = load(source, **asdict(flags))
     _, postprocess = photo_steps(network)
-    dataset = read_dataset(path)
+    dataset = read_dataset(
+        path, split=split, labels=postprocess.labels, trained_on=network.trained_on
+    )
     most = 1 if where.backend == "board" else len(dataset.samples)
     with (
         open_workers(scheduler=scheduler, threads=threads, most=most) as workers,

@@ -16,6 +16,9 @@ def finetune(
     dataset: Annotated[str, Argument(metavar="DATASET", help=_LAYOUTS)],
     flags: LoadFlags,
     output: Annotated[str, Option("-o", "--output", metavar="OUT.onnx", help="The file to write.")],
+    split: Annotated[
+        str | None, Option(metavar="NAME", help="The split to train on, or all to split anew.")
+    ] = None,
     val: Annotated[
         str | None, Option(metavar="DATASET", help="Photos for the curves. Default: a tenth.")
     ] = None,
@@ -69,6 +72,7 @@ def finetune(
             model,
             dataset,
             output,
+            split=split,
             val=val,
             test=test,
             seed=seed,

@@ -147,6 +147,10 @@ def eval(
     ],
     flags: LoadFlags,
     where: BackendFlags,
+    split: Annotated[
+        str | None,
+        Option(metavar="NAME", help="The split to score, or all. Default: a held-out one."),
+    ] = None,
     threshold: Annotated[
         float | None, Option(metavar="T", help="Keep boxes that score above this. Default 0.001.")
     ] = None,
@@ -158,7 +162,7 @@ def eval(
     """Measure top-1 and top-5, or mAP, on labelled photos."""
     from convloom.cli.evaluate import score
 
-    score(network, flags, dataset, where, threads, scheduler, threshold, nms, json)
+    score(network, flags, dataset, where, threads, scheduler, threshold, nms, json, split)
 
 
 @app.command()

@@ -1,8 +1,8 @@
 """Labelled photos in the usual layouts, and a network's accuracy on them."""
 
 from convloom.datasets.evaluation import ClassifierScore, DetectorScore, evaluate, evaluate_all
-from convloom.datasets.recognition import read_dataset
 from convloom.datasets.samples import Dataset
+from convloom.datasets.scoring_set import read_dataset
 
 __all__ = [
     "ClassifierScore",

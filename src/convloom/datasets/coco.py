@@ -9,7 +9,9 @@ from typing import Any
 
 from convloom.datasets.documents import read_json
 from convloom.datasets.locating import PHOTO_FOLDERS, Finder, is_file, tails
-from convloom.datasets.samples import Dataset, Faults, Sample, Truth, noting, number, size_notes
+from convloom.datasets.samples import Dataset, Faults, Sample, Truth, noting, number
+from convloom.datasets.sizes import follow_stated_sizes
+from convloom.datasets.split_names import role_of
 from convloom.errors import FileError
 from convloom.files import read_bytes
 from convloom.vision.folders import visible_entries
@@ -42,7 +44,8 @@ def read_coco(file: Path, faults: Faults = None) -> Dataset:
                 )
             samples.append(replace(sample, photo=finder.claim(photo, name, str(file))))
             sizes.append(size)
-    return replace(dataset, samples=tuple(samples), notes=tuple(size_notes(samples, sizes)))
+    placed, notes = follow_stated_sizes(samples, sizes, faults)
+    return replace(dataset, samples=placed, notes=tuple(notes))
 
 
 def _read(file: Path, faults: Faults) -> tuple[Dataset, _Sizes]:
@@ -66,7 +69,7 @@ def _read(file: Path, faults: Faults) -> tuple[Dataset, _Sizes]:
     samples = tuple(
         Sample(Path(name), tuple(truths[key]), str(file)) for key, name in images.items()
     )
-    sizes = {_key(e["id"]): (e.get("height"), e.get("width")) for e in document["images"]}
+    sizes = {_key(e["id"]): (e.get("width"), e.get("height")) for e in document["images"]}
     dataset = Dataset(file, "COCO JSON", True, samples, tuple(categories.values()))
     return dataset, [sizes[key] for key in images]
 
@@ -145,8 +148,10 @@ def _subfolders(folder: Path) -> list[Path]:
 
 def _choose(file: Path, folders: Sequence[Path]) -> Path:
     named = [each for each in folders if each.name.lower() in file.stem.lower()]
+    role = role_of(file.stem)
+    alike = [each for each in folders if role and role_of(each.name) == role]
     usual = [each for each in folders if each.name.lower() in PHOTO_FOLDERS]
-    folder, *others = named or usual or folders
+    folder, *others = named or alike or usual or folders
     if others:
         raise FileError(
             f"the photos of {file} may be in {folder} or in {others[0]}: "

@@ -10,6 +10,7 @@ from urllib.parse import unquote_to_bytes
 
 from convloom.datasets.locating import Finder, is_file, is_rooted, tails
 from convloom.datasets.samples import Dataset, Faults, Sample, Truth, class_index, noting
+from convloom.datasets.split_names import role_of
 from convloom.errors import FileError
 from convloom.files import read_text, user_path
 from convloom.vision.folders import is_photo
@@ -52,6 +53,16 @@ def read_photo_list(listing: Path, faults: Faults = None) -> list[Path] | None:
         with noting(faults):
             photos.append(_photo(name, listing, place, finder))
     return photos
+
+
+def listed_names(listing: Path) -> list[str]:
+    """The images that a list names, by a path or by a name without an extension."""
+    try:
+        return [_bare_photo(line) or line.strip("\"'") for _, line in _lines(listing)]
+    except FileError:
+        if listing.stem.isascii() and role_of(listing.stem):
+            raise
+        return []  # A stray text file, in a local encoding.
 
 
 def is_list(file: Path) -> bool:
@@ -106,7 +117,8 @@ def _photo(name: str, listing: Path, place: str, finder: Finder) -> Path:
             for folder in (listing.parent, Path()):
                 if found := finder.find(folder, user_path(spelling).parts):
                     return found
-    for tail in tails(name) if is_rooted(name) else ():
+    # Darknet's paths start with its own folder `data`, which stands for the list's.
+    for tail in tails(name) if is_rooted(name) or name.startswith("data/") else ():
         if found := finder.find(listing.parent, tail):
             return finder.claim(found, name, place)
     raise FileError(f"{place}: there is no photo {name}. Paths start from the list's folder")

@@ -14,6 +14,8 @@ from convloom.errors import FileError
 from convloom.limits import NESTING
 
 PHOTO_FOLDERS = ("images", "jpegimages")
+LAYOUT_FOLDERS = (*PHOTO_FOLDERS, "annotations", "labels")
+"""Names that say what kind of file a folder holds, and nothing of its split or class."""
 _ROOT = re.compile(r"^(?:[A-Za-z]:)?[\\/]")
 
 
@@ -57,9 +59,13 @@ class Finder:
         self._listings: dict[Path, dict[str, list[Path]]] = {}
         self._origins: dict[Path, str] = {}
 
-    def find(self, folder: Path, parts: Sequence[str]) -> Path | None:
-        """The file below a folder, or else the only one whose name differs in letter case."""
-        if is_file(path := folder.joinpath(*parts)):
+    def find(self, folder: Path, parts: Sequence[str], *, folders: bool = False) -> Path | None:
+        """The file below a folder, or else the only one whose name differs in letter case.
+
+        With `folders`, a folder will do as well.
+        """
+        exists = os.path.exists if folders else is_file
+        if exists(path := folder.joinpath(*parts)):
             return path
         for part in parts:
             matches = self.entries(folder, part)
@@ -69,7 +75,7 @@ class Finder:
                 folder = matches[0]
             else:
                 return None
-        return folder if is_file(folder) else None
+        return folder if exists(folder) else None
 
     def entries(self, folder: Path, name: str) -> list[Path]:
         """What a folder has of that name, in any letter case."""

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from convloom.datasets.cleaning import Finding, clean
-from convloom.datasets.matching import match_classes
-from convloom.datasets.recognition import read_dataset
+from convloom.datasets.matching import find_labels, match_classes
+from convloom.datasets.recognition import find_splits, no_images
 from convloom.datasets.samples import Dataset, Sample
-from convloom.datasets.splitting import photos_by_class, split
+from convloom.datasets.scoring_set import image_digest
+from convloom.datasets.splits import Splits, without_images_of
+from convloom.datasets.splitting import photos_by_class
+from convloom.datasets.splitting import split as split_by_shares
 from convloom.errors import FileError, UsageError
-from convloom.files import PathLike
-from convloom.vision.labels import read_labels
+from convloom.files import PathLike, user_path
+from convloom.vision.labels import plain_labels, read_labels
 
 _SHARES = {"test": 0.2, "val": 0.1}
-_SPLIT_NAMES = frozenset({"train", "val", "valid", "validation", "test"})
 _LEAST_PHOTOS = 5
 _FAULTS_SHOWN = 50
 _MOST_CLASSES = 100_000
@@ -30,10 +34,21 @@ class Prepared:
     left_out: tuple[Finding, ...]
     notes: tuple[str, ...]
 
+    def training_digests(self) -> list[str]:
+        """The digests of the training images and of their duplicates, for `eval` to leave out."""
+        train, val, test = (
+            {image_digest(sample.photo) for sample in self.parts[part].samples}
+            for part in ("train", "val", "test")
+        )
+        repeats = {image_digest(Path(f.photo)) for f in self.left_out if "duplicate" in f.kind}
+        # The training set is the test set too where the user asked to see the fit.
+        return sorted((train | (repeats - val)) - test)
+
 
 def prepare(
     path: PathLike,
     *,
+    split: str | None = None,
     val: PathLike | None = None,
     test: PathLike | None = None,
     labels: PathLike | Iterable[str] | None = None,
@@ -42,19 +57,15 @@ def prepare(
 ) -> Prepared:
     """Read, clean and split. What the user has to mend is gathered into one error."""
     faults: list[str] = []
-    whole = read_dataset(path, faults)
-    if not whole.has_boxes and "train" in whole.names and set(whole.names) <= _SPLIT_NAMES:
-        raise UsageError(
-            f"{path} is split already: name {whole.path / 'train'} as the dataset, and the other "
-            "folders with --val and --test"
-        )
+    labels = labels if labels is None or isinstance(labels, str | os.PathLike) else tuple(labels)
+    stated = () if labels is None else plain_labels(labels)
+    sources = {"test": test, "val": val}
+    whole, given = _read_sets(find_splits(path, faults, stated), split, sources, faults, stated)
+    if not (whole.samples or faults):
+        raise no_images(path, whole.notes)
     names = _labels(whole, labels)
     whole = match_classes(whole, names, len(names))
-    given = {
-        part: _read_held_out(source, whole, names, faults)
-        for part, source in (("test", test), ("val", val))
-        if source is not None
-    }
+    given = {part: _match_held_out(dataset, whole, names) for part, dataset in given.items()}
     notes = [note for dataset in (whole, *given.values()) for note in dataset.notes]
     photos = {sample.photo.resolve() for sample in whole.samples}
     reused = [p for p, d in given.items() if {s.photo.resolve() for s in d.samples} == photos]
@@ -63,7 +74,9 @@ def prepare(
     (usable, *held_out), findings = clean(
         whole.samples, list(apart.values()), whole.has_boxes, progress
     )
-    parts = split(usable, {p: share for p, share in _SHARES.items() if p not in given}, seed)
+    parts = split_by_shares(
+        usable, {p: share for p, share in _SHARES.items() if p not in given}, seed
+    )
     parts |= dict(zip(apart, held_out, strict=True)) | dict.fromkeys(reused, parts["train"])
 
     scarce = _scarce_classes(whole, usable, names)
@@ -96,15 +109,54 @@ def _labels(dataset: Dataset, labels: PathLike | Iterable[str] | None) -> tuple[
     return tuple(dict.fromkeys(dataset.names if dataset.ordered else sorted(dataset.names)))
 
 
-def _read_held_out(
-    path: PathLike, whole: Dataset, labels: Sequence[str], faults: list[str]
-) -> Dataset:
-    dataset = read_dataset(path, faults)
+def _read_sets(
+    splits: Splits,
+    name: str | None,
+    sources: Mapping[str, PathLike | None],
+    faults: list[str],
+    labels: Sequence[str],
+) -> tuple[Dataset, dict[str, Dataset]]:
+    """The images to train on, and the held-out sets: the user's, or else the dataset's own."""
+    training = splits.to_train_on() if name is None else splits.named(name)
+    whole, held_out, used, notes = splits.read(training), {}, list(training), []
+    for role in ("test", "val"):
+        own = [part for part in splits.with_role(role) if part not in training]
+        if (source := sources[role]) is not None:
+            other = find_splits(source, faults, labels)
+            advice = f"Give --{role} the folder or the file of the split that is meant"
+            parts = other.to_score(role, advice)
+            held_out[role] = other.read(parts)
+            if not (held_out[role].samples or faults):
+                raise no_images(source, held_out[role].notes)
+        elif own:
+            # A data.yaml may name its training images again, for want of others.
+            dataset = without_images_of(splits.read(own), training)
+            if any(sample.truths for sample in dataset.samples):
+                held_out[role] = dataset
+                used += own
+    given = [user_path(each) for each in sources.values() if each is not None]
+    named = {name for path in given for name in (path.stem, *path.parts)}
+    unused = [p for p in splits.parts if not (p in used or p.role == "trainval" or p.name in named)]
+    if unused:
+        notes.append(
+            f"of the splits of {splits.path}, these are not used: {splits.listing(unused)}"
+        )
+    return replace(whole, notes=(*whole.notes, *notes)), held_out
+
+
+def _match_held_out(dataset: Dataset, whole: Dataset, labels: Sequence[str]) -> Dataset:
     if dataset.has_boxes != whole.has_boxes:
         raise UsageError(
-            f"{path} is {dataset.layout} and {whole.path} is {whole.layout}: "
+            f"{dataset.path} is {dataset.layout} and {whole.path} is {whole.layout}: "
             "give sets that all have boxes, or that all have a class for each photo"
         )
+    if not dataset.has_boxes and dataset.names and (found := find_labels(dataset.names, labels)):
+        for sample in dataset.samples:
+            if sample.truths[0].index not in found:
+                raise UsageError(
+                    f"{sample.source} is a class that the training images lack: give it their "
+                    "class's name, add images of it to them, or remove it"
+                )
     return match_classes(dataset, labels, len(labels))
 
 

@@ -1,71 +1,210 @@
-"""Tells a dataset's layout from its files."""
+"""Tells a dataset's layout and its splits from its files."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from convloom.datasets.class_folders import read_class_folders
+from convloom.datasets.class_folders import find_class_folders
 from convloom.datasets.coco import is_coco, read_coco
+from convloom.datasets.data_yaml import is_data_yaml, read_data_yaml
+from convloom.datasets.grouping import (
+    as_one_split,
+    by_folder_names,
+    by_folders,
+    by_lists,
+    listed_part,
+)
 from convloom.datasets.lists import is_list, read_list, read_photo_list
-from convloom.datasets.locating import PHOTO_FOLDERS, Finder
+from convloom.datasets.locating import LAYOUT_FOLDERS, Finder, as_text, folded
 from convloom.datasets.samples import Dataset, Faults
+from convloom.datasets.split_names import role_of
+from convloom.datasets.splits import Split, Splits
 from convloom.datasets.voc import is_voc, read_voc
 from convloom.datasets.yolo import read_yolo
+from convloom.datasets.yolo_names import NAME_LISTS, is_yaml
 from convloom.errors import FileError
 from convloom.files import PathLike, user_path
 from convloom.vision.folders import is_photo, photos_among, visible_entries, visible_files
 
 _LAYOUTS = "a folder per class, a list file of 'path index', VOC XML, YOLO text or COCO JSON"
-_PARTS = ("annotations", "labels", *PHOTO_FOLDERS)
-"""Folders that hold half of a dataset."""
 
 
-def read_dataset(path: PathLike, faults: Faults = None) -> Dataset:
-    """The dataset in a file or folder. It has at least one photo, or else `faults`."""
+def find_splits(path: PathLike, faults: Faults = None, labels: Sequence[str] = ()) -> Splits:
+    """The splits of the dataset in a file or folder. One that is not split has a single one.
+
+    `labels` are the classes' names, if they are known, and tell class folders from splits.
+    """
     location = user_path(path)
-    dataset = (_read_folder if location.is_dir() else _read_file)(location, faults)
-    if dataset is None or not (dataset.samples or faults):
-        raise FileError(f"{path} holds no labelled photos. A dataset is {_LAYOUTS}")
-    return dataset
+    splits = (
+        _in_folder(location, faults, labels) if location.is_dir() else _in_file(location, faults)
+    )
+    if splits is None or not splits.parts:
+        raise no_images(path, splits.notes if splits else ())
+    return replace(splits, path=location)
 
 
-def _read_file(file: Path, faults: Faults) -> Dataset | None:
-    if file.suffix.lower() == ".json":
-        return read_coco(file, faults)
-    if file.is_file() and (is_photo(file) or file.suffix.lower() in (".xml", ".yaml", ".yml")):
+def no_images(path: PathLike, causes: Sequence[str] = ()) -> FileError:
+    """The error for a dataset that has nothing in it."""
+    return FileError(
+        ". ".join([f"{path} holds no labelled photos", *causes, f"A dataset is {_LAYOUTS}"])
+    )
+
+
+def _in_file(file: Path, faults: Faults) -> Splits | None:
+    if is_yaml(file):
+        return read_data_yaml(file, faults)
+    if file.is_file() and (is_photo(file) or file.suffix.lower() == ".xml"):
         raise FileError(f"{file} is at most a part of a dataset: name the dataset's folder")
-    if (photos := read_photo_list(file, faults)) is not None:
-        return read_yolo(file, photos, faults, listed=True)
-    return read_list(file, faults)
+    dataset: Dataset | None
+    if file.suffix.lower() == ".json":
+        dataset = read_coco(file, faults)
+    elif file.is_file() and (root := _voc_root(file)):
+        dataset = _read_annotated(root, *_contents(root), faults)
+        return _whole(dataset and listed_part(dataset, file))
+    elif (photos := read_photo_list(file, faults)) is not None:
+        dataset = read_yolo(file, photos, faults, listed=True)
+    else:
+        dataset = read_list(file, faults)
+    if dataset is None or role_of(file.stem):  # A list called val.txt is that, whatever it lists.
+        return _whole(dataset)
+    return by_folder_names(dataset) or _whole(dataset)
 
 
-def _read_folder(folder: Path, faults: Faults) -> Dataset | None:
+def _in_folder(folder: Path, faults: Faults, labels: Sequence[str]) -> Splits | None:
+    files, photos = _contents(folder)
+    if described := _described(folder, files, faults):
+        return described
+    stems = {folded(photo.stem) for photo in photos}
+    texts = [f for f in files if f.suffix.lower() == ".txt" and folded(f.stem) not in stems]
+    lists = _image_lists(folder, texts)
+    if not any(is_voc(file, stems) for file in files) and (found := [*filter(is_coco, files)]):
+        return _by_files(folder, found, lists, faults)
+    if dataset := _read_annotated(folder, files, photos, faults):
+        return by_lists(dataset, lists) or by_folders(dataset, folder) or _whole(dataset)
+    if found := _label_lists(folder, texts, photos):
+        return _by_files(folder, found, [], faults)
+    splits = find_class_folders(folder, photos, labels)
+    if splits and len(splits.parts) == 1:
+        return by_lists(splits.read(splits.parts), lists) or splits
+    return splits
+
+
+def _whole(dataset: Dataset | None) -> Splits | None:
+    return None if dataset is None else Splits(dataset.path, (Split.of(dataset),))
+
+
+def _contents(folder: Path) -> tuple[list[Path], list[Path]]:
+    """A dataset's files, and the images among them."""
     files = [file for part in (folder, *_other_halves(folder)) for file in visible_files(part)]
-    photos = photos_among(files)
-    stems = {photo.stem for photo in photos}
-    if annotations := [file for file in files if is_voc(file, stems)]:
-        return read_voc(folder, annotations, photos, faults)
-    if documents := [file for file in files if is_coco(file)]:
-        return read_coco(_only(documents, folder, "COCO files"), faults)
-    if dataset := read_yolo(folder, photos, faults):
-        return dataset
-    if lists := [file for file in visible_entries(folder) if is_list(file)]:
-        return read_list(_only(lists, folder, "list files"), faults)
-    return read_class_folders(folder)
+    return files, photos_among(files)
 
 
 def _other_halves(folder: Path) -> list[Path]:
     """The folders that complete one of only photos, or of only their annotations."""
     absolute = folder.absolute()
     halves = []
-    if absolute.name.lower() in _PARTS:
-        halves = [each for each in visible_entries(absolute.parent) if each.name.lower() in _PARTS]
+    if absolute.name.lower() in LAYOUT_FOLDERS:
+        halves = [
+            each for each in visible_entries(absolute.parent) if each.name.lower() in LAYOUT_FOLDERS
+        ]
     elif absolute.parent.name.lower() == "labels":  # One split's labels.
         halves = [each / absolute.name for each in Finder().entries(absolute.parents[1], "images")]
     return [half for half in halves if half != absolute and half.is_dir()]
 
 
-def _only(files: list[Path], folder: Path, kind: str) -> Path:
-    if len(files) > 1:
-        raise FileError(f"{folder} holds several {kind} ({', '.join(map(str, files))}): name one")
-    return files[0]
+def _read_annotated(
+    folder: Path, files: Sequence[Path], photos: Sequence[Path], faults: Faults
+) -> Dataset | None:
+    """VOC or YOLO, which have an annotation file for each image."""
+    stems = {folded(photo.stem) for photo in photos}
+    if annotations := [file for file in files if is_voc(file, stems)]:
+        return read_voc(folder, annotations, photos, faults)
+    return read_yolo(folder, photos, faults)
+
+
+def _described(folder: Path, files: Sequence[Path], faults: Faults) -> Splits | None:
+    """The splits by the uppermost `data.yaml`, if it leads to labelled images."""
+    candidates = [file for file in files if is_data_yaml(file)]
+    depth = min((len(file.parts) for file in candidates), default=0)
+    found = [read_data_yaml(file, faults) for file in candidates if len(file.parts) == depth]
+    found = [splits for splits in found if splits.parts]
+    if len(found) > 1 and len(set(map(_signature, found))) > 1:
+        names = ", ".join(str(splits.path) for splits in found)
+        raise FileError(f"{folder} holds several datasets ({names}): name one")
+    return next(iter(found), None)
+
+
+def _signature(splits: Splits) -> frozenset[tuple[str | None, Path]]:
+    return frozenset((p.role, image.resolve()) for p in splits.parts for image in p.images())
+
+
+def _voc_root(file: Path) -> Path | None:
+    """The dataset's folder, for a list in its `ImageSets`."""
+    above = file.absolute().parents[:2]
+    return next((each.parent for each in above if each.name.lower() == "imagesets"), None)
+
+
+def _image_lists(folder: Path, texts: Sequence[Path]) -> list[Path]:
+    """The text files that may list the images of a split."""
+    homes = {folder.absolute()}
+    if folder.absolute().name.lower() in LAYOUT_FOLDERS:
+        homes.add(above := folder.absolute().parent)
+        image_sets = [
+            f for each in Finder().entries(above, "ImageSets") for f in visible_files(each)
+        ]
+        texts = [*texts, *filter(Path.is_file, visible_entries(above)), *image_sets]
+
+    def may_list(file: Path) -> bool:
+        if file.suffix.lower() != ".txt" or file.name.lower() in NAME_LISTS:
+            return False
+        if _voc_root(file):  # The other folders divide the images anew, for other tasks.
+            return file.parent.name.lower() in ("main", "imagesets")
+        return file.absolute().parent in homes or role_of(file.stem) is not None
+
+    return list(filter(may_list, texts))
+
+
+def _label_lists(folder: Path, texts: Sequence[Path], photos: Sequence[Path]) -> list[Path]:
+    """The lists of `path index`: those in the folder, or else one in each of its subfolders."""
+    if found := [file for file in visible_entries(folder) if is_list(file)]:
+        return found
+    found = [file for file in texts if file.parent.parent == folder and is_list(file)]
+    homes = {file.parent for file in found}
+    return found if all(not homes.isdisjoint(photo.parents) for photo in photos) else []
+
+
+def _by_files(folder: Path, files: Sequence[Path], lists: Sequence[Path], faults: Faults) -> Splits:
+    """Each COCO file, or each list of `path index`, as a split."""
+    read = read_coco if files[0].suffix.lower() == ".json" else read_list
+    # COCO's own download also has boxes in its files of key points.
+    if instances := [file for file in files if file.name.startswith("instances_")]:
+        files = [file for file in files if file in instances or "keypoints" not in file.name]
+    names = [_split_name(file, folder, files) for file in files]
+    if len(files) == 1 and not role_of(names[0]):
+        dataset = read(files[0], faults)
+        found = by_lists(dataset, lists) or by_folder_names(dataset)
+        return found or as_one_split(dataset, folder) or Splits(folder, (Split.of(dataset),))
+    parts = [
+        Split(name, role_of(name), partial(read, file, faults), partial(_listed_images, file))
+        for name, file in zip(names, files, strict=True)
+    ]
+    return Splits(folder, tuple(parts))
+
+
+def _split_name(file: Path, folder: Path, files: Sequence[Path]) -> str:
+    """The name of the file or of a folder above it, whichever says more about its split."""
+    inside = file.relative_to(folder).parent.parts if file.is_relative_to(folder) else ()
+    folders = [name for name in reversed(inside) if name.lower() not in LAYOUT_FOLDERS]
+    unique = sum(each.stem == file.stem for each in files) == 1
+    names = [file.stem, *folders] if unique else [*folders, file.stem]
+    return as_text(next(filter(role_of, names), names[0]))
+
+
+def _listed_images(file: Path) -> list[Path]:
+    """A training list's images. COCO's training file is too large to read just for this."""
+    if file.suffix.lower() == ".json":
+        return []
+    return [sample.photo for sample in read_list(file, []).samples]

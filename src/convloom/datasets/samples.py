@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from convloom.errors import FileError
-from convloom.vision.photos import photo_size
 
 
 @dataclass(frozen=True)
@@ -45,9 +44,9 @@ class Dataset:
     names: tuple[str, ...] = ()
     """What each `Truth.index` stands for. With none, the indices are the model's."""
     ordered: bool = True
-    """Whether a model trained on this layout would number the classes as `names` does."""
+    """Whether `names` has an order of the owner's, which a model trained on it keeps."""
     notes: tuple[str, ...] = ()
-    """What was left out or assumed, for the user to read."""
+    """What was left out or moved, for the user to read."""
 
 
 Faults = list[str] | None
@@ -83,22 +82,3 @@ def class_index(text: str, place: str) -> int:
     if value < 0 or not value.is_integer():
         raise FileError(f"{place}: a class is a whole number from 0 up, not {text}")
     return int(value)
-
-
-def size_notes(samples: Sequence[Sample], sizes: Sequence[tuple[object, object]]) -> list[str]:
-    """A note, if some photos lack the height and width that their annotations state."""
-    changed = []
-    for sample, stated in zip(samples, sizes, strict=True):
-        with suppress(FileError):  # Tools leave the size out, or 0. A bad photo is named later.
-            height, width = (number(side, sample.source) for side in stated)
-            if height and width and (height, width) != (real := photo_size(sample.photo)):
-                changed.append(
-                    f"{sample.photo} is {real[1]}x{real[0]}, not {width:g}x{height:g} as in "
-                    f"{sample.source}"
-                )
-    if not changed:
-        return []
-    return [
-        f"{changed[0]} ({len(changed)} such in all). Boxes are taken in the upright photo's "
-        "pixels, so they are wrong if it was resized or turned after it was labelled"
-    ]

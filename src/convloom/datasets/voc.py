@@ -10,7 +10,8 @@ from xml.etree.ElementTree import Element
 
 from convloom.datasets.documents import read_xml
 from convloom.datasets.locating import PHOTO_FOLDERS, folded
-from convloom.datasets.samples import Dataset, Faults, Sample, Truth, noting, number, size_notes
+from convloom.datasets.samples import Dataset, Faults, Sample, Truth, noting, number
+from convloom.datasets.sizes import follow_stated_sizes
 from convloom.errors import FileError
 from convloom.files import reading
 
@@ -24,7 +25,7 @@ def is_voc(file: Path, photo_stems: Container[str]) -> bool:
         return False
     with reading(file, None) as opened:
         start = opened.read(_START_BYTES).replace(b"\0", b"")
-    emptied = file.stem in photo_stems and not start.strip()
+    emptied = folded(file.stem) in photo_stems and not start.strip()
     return emptied or file.parent.name.lower() == "annotations" or bool(_ROOT_TAG.search(start))
 
 
@@ -48,15 +49,11 @@ def read_voc(
                 for count, element in enumerate(root.iter("object"), start=1)
             )
             samples.append(Sample(photo, truths, str(file)))
-            sizes.append((_text(root, "size/height"), _text(root, "size/width")))
-    notes = size_notes(samples, sizes)
+            sizes.append((_text(root, "size/width"), _text(root, "size/height")))
+    placed, notes = follow_stated_sizes(samples, sizes, faults)
     if unlabelled := len(set(photos) - {sample.photo for sample in samples}):
         notes.append(f"{unlabelled} photos have no XML file, and are left out")
-    if len(folders := sorted({str(file.parent) for file in files})) > 1:
-        notes.append(f"annotations come from all of {', '.join(folders)}")
-    return Dataset(
-        path, "VOC XML", True, tuple(samples), tuple(names), ordered=False, notes=tuple(notes)
-    )
+    return Dataset(path, "VOC XML", True, placed, tuple(names), ordered=False, notes=tuple(notes))
 
 
 class _Pairing:

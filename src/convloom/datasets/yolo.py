@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from convloom.datasets.locating import PHOTO_FOLDERS, Finder
+from convloom.datasets.matching import merge
 from convloom.datasets.samples import Dataset, Faults, Sample, Truth, class_index, noting, number
 from convloom.datasets.yolo_names import find_class_names
 from convloom.errors import FileError
@@ -19,38 +21,76 @@ _LARGEST_FRACTION = 1.5
 """Boxes overhang their photos a little, but a larger value is in pixels or percent."""
 
 
-def read_yolo(
-    path: Path, photos: Sequence[Path], faults: Faults = None, *, listed: bool = False
-) -> Dataset | None:
-    """The photos with their labels, or None if none has a label file.
+def has_labels(photos: Sequence[Path]) -> bool:
+    """Whether any image has a label file. Other text files beside images are captions or notes."""
+    return _are_labels(_label_files(photos))
 
-    A photo without a file shows no object. But unless the user `listed` the photos, a folder
-    in which none has a file is not part of the dataset.
+
+def read_yolo(
+    path: Path,
+    photos: Sequence[Path],
+    faults: Faults = None,
+    *,
+    listed: bool = False,
+    names: tuple[str, ...] | None = None,
+) -> Dataset | None:
+    """The images with their labels, or None if none has a label file.
+
+    An image without a file shows no object, as the format has it. But a folder in which none has
+    a file is no part of the dataset, unless the images are `listed`, or come with their `names`
+    from a `data.yaml`.
     """
     files = _label_files(photos)
-    # Text files beside photos may be captions or notes.
-    if not any(listed or f.parent != photo.parent or _has_boxes(f) for photo, f in files.items()):
+    if not (files if listed else _are_labels(files)):
         return None
+    declared = listed or names is not None
     labelled = {photo.parent for photo in files}
-    kept = [photo for photo in photos if listed or photo.parent in labelled]
-    label_folders = sorted({file.parent for file in files.values()})
+    kept = [photo for photo in photos if declared or photo.parent in labelled]
     notes = []
     if len(kept) < len(photos):
-        notes.append(f"{len(photos) - len(kept)} photos in folders without labels are left out")
-    if len(files) < len(kept):
-        notes.append(f"{len(kept) - len(files)} photos have no label file, and count as empty")
+        notes.append(f"{len(photos) - len(kept)} images in folders without labels are left out")
     if not listed:
-        _refuse_orphans(label_folders, set(files.values()), faults)
-        if len(label_folders) > 1:
-            notes.append(f"labels come from all of {', '.join(map(str, label_folders))}")
+        _refuse_orphans(sorted({f.parent for f in files.values()}), set(files.values()), faults)
+    if empty := [photo for photo in kept if photo not in files]:
+        notes.append(f"{len(empty)} images have no label file, which in YOLO text means no object")
+        with noting(faults):
+            if not declared and len(empty) > len(files):
+                raise FileError(
+                    f"{len(empty)} of the {len(kept)} images in {path} have no label file, such as "
+                    f"{empty[0]}. Give each an empty .txt file if it shows no object, or move "
+                    "those away that are not labelled yet"
+                )
     samples = []
     for photo in kept:
         with noting(faults):
             file = files.get(photo)
             truths = _read_labels(file, photo, strict=faults is None) if file else ()
             samples.append(Sample(photo, truths, str(file or photo)))
-    names = find_class_names(label_folders[0], path if path.is_dir() else path.parent)
-    return Dataset(path, "YOLO text", True, tuple(samples), names, notes=tuple(notes))
+    dataset = Dataset(path, "YOLO text", True, tuple(samples), names or (), notes=tuple(notes))
+    return dataset if names else _with_names(dataset, files)
+
+
+def _are_labels(files: Mapping[Path, Path]) -> bool:
+    return any(file.parent != photo.parent or _has_boxes(file) for photo, file in files.items())
+
+
+def _with_names(dataset: Dataset, files: Mapping[Path, Path]) -> Dataset:
+    """Each folder's labels under the names nearest to it, which may be in another order."""
+    given = dataset.path if dataset.path.is_dir() else dataset.path.parent
+    highest = max((t.index for each in dataset.samples for t in each.truths), default=0)
+    homes = {photo.parent: file.parent for photo, file in files.items()}
+    names = {home: find_class_names(labels, given, highest) for home, labels in homes.items()}
+    first, *_ = lists = [*dict.fromkeys(filter(None, names.values()))] or [()]
+    if len(lists) > 1 and (nameless := [homes[home] for home in names if not names[home]]):
+        raise FileError(
+            f"the folders of {dataset.path} name their classes differently, and {nameless[0]} "
+            "does not name them: put its classes.txt in it"
+        )
+    groups: dict[tuple[str, ...], list[Sample]] = {each: [] for each in lists}
+    for sample in dataset.samples:
+        groups[names.get(sample.photo.parent) or first].append(sample)
+    parts = [replace(dataset, samples=tuple(own), names=each) for each, own in groups.items()]
+    return merge(parts, dataset.path)
 
 
 def _label_files(photos: Sequence[Path]) -> dict[Path, Path]:

@@ -47,6 +47,8 @@ class Program:
     isa_version: int = ISA_VERSION
     integer_inputs: dict[str, tuple[str, float, int]] = field(default_factory=dict)
     """By input: the integer type, scale and zero point that a quantized model file gave it."""
+    trained_on: tuple[str, ...] = ()
+    """The digests of the images that `finetune` trained the model on."""
 
     def __post_init__(self) -> None:
         _ = self.steps

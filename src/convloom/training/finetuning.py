@@ -35,6 +35,7 @@ def finetune(
     dataset: PathLike,
     output: PathLike,
     *,
+    split: str | None = None,
     val: PathLike | None = None,
     test: PathLike | None = None,
     seed: int = 0,
@@ -80,7 +81,9 @@ def finetune(
     report = progress or (lambda *_: None)
     loaded, before = _load(model, {**loading, "outputs": outputs or None})
     stated = None if anchors is None else np.array(read_anchors(anchors))
-    prepared = prepare(dataset, val=val, test=test, labels=labels, seed=seed, progress=report)
+    prepared = prepare(
+        dataset, split=split, val=val, test=test, labels=labels, seed=seed, progress=report
+    )
     train = prepared.parts["train"]
     _check_flags_suit(prepared, head, {"--hidden": hidden}, {"--anchors": anchors})
     for text in (*(f"left out, {finding}" for finding in prepared.left_out), *prepared.notes):

@@ -28,7 +28,7 @@ from convloom.training.recipes import Recipe
 from convloom.training.results import Finetuned
 from convloom.training.settings import Settings
 from convloom.training.workspace import Workspace, calibration_photos
-from convloom.vision.metadata import to_metadata
+from convloom.vision.metadata import TRAINED_ON_KEY, to_metadata
 
 _NO_GAIN = (
     "training in int8 did not improve on calibration, by the validation photos, so the file "
@@ -79,6 +79,7 @@ def train(
     """Train, write the model, and only then look at the test photos."""
     graph, before, after = recipe.headed.graph, pictures.preprocess, recipe.headed.postprocess
     metadata, parts = to_metadata(before, after), prepared.parts
+    metadata[TRAINED_ON_KEY] = " ".join(prepared.training_digests())
     to_onnx(graph, metadata)  # What ONNX cannot hold is refused now, and not after the training.
     run = fingerprint(recipe.headed, before, prepared, settings)
     checkpoints = {phase: workspace.checkpoint(run, phase) for phase in ("float", "int8")}

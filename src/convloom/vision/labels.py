@@ -48,21 +48,49 @@ def read_labels(
                 f"{source}, line {min(other.keys() ^ fitting[0].keys())}: this line may or may not "
                 "stand for a class. Give every class a name, and start each comment with '# '"
             )
-        if unusual := fitting[0].keys() - plain.keys():
-            _note(source, min(unusual), f"a class, since the model has {classes}")
-        return tuple(name or str(at) for at, name in enumerate(completed([*fitting[0].values()])))
+        unusual = {number: fitting[0][number] for number in fitting[0].keys() - plain.keys()}
+        if worded := [n for n, line in unusual.items() if plain and any(map(str.isalpha, line))]:
+            raise FileError(
+                f"{source}, line {min(worded)}: this line may be a comment, and then a label is "
+                "missing. If it is a name, write \\# for its #"
+            )
+        if unusual:
+            logging.getLogger("convloom").warning(
+                "%s, line %d, is a class: only so are there the model's %d",
+                source,
+                min(unusual),
+                classes,
+            )
+        names = completed([*map(_unescaped, fitting[0].values())])
+        return tuple(name or str(at) for at, name in enumerate(names))
     raise FileError(
         f"{source} has {len(plain)} labels, but the model has {classes} classes. "
         "Give one name a line, in the model's order"
     )
 
 
-def read_names(path: PathLike) -> tuple[str, ...]:
-    """The names in such a file, where nothing tells how many there should be."""
-    lines = _numbered_lines(path)
-    if unsure := [number for number, line in lines.items() if line.startswith("#")]:
-        _note(path, unsure[0], "a comment")
-    return tuple(filter(_is_plain, lines.values()))
+def plain_labels(source: PathLike | Iterable[str]) -> tuple[str, ...]:
+    """What is surely a name among such labels, whatever its class's number."""
+    if not isinstance(source, str | os.PathLike):
+        return tuple(map(str, source))
+    return tuple(map(_unescaped, filter(_is_plain, _numbered_lines(source).values())))
+
+
+def read_names(path: PathLike, highest: int) -> tuple[str, ...]:
+    """The names in a dataset's file, where all that is known is the highest class in use."""
+    lines, names = _numbered_lines(path), plain_labels(path)
+    places = [number for number, line in lines.items() if _is_plain(line)]
+    if len(places) <= highest < len(lines):
+        return read_labels(path, highest + 1)
+    # Such a line shifts the names after it, unless the boxes show that there are no more.
+    if highest < len(places) - 1:
+        doubtful = [n for n, line in lines.items() if n < places[highest] and not _is_plain(line)]
+        if doubtful:
+            raise FileError(
+                f"{path}, line {doubtful[0]}: this line may or may not stand for a class. "
+                "Remove it, or write the class's name"
+            )
+    return names
 
 
 def _numbered_lines(path: PathLike) -> dict[int, str]:
@@ -81,8 +109,8 @@ def _is_plain(line: str) -> bool:
     return bool(line) and not line.startswith("#")
 
 
-def _note(path: PathLike, number: int, meaning: str) -> None:
-    logging.getLogger("convloom").warning("%s, line %d, is taken for %s", path, number, meaning)
+def _unescaped(line: str) -> str:
+    return line[1:] if line.startswith("\\#") else line
 
 
 def read_anchors(path: PathLike) -> tuple[tuple[float, float], ...]:

@@ -15,6 +15,8 @@ from convloom.errors import Error, FileError
 from convloom.vision.postprocess import Postprocess
 from convloom.vision.preprocess import Preprocess
 
+TRAINED_ON_KEY = "convloom.trained_on"
+"""The digests of the images that `finetune` trained on, with spaces between."""
 _VERSION = 1
 _KEYS = {"convloom.preprocess": Preprocess, "convloom.postprocess": Postprocess}
 

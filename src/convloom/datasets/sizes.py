@@ -1,0 +1,146 @@
+"""Moves boxes from the size that their annotation states to the upright image's pixels."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from convloom.datasets.samples import Faults, Sample, Truth, noting, number
+from convloom.errors import FileError
+from convloom.vision.photos import open_photo, photo_size
+
+_ORIENTATION_TAG = 0x0112
+_QUARTER_TURNS = {5: (False, False), 6: (True, False), 7: (True, True), 8: (False, True)}
+"""By EXIF orientation: whether x and y run backwards, once the stored pixels are transposed."""
+_SLACK = 0.02
+"""How far rounding may change an aspect ratio, or push a box past its image's edge."""
+_OVERHANG = 0.1
+"""A box that reaches this much beyond a size was not drawn at that size."""
+_Size = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class _Mismatch:
+    """A sample whose annotation states another width and height than its image has."""
+
+    sample: Sample
+    stated: _Size
+    real: _Size
+    turn: tuple[bool, bool] | None
+
+    @property
+    def is_sideways(self) -> bool:
+        """Whether the stated shape is the image's, turned by a quarter."""
+        (width, height), (real_width, real_height) = self.stated, self.real
+        same = abs(math.log(width / height * real_height / real_width))
+        turned = abs(math.log(width / height * real_width / real_height))
+        return turned < min(same, _SLACK)
+
+    def fits(self, size: _Size, slack: float = _SLACK) -> bool:
+        """Whether every box lies within a width and a height."""
+        return all(
+            max(truth.xyxy[axis::2]) <= side * (1 + slack)
+            for truth in self.sample.truths
+            for axis, side in enumerate(size)
+        )
+
+    @property
+    def proves_swapped(self) -> bool | None:
+        """Whether the boxes show that width and height were written in each other's place."""
+        as_stated, swapped = self.fits(self.stated), self.fits(self.stated[::-1])
+        return None if as_stated == swapped else swapped
+
+    def fault(self, cause: str, cure: str) -> FileError:
+        stated, real = ("{:g}x{:g}".format(*size) for size in (self.stated, self.real))
+        return FileError(
+            f"{self.sample.source} states {stated} for {self.sample.photo}, which is {real}, "
+            f"{cause}. If the boxes are right for the image as it is, state {real}. If not, {cure}"
+        )
+
+
+def follow_stated_sizes(
+    samples: Sequence[Sample], sizes: Sequence[tuple[object, object]], faults: Faults
+) -> tuple[tuple[Sample, ...], list[str]]:
+    """The samples with their boxes in the upright images' pixels, and a note if any moved.
+
+    `sizes` has the width and height that each annotation states, as they are written.
+    """
+    found = enumerate(map(_compare, samples, sizes))
+    mismatches = {at: mismatch for at, mismatch in found if mismatch}
+    # A tool that swaps width and height does so throughout, so one image can speak for the rest.
+    habits: dict[bool, set[bool | None]] = {False: set(), True: set()}
+    for each in mismatches.values():
+        if all(each.stated) and each.is_sideways:
+            habits[each.turn is not None].add(each.proves_swapped)
+    placed = list(samples)
+    for at, each in mismatches.items():
+        with noting(faults):
+            truths = _placed(each, habits[each.turn is not None] - {None})
+            placed[at] = replace(each.sample, truths=truths)
+    moved = [new.photo for old, new in zip(samples, placed, strict=True) if old != new]
+    notes = [
+        f"{len(moved)} images, such as {image}, were resized or turned after they were labelled, "
+        "and their boxes follow them"
+        for image in moved[:1]
+    ]
+    return tuple(placed), notes
+
+
+def _compare(sample: Sample, written: tuple[object, object]) -> _Mismatch | None:
+    stated = _side(written[0]), _side(written[1])
+    if not sample.truths or not any(stated):
+        return None
+    with suppress(FileError):  # An unreadable image is named when it is used.
+        height, width = photo_size(sample.photo)
+        if stated[0] in (0, width) and stated[1] in (0, height):
+            return None
+        with open_photo(sample.photo) as image:
+            turn = _QUARTER_TURNS.get(image.getexif().get(_ORIENTATION_TAG, 1))
+        return _Mismatch(sample, stated, (width, height), turn)
+    return None
+
+
+def _side(written: object) -> float:
+    """A stated side, or 0 where the tool did not know it."""
+    try:
+        return max(number(written, ""), 0)
+    except FileError:
+        return 0
+
+
+def _placed(case: _Mismatch, habit: set[bool | None]) -> tuple[Truth, ...]:
+    drawn_at, turn = case.stated, None
+    if not all(drawn_at):
+        raise case.fault("and one side does not give a scale", "state the size that was labelled")
+    if case.is_sideways:
+        proofs = habit if case.proves_swapped is None else {case.proves_swapped}
+        if proofs == {True}:
+            drawn_at = drawn_at[::-1]
+        elif case.turn and True not in proofs:
+            turn = case.turn
+        else:
+            raise case.fault(
+                "so either the sides are swapped or the image was turned", "turn the image back"
+            )
+    elif not case.fits(drawn_at, _OVERHANG) and case.fits(case.real):
+        raise case.fault("but its boxes lie outside the stated size", "mend the boxes")
+    if drawn_at == case.real and not turn:
+        return case.sample.truths
+    return tuple(_moved(truth, drawn_at, case.real, turn) for truth in case.sample.truths)
+
+
+def _moved(truth: Truth, drawn_at: _Size, real: _Size, turn: tuple[bool, bool] | None) -> Truth:
+    spans = [truth.xyxy[axis::2] for axis in (0, 1)]
+    if turn:
+        spans, drawn_at = spans[::-1], drawn_at[::-1]
+        spans = [
+            (side - high, side - low) if backwards else (low, high)
+            for (low, high), side, backwards in zip(spans, drawn_at, turn, strict=True)
+        ]
+    (left, right), (top, bottom) = (
+        [value * new / old for value in span]
+        for span, old, new in zip(spans, drawn_at, real, strict=True)
+    )
+    return replace(truth, xyxy=(left, top, right, bottom))

@@ -1,0 +1,391 @@
+"""Datasets that their owners have split."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from support.layouts import write
+from support.scenes import COLOURS, boxed_photos, class_folders
+from support.toys import save_photo
+
+from convloom.datasets import read_dataset
+from convloom.datasets.preparation import prepare
+from convloom.datasets.split_names import role_of
+from convloom.errors import FileError, UsageError
+
+NAMES = [
+    ("train", "test"),
+    ("Train", "Test"),
+    ("training_set", "test_set"),
+    ("seg_train/seg_train", "seg_test/seg_test"),
+    ("entrenamiento", "prueba"),
+    ("训练", "测试"),
+    ("download/my set/train", "download/my set/val"),
+]
+UNKNOWN = ("mafunzo", "majaribio")
+
+
+def images(dataset):
+    return {sample.photo for sample in dataset.samples}
+
+
+def below(folder):
+    return set(folder.rglob("*.png"))
+
+
+def touch(root, *names):
+    return {save_photo(root / name, "red") for name in names}
+
+
+def yolo_set(root, folder, count, seed, labels=None):
+    """Images in `folder`, and their labels in its twin."""
+    made = boxed_photos(root / folder, "yolo", count, seed)
+    (made / "classes.txt").unlink()
+    (twin := root / (labels or folder.replace("images", "labels"))).mkdir(parents=True)
+    for file in made.glob("*.txt"):
+        file.rename(twin / file.name)
+    return below(made)
+
+
+@pytest.mark.parametrize(
+    ("role", "names"),
+    [
+        (
+            "train",
+            "TrainImages trainingset train2017 Entraînement treino 訓練データ обучающая 학습",
+        ),
+        ("train", "Trainingsdaten eğitim obj_train_data تدريب huấn_luyện"),
+        ("val", "valid Validación instances_val2017 验证集 dev валидация"),
+        ("test", "Testing test-dev2017 TESTSET pruebas テスト holdout тестовая kiểm_tra"),
+        ("trainval", "trainval train_val"),
+        (None, "contest latest trainers valley testudo train_test_split terrain device cat"),
+    ],
+)
+def test_names_say_which_split_is_which(role, names):
+    assert {name: role_of(name) for name in names.split()} == dict.fromkeys(names.split(), role)
+
+
+@pytest.mark.parametrize(("train", "test"), NAMES)
+def test_split_folders_are_never_classes(tmp_path, train, test):
+    class_folders(tmp_path / train, 6)
+    held_out = below(class_folders(tmp_path / test, 2, seed=1))
+    scored, prepared = read_dataset(tmp_path), prepare(tmp_path)
+    assert images(scored) == held_out and scored.names == prepared.labels == tuple(COLOURS)
+    assert held_out in (images(prepared.parts["test"]), images(prepared.parts["val"]))
+    assert images(prepared.parts["train"]) < below(tmp_path / train)
+    assert images(read_dataset(tmp_path, split="train")) == below(tmp_path / train)
+    assert images(read_dataset(tmp_path / train)) == below(tmp_path / train)
+
+
+@pytest.mark.parametrize("layout", ["voc", "yolo", "coco"])
+@pytest.mark.parametrize(("train", "test"), NAMES[2:])
+def test_split_folders_with_boxes(tmp_path, layout, train, test):
+    boxed_photos(tmp_path / train, layout, 6)
+    held_out = below(boxed_photos(tmp_path / test, layout, 2, seed=1))
+    prepared = prepare(tmp_path)
+    assert images(read_dataset(tmp_path)) == held_out
+    assert held_out in (images(prepared.parts["test"]), images(prepared.parts["val"]))
+    assert images(prepared.parts["train"]) < below(tmp_path / train)
+
+
+@pytest.mark.parametrize("layout", ["classes", "voc", "yolo", "coco"])
+def test_splits_whose_names_say_nothing_are_asked_about(tmp_path, layout):
+    train, test = (
+        class_folders(tmp_path / name, 6, seed)
+        if layout == "classes"
+        else boxed_photos(tmp_path / name, layout, 6, seed)
+        for seed, name in enumerate(UNKNOWN)
+    )
+    for labels in ((), tuple(COLOURS)):
+        with pytest.raises(
+            UsageError, match=r"mafunzo, majaribio.*which is held out.*--split NAME"
+        ):
+            read_dataset(tmp_path, labels=labels)
+    with pytest.raises(UsageError, match=r"which is for training.*--split NAME.*--test"):
+        prepare(tmp_path)
+    assert images(read_dataset(tmp_path, split="majaribio")) == below(test)
+    assert images(read_dataset(tmp_path, split="all")) == below(tmp_path)
+    prepared = prepare(tmp_path, split="mafunzo", test=test)
+    assert prepared.labels == tuple(COLOURS) and not prepared.notes
+    assert images(prepared.parts["test"]) == below(test)
+    assert images(prepared.parts["train"]) < below(train)
+    anew = prepare(tmp_path, split="all")
+    assert anew.labels == tuple(COLOURS)
+    assert set().union(*map(images, anew.parts.values())) == below(tmp_path)
+    with pytest.raises(UsageError, match="no split 'val': its splits are mafunzo, majaribio"):
+        read_dataset(tmp_path, split="val")
+
+
+@pytest.mark.parametrize("layout", ["classes", "voc", "yolo", "coco"])
+def test_a_training_split_alone_is_trained_on_and_scored_only_when_asked(tmp_path, layout):
+    only = tmp_path / "set/train"
+    class_folders(only, 6) if layout == "classes" else boxed_photos(only, layout, 6)
+    assert prepare(only.parent).labels == tuple(COLOURS)
+    with pytest.raises(UsageError, match=r"only training images.*--split train"):
+        read_dataset(only.parent)
+    assert images(read_dataset(only.parent, split="train")) == below(only)
+
+
+@pytest.mark.parametrize("name", ["test", "majaribio", "PetImages", "images/images"])
+def test_a_folder_that_only_wraps_the_classes_is_no_class(tmp_path, name):
+    class_folders(tmp_path / name, 5)
+    assert read_dataset(tmp_path).names == prepare(tmp_path).labels == tuple(COLOURS)
+
+
+@pytest.mark.parametrize("unlabelled", ["test", "seg_pred/seg_pred", "test/unknown"])
+def test_a_split_without_class_folders_is_left_out(tmp_path, unlabelled):
+    touch(tmp_path, "train/cat/1.png", "train/dog/1.png", f"{unlabelled}/1.png")
+    held_out = touch(tmp_path, "valid/cat/2.png")
+    dataset = read_dataset(tmp_path)
+    assert images(dataset) == held_out and "in no class's folder" in "".join(dataset.notes)
+
+
+def test_splits_without_any_labels_are_refused(tmp_path):
+    touch(tmp_path, "train/cat.1.png", "test1/1.png")
+    with pytest.raises(FileError, match=r"has the splits test1, train, but no labels"):
+        prepare(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "folders",
+    [
+        "bus car train",
+        "bus train",
+        "bus car train/steam train/diesel",
+        "cat/siamese cat/persian dog/pug dog/husky",
+        "cat/images dog/images",
+        "cat/cat dog/dog",
+        "a/in a/out b/in b/out c/in c/out d/in d/out e/in e/out",
+    ],
+)
+def test_class_folders_that_only_resemble_splits_stay_classes(tmp_path, folders):
+    every = touch(tmp_path, *(f"{folder}/1.png" for folder in folders.split()))
+    dataset = read_dataset(tmp_path)
+    assert images(dataset) == every
+    assert set(dataset.names) == {folder.split("/")[0] for folder in folders.split()}
+
+
+@pytest.mark.parametrize(
+    ("folders", "classes"),
+    [("cat/in cat/out dog/in dog/out", ("cat", "dog")), ("bus train/a train/b", ("bus", "train"))],
+)
+def test_labels_tell_classes_with_subfolders_from_splits(tmp_path, folders, classes):
+    touch(tmp_path, *(f"{folder}/1.png" for folder in folders.split()))
+    with pytest.raises((UsageError, FileError), match="are classes, give --labels"):
+        read_dataset(tmp_path)
+    assert read_dataset(tmp_path, labels=classes).names == classes
+
+
+@pytest.mark.parametrize("pattern", ["{split}/{name}", "{name}/{split}"])
+@pytest.mark.parametrize("labels", [(), ("bus", "train")])
+def test_a_class_called_train_within_splits_and_around_them(tmp_path, pattern, labels):
+    made = {
+        (split, name): touch(tmp_path / pattern.format(split=split, name=name), "1.png").pop()
+        for split in ("train", "test")
+        for name in ("bus", "train")
+    }
+    dataset = read_dataset(tmp_path, labels=labels)
+    found = {dataset.names[each.truths[0].index]: each.photo for each in dataset.samples}
+    assert found == {name: made["test", name] for name in ("bus", "train")}
+
+
+def test_a_split_dataset_beside_its_source_is_asked_about(tmp_path):
+    for folder in ("raw", "split/train", "split/val"):
+        touch(tmp_path / folder, "cat/1.png", "dog/1.png")
+    with pytest.raises(FileError, match=r"among others: name .*split$"):
+        prepare(tmp_path)
+    assert images(read_dataset(tmp_path / "split")) == below(tmp_path / "split/val")
+
+
+def test_a_held_out_class_that_training_lacks_is_named(tmp_path):
+    class_folders(tmp_path / "train", 6)
+    (class_folders(tmp_path / "test", 2, seed=1) / "blue").rename(tmp_path / "test/azure")
+    with pytest.raises(UsageError, match="azure is a class that the training images lack"):
+        prepare(tmp_path)
+    (tmp_path / "test/azure").rename(tmp_path / "test/Blue")
+    assert [s.truths[0].index for s in prepare(tmp_path).parts["test"].samples] == [0, 0, 1, 1]
+
+
+@pytest.mark.parametrize("names", [("batch1", "batch2"), "abcde", tuple(COLOURS)])
+def test_batches_and_folders_by_class_are_one_dataset(tmp_path, names):
+    for seed, name in enumerate(names):
+        boxed_photos(tmp_path / name, "voc", 1, seed)
+    assert images(read_dataset(tmp_path)) == below(tmp_path)
+
+
+@pytest.mark.parametrize("given", [".", "images", "labels"])
+def test_splits_within_images_and_labels(tmp_path, given):
+    yolo_set(tmp_path, "images/train2017", 3, 0)
+    held_out = yolo_set(tmp_path, "images/val2017", 2, 1)
+    assert images(read_dataset(tmp_path / given)) == held_out
+
+
+def test_each_split_keeps_its_own_order_of_names(tmp_path):
+    for split, names in (("train", "cat\ndog"), ("val", "dog\ncat")):
+        touch(tmp_path / split, "1.png")
+        write(tmp_path / split / "1.txt", "0 .5 .5 .2 .2")
+        write(tmp_path / split / "classes.txt", names)
+    dataset = read_dataset(tmp_path, split="all")
+    assert [dataset.names[each.truths[0].index] for each in dataset.samples] == ["cat", "dog"]
+
+
+@pytest.fixture
+def devkit(tmp_path):
+    root = tmp_path / "VOCdevkit/VOC2007"
+    made = boxed_photos(root / "JPEGImages", "voc", 10)
+    (root / "Annotations").mkdir()
+    for file in made.glob("*.xml"):
+        file.rename(root / "Annotations" / file.name)
+    lists = {"train": "012345", "val": "67", "trainval": "01234567", "test": "89"}
+    for name, members in lists.items():
+        write(root / f"ImageSets/Main/{name}.txt", "\r\n".join(members))
+        write(root / f"ImageSets/Main/blue_{name}.txt", "\n".join(f"{m} -1" for m in members))
+    write(root / "ImageSets/Segmentation/val.txt", "0")
+    return root
+
+
+def stems(dataset):
+    return "".join(sorted(image.stem for image in images(dataset)))
+
+
+def test_voc_image_sets(devkit):
+    for given in (devkit, devkit.parent, devkit / "JPEGImages", devkit / "Annotations"):
+        assert stems(read_dataset(given)) == "89"
+    assert stems(read_dataset(devkit, split="val")) == "67"
+    assert stems(read_dataset(devkit / "ImageSets/Main/trainval.txt")) == "01234567"
+    assert stems(read_dataset(devkit, split="all")) == "0123456789"
+    assert [*map(stems, prepare(devkit).parts.values())] == ["012345", "67", "89"]
+    write(devkit / "ImageSets/Main/test.txt", "")
+    assert stems(read_dataset(devkit)) == "67"
+
+
+@pytest.mark.parametrize("line", ["data/obj/{}.png", "D:\\sets\\obj\\{}.PNG", "./obj/{}.png"])
+def test_darknets_lists_beside_the_images(tmp_path, line):
+    boxed_photos(tmp_path / "obj", "yolo", 8)
+    write(tmp_path / "train.txt", "\n".join(map(line.format, "012345")))
+    with pytest.raises(UsageError, match="split into train, unlisted"):
+        read_dataset(tmp_path)
+    assert stems(read_dataset(tmp_path, split="unlisted")) == "67"
+    write(tmp_path / "valid.txt", "\n".join(map(line.format, "567")))
+    dataset = read_dataset(tmp_path)
+    assert stems(dataset) == "67" and "1 images are in the training split too" in dataset.notes[-1]
+    assert stems(read_dataset(tmp_path / "valid.txt")) == "567"
+    assert stems(prepare(tmp_path).parts["val"]) == "67"
+
+
+def test_lists_with_classes(tmp_path):
+    class_folders(tmp_path, 8)
+    for name, numbers in (("train", range(6)), ("val", (6, 7))):
+        lines = (f"{kind}/{n}.png {at}" for at, kind in enumerate(COLOURS) for n in numbers)
+        write(tmp_path / f"{name}.txt", "\n".join(lines))
+    assert stems(read_dataset(tmp_path)) == stems(prepare(tmp_path).parts["val"]) == "6677"
+    (tmp_path / "val.txt").unlink()
+    with pytest.raises(UsageError, match="only training images"):
+        read_dataset(tmp_path)
+    assert len(read_dataset(tmp_path / "train.txt").samples) == 12
+
+
+@pytest.mark.parametrize(
+    "lists",
+    [
+        {"labels.txt": "train/1.png 0\ntest/1.png 1"},
+        {"train/labels.txt": "1.png 0", "test/labels.txt": "1.png 1"},
+    ],
+)
+def test_lists_whose_folders_show_the_splits(tmp_path, lists):
+    touch(tmp_path, "train/1.png", "test/1.png")
+    for name, text in lists.items():
+        write(tmp_path / name, text)
+    assert images(read_dataset(tmp_path)) == {tmp_path / "test/1.png"}
+
+
+def test_lists_without_extensions_divide_class_folders(tmp_path):
+    touch(tmp_path / "images", "pie/1.png", "pie/2.png", "soup/1.png", "soup/2.png")
+    write(tmp_path / "meta/train.txt", "pie/1\nsoup/2")
+    write(tmp_path / "meta/test.txt", "pie/2\nsoup/1")
+    assert images(read_dataset(tmp_path)) == touch(tmp_path / "images", "pie/2.png", "soup/1.png")
+
+
+def test_cocos_own_download(tmp_path):
+    (tmp_path / "annotations").mkdir()
+    for seed, split in enumerate(("train2017", "val2017")):
+        file = boxed_photos(tmp_path / split, "coco", 2, seed) / "boxes.json"
+        people = json.loads(file.read_text())
+        del people["annotations"][1:]
+        write(tmp_path / f"annotations/person_keypoints_{split}.json", json.dumps(people))
+        file.rename(tmp_path / f"annotations/instances_{split}.json")
+    for given in (tmp_path, tmp_path / "annotations"):
+        dataset = read_dataset(given)
+        assert images(dataset) == below(tmp_path / "val2017")
+        assert [len(sample.truths) for sample in dataset.samples] == [2, 2]
+
+
+@pytest.fixture
+def export(tmp_path):
+    """Folders as Roboflow exports them, beside another dataset's."""
+    for seed, (split, count) in enumerate((("train", 6), ("valid", 2), ("test", 1))):
+        yolo_set(tmp_path / "set", f"{split}/images", count, seed)
+    return tmp_path / "set"
+
+
+@pytest.mark.parametrize(
+    "paths",
+    [
+        "train: ../train/images\nval: ../valid/images\ntest: ../test/images",
+        "train: train/images\nval: [valid/images]\ntest: ./test/images/",
+        "path: ../datasets/set\ntrain: train\nval: valid\ntest: test # optional",
+        "path: /content/set-3\ntrain: train/images\nval: valid/images\ntest: test/images",
+        "train: D:\\x\\train\\images\nval: /content/x/valid/images\ntest: set-3/test/images",
+    ],
+)
+@pytest.mark.parametrize("names", ["nc: 2\nnames: ['a', 'b']", "names:\n  1: b\n  0: a"])
+def test_data_yaml_as_people_have_it(export, paths, names):
+    yolo_set(export.parent, "valid/images", 1, 9)
+    file = write(export / "data.yaml", f"{paths}\n{names}\nroboflow:\n  version: 3")
+    for given in (file, export, export / "valid", export / "valid/images"):
+        dataset = read_dataset(given)
+        assert images(dataset) == below(export / "valid") and dataset.names == ("a", "b")
+    assert images(read_dataset(file, split="test")) == below(export / "test")
+    prepared = prepare(file)
+    assert prepared.labels == ("a", "b")
+    assert [*map(images, prepared.parts.values())] == [
+        below(export / name) for name in ("train", "valid", "test")
+    ]
+
+
+def test_data_yaml_says_which_folder_is_which_whatever_their_names(tmp_path):
+    for seed, name in enumerate(UNKNOWN):
+        yolo_set(tmp_path, f"{name}/images", 2, seed)
+    write(tmp_path / "held.txt", "./majaribio/images/1.png")
+    write(tmp_path / "pets.yml", "train: mafunzo/images\nval: held.txt\ntest:\nnames: [a, b]")
+    assert images(read_dataset(tmp_path)) == {tmp_path / "majaribio/images/1.png"}
+    assert read_dataset(tmp_path / "mafunzo").names == ("a", "b")
+
+
+def test_data_yaml_whose_held_out_splits_are_absent_or_the_training_images(export):
+    shutil.rmtree(export / "test/labels")
+    text = "train: train/images\nval: {}/images\ntest: test/images\nnames: [a, b]"
+    file = write(export / "data.yaml", text.format("gone"))
+    with pytest.raises(UsageError, match=r"only training.*'val: gone/images', which is not there"):
+        read_dataset(file)
+    write(file, text.format("train"))
+    with pytest.raises(UsageError, match=r"all 6 images.*training split too.*--split val"):
+        read_dataset(file)
+    assert images(read_dataset(file, split="val")) == below(export / "train")
+    assert [len(part.samples) for part in prepare(file).parts.values()] == [4, 1, 1]
+
+
+def test_two_data_yamls_that_differ_are_asked_about(export):
+    for name, held_out in (("a", "valid"), ("b", "test")):
+        write(export / f"{name}.yaml", f"train: train\nval: {held_out}\nnc: 2")
+    with pytest.raises(FileError, match=r"several datasets .*a\.yaml, .*b\.yaml.: name one"):
+        read_dataset(export)
+    assert images(read_dataset(export / "b.yaml")) == below(export / "test")
+
+
+def test_a_relative_path_reads_the_same(export, monkeypatch):
+    write(export / "data.yaml", "train: ../train/images\nval: ../valid/images\nnames: [a, b]")
+    monkeypatch.chdir(export)
+    for given in (".", "data.yaml"):
+        assert images(read_dataset(given)) == below(Path("valid"))
