@@ -1,3 +1,6 @@
+import struct
+from zlib import compress, crc32
+
 import numpy as np
 import pytest
 from PIL import Image, ImageOps
@@ -15,7 +18,7 @@ GREY = RGB[:, :, 0]
         np.asfortranarray(RGB),
         RGB.repeat(2, axis=1)[:, ::2],
         RGB[:, :, ::-1].copy()[:, :, ::-1],
-        np.dstack([RGB, GREY]),
+        np.dstack([RGB, GREY | 255]),
         RGB.astype(np.uint16) * 257,
         (RGB.astype(np.uint16) * 257).astype(">u2"),
         RGB.astype(np.float32),
@@ -36,7 +39,7 @@ def test_every_form_of_a_colour_photo_reads_alike(given):
         ("grey-alpha.png", Image.fromarray(GREY).convert("LA"), np.dstack([GREY] * 3)),
         ("deep.png", Image.fromarray(GREY.astype(np.uint16) * 257), np.dstack([GREY] * 3)),
         ("deep.tif", Image.fromarray(GREY.astype(np.uint16) * 257), np.dstack([GREY] * 3)),
-        ("alpha.png", Image.fromarray(np.dstack([RGB, GREY])), RGB),
+        ("alpha.png", Image.fromarray(np.dstack([RGB, GREY | 255])), RGB),
         ("palette.png", Image.fromarray(RGB).quantize(256), RGB),
         ("ink.tif", Image.fromarray(RGB).convert("CMYK"), RGB),
     ],
@@ -108,3 +111,77 @@ def test_postscript_under_a_photos_name_is_not_run(tmp_path):
     Image.fromarray(RGB).save(tmp_path / "a.jpg", "EPS")
     with pytest.raises(FileError, match=r"a\.jpg is not a photo"):
         read_photo(tmp_path / "a.jpg")
+
+
+ALPHA = np.random.default_rng(1).integers(0, 256, GREY.shape, np.uint8)
+ALPHA[0, :2] = 0, 255
+CLEAR = ALPHA < 100
+RGBA = np.dstack([RGB, ALPHA])
+
+
+def on_white(colour, alpha):
+    share = alpha[:, :, None] / 255
+    return np.rint(np.atleast_3d(colour) * share + (1 - share) * np.full(3, 255))
+
+
+def png(levels, bits, key):
+    """A grey or RGB file with a colour key. Pillow does not write these depths."""
+
+    def chunk(name, data):
+        return struct.pack(">I", len(data)) + name + data + struct.pack(">I", crc32(name + data))
+
+    planes = (levels.reshape(len(levels), -1, 1).astype(int) >> np.arange(bits)[::-1]) & 1
+    rows = np.pad(np.packbits(planes.reshape(len(levels), -1), axis=1), ((0, 0), (1, 0)))
+    header = struct.pack(">IIBB3x", *levels.shape[1::-1], bits, 2 * (levels.ndim == 3))
+    chunks = {b"IHDR": header, b"tRNS": np.array(key, ">u2").tobytes()}
+    chunks |= {b"IDAT": compress(rows.tobytes()), b"IEND": b""}
+    return b"\x89PNG\r\n\x1a\n" + b"".join(chunk(*each) for each in chunks.items())
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        RGBA,
+        RGBA.astype(np.uint16) * 257,
+        RGBA.astype(np.float32),
+        Image.fromarray(RGBA),
+        Image.fromarray(RGBA).convert("RGBa"),
+    ],
+)
+def test_transparency_in_memory_is_shown_on_white(given):
+    np.testing.assert_allclose(read_photo(given), on_white(RGB, ALPHA), atol=1)
+
+
+def test_an_alpha_of_0_to_1_beside_levels_of_0_to_255_is_refused():
+    with pytest.raises(UsageError, match=r"alpha values run from 0 to 1: scale them"):
+        read_photo(np.dstack([RGB, ALPHA / 255]))
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.tif", "a.webp"])
+@pytest.mark.parametrize("colour", [RGB, GREY])
+def test_an_alpha_channel_is_shown_on_white(tmp_path, name, colour):
+    Image.fromarray(np.dstack([colour, ALPHA])).save(tmp_path / name, lossless=True)
+    np.testing.assert_allclose(read_photo(tmp_path / name), on_white(colour, ALPHA), atol=1)
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.gif"])
+def test_a_palettes_transparency_is_shown_on_white(tmp_path, name):
+    image = Image.fromarray(np.arange(GREY.size, dtype=np.uint8).reshape(GREY.shape))
+    image.putpalette(RGB.tobytes())
+    alpha = ALPHA if name == "a.png" else np.where(np.asarray(image) == 7, 0, 255)
+    image.save(tmp_path / name, transparency=ALPHA.tobytes() if name == "a.png" else 7)
+    with Image.open(tmp_path / name) as opened:
+        for given in (tmp_path / name, opened):
+            np.testing.assert_allclose(read_photo(given), on_white(RGB, alpha), atol=1)
+
+
+@pytest.mark.parametrize(
+    ("colour", "bits"), [(RGB, 8), (RGB, 16), (GREY, 2), (GREY, 4), (GREY, 8), (GREY, 16)]
+)
+def test_a_colour_key_is_shown_on_white(tmp_path, colour, bits):
+    levels = colour.astype(int) * 257 >> (16 - bits)
+    levels[CLEAR] = key = levels[1, 1].copy()
+    (tmp_path / "a.png").write_bytes(png(levels, bits, key))
+    opaque = np.atleast_3d(levels != key).any(axis=2)
+    expected = on_white(levels * 255 / (2**bits - 1), 255 * opaque)
+    np.testing.assert_array_equal(read_photo(tmp_path / "a.png"), expected)

@@ -1,4 +1,4 @@
-"""Reads any kind of photo as upright 8-bit RGB."""
+"""Reads any kind of photo as upright 8-bit RGB, with any transparency shown on white."""
 
 from __future__ import annotations
 
@@ -27,6 +27,9 @@ _WIDTH_TAG, _HEIGHT_TAG, _ORIENTATION_TAG = 0x0100, 0x0101, 0x0112
 _TURNS = {2: (0, -1), 3: (2, 1), 4: (2, -1), 5: (3, -1), 6: (3, 1), 7: (1, -1), 8: (1, 1)}
 """By EXIF orientation: the quarter turns to the left, and then the step along each row."""
 _UPRIGHT = (0, 1)
+_MODES_WITH_ALPHA = ("RGBA", "RGBa", "LA", "La", "PA")
+_GREY_STEPS = {"L;2": 85, "L;4": 17}
+"""By Pillow's raw mode, what one level of a shallow grey PNG becomes."""
 _STRIP_PIXELS = 1 << 20
 _BYTES_A_PIXEL = 7
 """Four in Pillow, and three in the array."""
@@ -37,7 +40,7 @@ _DAMAGE = (*_OTHER_FORMAT, OSError, ValueError, EOFError, Image.DecompressionBom
 
 
 def read_photo(photo: Photo) -> Pixels:
-    """A path, a Pillow image or an RGB array, as height x width x 3 bytes."""
+    """A path, a Pillow image or an RGB or RGBA array, as height x width x 3 bytes."""
     if isinstance(photo, np.ndarray):
         return _from_array(photo)
     if isinstance(photo, Image.Image):
@@ -137,29 +140,49 @@ def _decoded(image: Image.Image, name: object) -> Pixels:
 
 
 def _from_pillow(image: Image.Image) -> Pixels:
+    tiles = getattr(image, "tile", None)
+    stored = str(tiles[0][3]) if tiles and image.format == "PNG" else None
     image.load()
     turns, step = _UPRIGHT if image.format == "TIFF" else _turn(image)  # Loading turns a TIFF.
-    return np.ascontiguousarray(np.rot90(_as_rgb(image), turns)[:, ::step])
+    return np.ascontiguousarray(np.rot90(_as_rgb(image, stored), turns)[:, ::step])
 
 
-def _as_rgb(image: Image.Image) -> Pixels:
+def _as_rgb(image: Image.Image, stored: str | None) -> Pixels:
+    """The pixels as a viewer shows them on white. `stored` is a PNG's raw mode, if it is known."""
+    key = image.info.get("transparency")
     if image.mode.startswith("I"):
         # Pillow's own conversion clips 16-bit grey at 255 instead of scaling it.
         levels = np.asarray(image)
-        if image.mode == "I" and levels.max(initial=0) <= 255:
-            return _from_array(levels)
-        return _from_array(levels.clip(0, 65535).astype(np.uint16))
+        shallow = image.mode == "I" and levels.max(initial=0) <= 255
+        pixels = _from_array(levels if shallow else levels.clip(0, 65535).astype(np.uint16))
+        if isinstance(key, int):
+            pixels[levels == key] = 255
+        return pixels
     if image.mode == "F" or 0 in image.size:
         return _from_array(np.asarray(image))
+    # Pillow brings a PNG's levels to 8 bits, but not the level that stands for transparent.
+    if isinstance(key, tuple) and (stored == "RGB;16B" or max(key) > 255):
+        key = tuple(level >> 8 for level in key)
+    elif isinstance(key, int) and stored in _GREY_STEPS:
+        key = min(key * _GREY_STEPS[stored], 255)
+    in_palette = image.palette is not None and image.palette.mode == "RGBA"
+    transparent = key is not None or in_palette or image.mode in _MODES_WITH_ALPHA
     # In strips, since each step makes a copy.
     pixels = np.empty((image.height, image.width, 3), np.uint8)
     rows = max(1, _STRIP_PIXELS // image.width)
     for top in range(0, image.height, rows):
         strip = image.crop((0, top, image.width, min(top + rows, image.height)))
-        if "transparency" in strip.info:
-            strip = strip.convert("RGBA")
+        if key is not None:
+            strip.info["transparency"] = key
+        if transparent:
+            strip = _on_white(strip)
         pixels[top : top + rows] = np.asarray(strip.convert("RGB"))
     return pixels
+
+
+def _on_white(image: Image.Image) -> Image.Image:
+    straight = image.convert("LA") if image.mode == "La" else image
+    return Image.alpha_composite(Image.new("RGBA", image.size, "white"), straight.convert("RGBA"))
 
 
 def _from_array(array: NDArray[Any]) -> Pixels:
@@ -170,23 +193,26 @@ def _from_array(array: NDArray[Any]) -> Pixels:
             "To feed the model's own input tensor, call run"
         )
     check_photo_size("the photo", *pixels.shape[:2])
-    pixels = pixels[:, :, :3]
     if pixels.dtype.kind == "u" and pixels.dtype.itemsize == 2:
         pixels = pixels >> 8
     elif pixels.dtype != np.uint8:
-        _check_levels(pixels)
+        _check_levels(pixels[:, :, :3], "values")
+        if pixels.shape[2] == 4:
+            _check_levels(pixels[:, :, 3], "alpha values")
         pixels = np.rint(pixels)
     levels = np.ascontiguousarray(pixels, np.uint8)
+    if levels.shape[2] == 4:
+        return _as_rgb(Image.fromarray(levels), None)
     return levels if levels.shape[2] == 3 else levels.repeat(3, axis=2)
 
 
-def _check_levels(pixels: NDArray[Any]) -> None:
+def _check_levels(pixels: NDArray[Any], what: str) -> None:
     """Refuses numbers that may not be levels of 0 to 255, such as floats of 0 to 1."""
     if pixels.dtype.kind not in "iuf":
         raise UsageError(f"a photo's array holds {pixels.dtype}: convert it to uint8")
     low, high = pixels.min(), pixels.max()
     if not (low >= 0 and high <= 255) or (pixels.dtype.kind == "f" and 0 < high <= 1):
         raise UsageError(
-            f"a photo's {pixels.dtype} values run from {low:g} to {high:g}: "
+            f"a photo's {pixels.dtype} {what} run from {low:g} to {high:g}: "
             "scale them to 0-255 and convert them to uint8"
         )
