@@ -262,7 +262,7 @@ def test_the_users_edits_are_never_overwritten(command):
     command("hardware", "--board", "zcu102", "-o", "out")
     Path("out/constraints.xdc").write_text("# mine")
     message = command("hardware", "--board", "kv260", "-o", "out", fails=True)
-    assert "constraints.xdc is not as an export left it" in message
+    assert "constraints.xdc is not as convloom left it" in message
     assert Path("out/constraints.xdc").read_text() == "# mine"
     assert "zcu102" in Path("out/build.tcl").read_text()
     message = command("hardware", "--board", "kv260", "-o", "out/build.tcl", fails=True)

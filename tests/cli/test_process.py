@@ -14,7 +14,7 @@ import pytest
 import convloom
 from convloom.boards import load_board
 from convloom.cli.main import app
-from convloom.export.folder import write_folder
+from convloom.export.folder import write_design
 from convloom.gateware.cached import design_verilog
 
 RELEASED = Path(__file__).parents[1] / "released/format-1"
@@ -49,6 +49,11 @@ def run_each(*lines, setup="", **streams):
     return subprocess.run(command, **(pipes | streams), check=False)
 
 
+def export_earlier(name, text):
+    write_design(Path("c"), {name: text}, load_board("pynq-z2").accelerator)
+    return Path("c")
+
+
 def signal_before(function, number):
     """Code after which the process signals itself whenever it is about to call that."""
     return f"{function} = lambda *a, real={function}: (os.kill(os.getpid(), {number}), real(*a))"
@@ -65,8 +70,8 @@ def test_help_imports_nothing_heavy():
 
 def test_a_full_disk_changes_no_file():
     design_verilog(load_board("pynq-z2").accelerator)
-    write_folder("c", {"convloom.h": "of an earlier export"})
-    Path("page.html").write_text("old")
+    export_earlier("convloom.h", "of an earlier export")
+    assert run_each("profile net.loom --backend sim --html page.html").stderr == b"status 0\n"
     Path("copies").mkdir()
     lines = [
         f"{COMPILE} net.loom",
@@ -86,7 +91,7 @@ def test_a_full_disk_changes_no_file():
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_signal_while_writing_changes_no_file(number):
-    write_folder("c", {"convloom.h": "of an earlier export"})
+    export_earlier("convloom.h", "of an earlier export")
     before = contents()
     lines = "export net.loom -o c", "compile net.loom --board kv260 -o net.loom"
     done = run_each(*lines, setup=signal_before("os.fsync", int(number)))
@@ -104,10 +109,10 @@ def test_an_export_that_has_begun_to_land_is_finished():
 
 
 def test_exports_to_one_folder_take_turns():
-    held = os.open(write_folder("c", {"a": "first"}), os.O_RDONLY)
+    held = os.open(export_earlier("a", "first"), os.O_RDONLY)
     fcntl.flock(held, fcntl.LOCK_EX)
     with ThreadPoolExecutor(1) as pool:
-        second = pool.submit(write_folder, "c", {"a": "second"})
+        second = pool.submit(export_earlier, "a", "second")
         early = wait([second], 0.1).done
         os.close(held)
     assert not early and Path("c/a").read_text() == "second"

@@ -9,7 +9,7 @@ from support.scenes import COLOURS, boxed_photos, class_folders, scene, voc_text
 from convloom.datasets import read_dataset
 from convloom.datasets.preparation import prepare
 from convloom.datasets.samples import Sample, Truth
-from convloom.datasets.splitting import photos_by_class, split, write_part
+from convloom.datasets.splitting import part_file, photos_by_class, split
 from convloom.errors import FileError, UsageError
 
 
@@ -174,7 +174,8 @@ def test_a_saved_split_reads_back_from_anywhere(make, tmp_path, monkeypatch):
     make(tmp_path / "my #1 photos, 照片")
     monkeypatch.chdir(tmp_path)
     part = prepare("my #1 photos, 照片").parts["test"]
-    path = write_part(part, tmp_path / "test")
+    name, text = part_file(part, "test")
+    (path := tmp_path / name).write_text(text, "utf-8")
     monkeypatch.chdir(tmp_path.parent)
     assert [(s.photo, s.truths) for s in read_dataset(path).samples] == [
         (tmp_path / s.photo, s.truths) for s in part.samples

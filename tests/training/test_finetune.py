@@ -62,7 +62,7 @@ def test_a_classifier_goes_from_photos_to_a_program_with_no_further_flags(home, 
     assert "28 train, 4 val, 8 test" in out and "8 test photos in float: accuracy 100.00%" in out
     assert ["blue", "100.0%", "100.0%", "4", "0"] in [line.split() for line in out.splitlines()]
     assert _changed(home / "classifier.onnx", model) == ["head.scores"]
-    assert {path.name for path in folder.iterdir()} == {
+    assert {path.name for path in folder.glob("[!.]*")} == {
         *("train.txt", "val.txt", "test.txt", "calibration", "curves.png", "report.json")
     }
     assert Image.open(folder / "curves.png").format == "PNG"

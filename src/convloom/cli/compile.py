@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import asdict
-from pathlib import Path
 
 import convloom
 from convloom.api.calibration import list_calibration
-from convloom.api.loading import is_program
 from convloom.api.model import Model
 from convloom.boards import load_board
 from convloom.cli.console import Bars, note, say, say_json, say_table
@@ -18,6 +15,7 @@ from convloom.cli.targets import check_target
 from convloom.cli.text import counted, size
 from convloom.files import user_path
 from convloom.graph.ops.integer import IntConv
+from convloom.runtime.container import PROGRAM
 from convloom.runtime.program import Program
 
 
@@ -32,10 +30,7 @@ def compile(
 ) -> None:
     """Writes a program, and reports each layer's error and what stays on the host."""
     target = user_path(output)
-    # A program may replace another under any name, its own source too: the graph is kept whole.
-    there = Path(os.path.realpath(target))
-    own_suffix = [there.suffix.lower()] if os.path.isfile(there) and is_program(there) else []  # noqa: PTH113
-    check_target("-o", output, ".loom", *own_suffix)
+    check_target("-o", output, ".loom", PROGRAM)
     load_board(board)
     photos = list_calibration(calibration) if calibration is not None else None
     model = convloom.load(source, **asdict(flags))

@@ -15,6 +15,8 @@ from convloom.cli.summaries import say_prediction, say_speed
 from convloom.errors import FileError
 from convloom.extras import require
 from convloom.files import cache_folder
+from convloom.ownership.files import remove_output
+from convloom.runtime.container import PROGRAM
 from convloom.runtime.program import Program, read_program
 from convloom.toolcache import digest
 from convloom.vision.photos import read_photo
@@ -84,15 +86,16 @@ def _program(bars: Bars) -> Program:
             return read_program(path)
         except FileError:
             note(f"the cached program {path} is damaged, and will be replaced")
+            path.unlink()
     note(f"loading {MODEL}, from huggingface.co unless it is cached")
     model = convloom.load(MODEL)
     note(f"compiling it for {BOARD}. This happens once")
     program = convloom.compile(model, BOARD, list(_calibration()), progress=bars.work)
     bars.clear()
     program.save(path)
-    for stale in set(folder.glob("[!.]*.loom")) - {path}:
+    for stale in set(folder.glob("[0-9a-f]" * len(path.stem) + ".loom")) - {path}:
         with suppress(OSError):
-            stale.unlink()
+            remove_output(stale, PROGRAM)
     return program
 
 

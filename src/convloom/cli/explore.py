@@ -8,7 +8,7 @@ from typing import Any
 from convloom.api.loading import load
 from convloom.boards.description import read_board_file
 from convloom.boards.estimate import LUT_SHARE
-from convloom.boards.writing import save_board
+from convloom.boards.writing import save_board, saved_boards
 from convloom.cli.console import Bars, say, say_json, say_table
 from convloom.cli.options import LoadFlags
 from convloom.cli.targets import check_target
@@ -25,6 +25,7 @@ _HEADINGS = [
     *(">activations", ">weights", ">DSP", ">BRAM36", ">URAM", ">LUT", ""),
 ]
 _SUFFIX = "-explored"
+_COMMENT = "Chosen by convloom explore, from estimates. Check the fit with convloom synth."
 
 
 @dataclass(frozen=True)
@@ -44,8 +45,10 @@ def explore(source: str, flags: LoadFlags, name: str, asked: ExploreFlags, as_js
     """Prints the frontier, and writes the chosen design's board file."""
     board, zynq = read_board_file(name)
     search.fitting_shapes(board)
+    renamed = replace(board, name=board.name.removesuffix(_SUFFIX) + _SUFFIX)
     if asked.output is not None:
-        check_target("-o", asked.output, ".toml", source=name)
+        kind = saved_boards(renamed, _COMMENT, zynq)
+        check_target("-o", asked.output, ".toml", kind, source=name)
     with open_workers(scheduler=asked.scheduler, threads=asked.threads) as workers, Bars() as bars:
         network = load(source, **asdict(flags))
         graph = quantized_graph(network, asked.precision, asked.calibration, bars.work)
@@ -55,13 +58,7 @@ def explore(source: str, flags: LoadFlags, name: str, asked: ExploreFlags, as_js
         raise UsageError(f"--pick is {asked.pick}, but the frontier's last row is {len(frontier)}")
     chosen = frontier[asked.pick - 1]
     if asked.output is not None:
-        new_name = board.name.removesuffix(_SUFFIX) + _SUFFIX
-        save_board(
-            replace(board, name=new_name, accelerator=chosen.design),
-            asked.output,
-            "Chosen by convloom explore, from estimates. Check the fit with convloom synth.",
-            zynq,
-        )
+        save_board(replace(renamed, accelerator=chosen.design), asked.output, _COMMENT, zynq)
     if as_json:
         say_json(
             {

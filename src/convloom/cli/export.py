@@ -9,9 +9,10 @@ from convloom.boards.description import read_board_file
 from convloom.cli.console import Bars, note, say, say_json
 from convloom.cli.text import shell_path
 from convloom.errors import UsageError
-from convloom.export.folder import write_folder
+from convloom.export.folder import write_design, write_program
 from convloom.export.hardware import PROCESSORS, hardware_files
 from convloom.export.program import c_name, exported_linears, program_files
+from convloom.files import user_path
 from convloom.graph.ops.integer import Dequantize, Quantize
 from convloom.runtime.program import read_program
 
@@ -19,10 +20,11 @@ from convloom.runtime.program import read_program
 def hardware(name: str, output: str, as_json: bool) -> None:
     """Writes a board's design, and says what to do with it."""
     board, zynq = read_board_file(name)
+    folder, files = user_path(output), hardware_files(board, zynq)
     with Bars() as bars:
         bars.work(f"generating the Verilog of {board.name}", 0, 0)
-        files = hardware_files(board, zynq)
-    folder = write_folder(output, files)
+        removed = write_design(folder, files, board.accelerator)
+    _note_removed(removed)
     steps = {}
     if zynq is None:
         note(
@@ -43,6 +45,11 @@ def hardware(name: str, output: str, as_json: bool) -> None:
     if steps:
         say()
         say("This design has not been through Vivado, and nothing has run on a board.")
+
+
+def _note_removed(files: list[str]) -> None:
+    if files:
+        note(f"removed what no longer belongs, of an earlier export: {', '.join(files)}")
 
 
 def _next_steps(board: str, folder: Path, processor: str) -> dict[str, list[str]]:
@@ -74,8 +81,8 @@ def export(source: str, output: str, as_json: bool) -> None:
     if not is_program(source):
         raise UsageError(f"{source} is not a program: export takes what convloom compile writes")
     program, name = read_program(source), c_name(Path(source).stem)
-    files = program_files(program, name)
-    folder = write_folder(output, files)
+    folder, files = user_path(output), program_files(program, name)
+    _note_removed(write_program(folder, files, program.board.accelerator, name, user_path(source)))
     linears = {
         node.output: f"linears[{index}]" + (f", then {op.activation}" if op.activation else "")
         for index, (node, op) in enumerate(exported_linears(program))

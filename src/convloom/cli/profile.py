@@ -15,14 +15,27 @@ from convloom.cli.summaries import say_host_work, say_speed
 from convloom.cli.targets import check_target
 from convloom.cli.text import size
 from convloom.errors import UsageError
-from convloom.files import write_bytes
+from convloom.files import read_bytes
+from convloom.ownership.files import Kind, write_output
+from convloom.ownership.seals import BLANK_SEAL, is_edited, seal
 from convloom.runtime.program import check_instruction_set, read_program
 from convloom.runtime.report import Figures
 
+_PAGE_START = b'<!doctype html>\n<html lang="en"><head>'
+_PAGE_PARTS = (b'<p id="source">', b"<h2>Roofline</h2>", b'<table id="layers">')
 _HEADINGS = [
     *("layer", "kind", ">cycles", ">utilisation", ">DRAM read", ">written"),
     *(">waits: input", ">weights", ">output"),
 ]
+
+
+def _is_page(path: Path) -> bool:
+    page = read_bytes(path)
+    outlined = page.startswith(_PAGE_START) and all(part in page for part in _PAGE_PARTS)
+    return outlined and page.endswith((b"</html>\n", b"-->\n")) and not is_edited(page)
+
+
+_PAGE = Kind("unedited page of convloom profile", _is_page)
 
 
 def profile(
@@ -37,7 +50,7 @@ def profile(
     if not is_program(source):
         raise UsageError(f"{source} is not a program: profile takes what convloom compile writes")
     if html is not None:
-        check_target("--html", html, ".html", ".htm", source=source)
+        check_target("--html", html, ".html", _PAGE, source=source)
     program = read_program(source)
     check_instruction_set(program)
     # No instruction's time depends on the data.
@@ -51,7 +64,7 @@ def profile(
     assert report is not None
     if html is not None:
         page = profile_page(Path(source).name, program, report, backend)
-        write_bytes(html, page.encode())
+        write_output(html, seal(f"{page}<!-- {BLANK_SEAL} -->\n".encode()), _PAGE)
     if as_json:
         say_json({"backend": backend} | report.as_dict())
         return

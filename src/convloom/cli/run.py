@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
-import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass, field, replace
 from itertools import islice
-from pathlib import Path
 from typing import Any, TypeVar
 
 from convloom.api.loading import load
 from convloom.api.session import Session, photo_steps
 from convloom.cli.console import Bars, note, say_json
 from convloom.cli.options import BackendFlags, LoadFlags
-from convloom.cli.sources import Source, find_sources, name_copies
+from convloom.cli.sources import Copy, Source, find_sources, name_copies
 from convloom.cli.summaries import say_prediction, say_speed
 from convloom.errors import FileError, UsageError
 from convloom.files import user_path
+from convloom.ownership.folders import make_folder
 from convloom.vision.copies import write_copy
 from convloom.vision.drawing import annotate
 from convloom.vision.photos import Pixels, read_photo
@@ -53,8 +52,9 @@ def run(
 ) -> None:
     """Runs a network on each input, after checking all that can be checked beforehand."""
     check_limits(flags.threshold, flags.nms, flags.top)
-    folder = None if flags.output is None else _checked_folder(flags.output)
-    sources = find_sources(inputs, folder)
+    folder = None if flags.output is None else user_path(flags.output)
+    sources = find_sources(inputs)
+    copies = name_copies(sources, folder) if folder else []
     network = load(source, **asdict(load_flags))
     if photo_steps(network)[1].head == "raw" and (folder or flags.show):
         raise UsageError("raw outputs cannot be drawn: drop -o and --show, or change --head")
@@ -69,25 +69,15 @@ def run(
         stack.enter_context(session)
         by_line = any(each.kind != "photo" for each in sources)
         runner = _Runner(session, flags, bars, window, by_line)
-        runner.run_all(sources, name_copies(sources, folder) if folder else [])
+        runner.run_all(sources, copies)
 
 
-def _checked_folder(name: str) -> Path:
-    folder = user_path(name)
-    nearest = next(each for each in (folder, *folder.absolute().parents) if os.path.lexists(each))
-    if not nearest.is_dir():
-        raise FileError(f"-o names a folder, but {nearest} is a file: name another")
-    if not os.access(nearest, os.W_OK | os.X_OK):
-        raise FileError(f"cannot write to the folder {nearest}: give -o another")
-    return folder
-
-
-def _with_folder(path: Path) -> Path:
+def _until_fault(items: Iterable[T], faults: list[FileError]) -> Iterator[T]:
+    """Ends at a fault and adds it to `faults`, so that the frames before it are still saved."""
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise FileError(f"cannot make the folder {path.parent}: {error.strerror}") from error
-    return path
+        yield from items
+    except FileError as fault:
+        faults.append(fault)
 
 
 @dataclass
@@ -100,7 +90,7 @@ class _Runner:
     """Whether each frame's JSON is printed at once, so that a long video needs no memory."""
     results: list[dict[str, Any]] = field(default_factory=list)
 
-    def run_all(self, sources: list[Source], copies: list[Path]) -> None:
+    def run_all(self, sources: list[Source], copies: list[Copy]) -> None:
         photos = (read_photo(each.name) for each in sources if each.kind == "photo")
         with closing(self._predict(photos, lambda pixels: pixels)) as predicted:
             for done, source in enumerate(sources):
@@ -118,21 +108,24 @@ class _Runner:
         elif not self.flags.as_json and self.session.report:
             say_speed(self.session.report, self.session.backend)
 
-    def _photo(self, source: Source, copy: Path | None, pixels: Pixels, found: Prediction) -> None:
+    def _photo(self, source: Source, copy: Copy | None, pixels: Pixels, found: Prediction) -> None:
         found = replace(found, input=source.name)
         drawn = annotate(pixels, found) if copy or self.window else pixels
         if copy:
-            write_copy(_with_folder(copy), drawn)
-        self._say(found, source.name + (f" -> {copy}" if copy else ""), 0, copy)
+            make_folder(copy.path.parent)
+            write_copy(copy.path, drawn, copy.origin)
+        self._say(found, source.name + (f" -> {copy.path}" if copy else ""), 0, copy)
         if self.window:
             self.window.show(drawn, source.name, wait=True)
 
-    def _stream(self, source: Source, copy: Path | None) -> None:
+    def _stream(self, source: Source, copy: Copy | None) -> None:
         writer: VideoWriter | None = None
+        faults: list[FileError] = []
         limit = self.flags.max_frames
         with ExitStack() as stack:
             frames = stack.enter_context(closing(source.frames()))
-            predicted = self._predict(islice(frames, limit), lambda frame: frame.pixels)
+            readable = _until_fault(islice(frames, limit), faults)
+            predicted = self._predict(readable, lambda frame: frame.pixels)
             try:
                 for index, (frame, found) in enumerate(stack.enter_context(closing(predicted))):
                     total = min(frame.total or limit, limit) if limit else frame.total
@@ -140,7 +133,9 @@ class _Runner:
                     found = replace(found, input=source.name)
                     drawn = annotate(frame.pixels, found) if copy or self.window else frame.pixels
                     if copy:
-                        writer = writer or stack.enter_context(write_video(_with_folder(copy)))
+                        if writer is None:
+                            make_folder(copy.path.parent)
+                            writer = stack.enter_context(write_video(copy.path, copy.origin))
                         writer.write(replace(frame, pixels=drawn))
                     self._say(found, f"{source.name}, frame {index}", index, copy)
                     if self.window:
@@ -151,8 +146,10 @@ class _Runner:
                 if source.kind != "camera":  # It is how a camera's recording is meant to end.
                     raise
         self.bars.clear()
-        if writer:
-            note(f"wrote {copy}")
+        if copy and writer:
+            note(f"wrote {copy.path}")
+        if faults:
+            raise faults[0]
 
     def _predict(
         self, items: Iterable[T], pixels_of: Callable[[T], Pixels]
@@ -173,10 +170,10 @@ class _Runner:
             for found in predictions:
                 yield waiting.popleft(), found
 
-    def _say(self, found: Prediction, heading: str, frame: int, copy: Path | None) -> None:
+    def _say(self, found: Prediction, heading: str, frame: int, copy: Copy | None) -> None:
         result = found.to_json()
         if copy:
-            result["output"] = str(copy)
+            result["output"] = str(copy.path)
         if self.session.report:
             result["cycles"] = self.session.report.cycles
         if self.flags.as_json and not self.by_line:

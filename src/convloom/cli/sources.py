@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import os
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from itertools import chain, count
 from pathlib import Path
 from typing import Literal
 
 from convloom.errors import FileError
-from convloom.files import user_path
-from convloom.vision.copies import COPY_FORMATS, is_copy
+from convloom.files import check_writable, user_path
+from convloom.vision.copies import COPY_FORMATS, Origin, is_copy
 from convloom.vision.folders import find_photos
 from convloom.vision.photos import read_photo
 from convloom.vision.video import VIDEO_SUFFIXES, Frames, read_camera, read_video
@@ -44,7 +48,7 @@ class Source:
                 next(frames)
 
 
-def find_sources(inputs: Sequence[str], output: Path | None) -> list[Source]:
+def find_sources(inputs: Sequence[str]) -> list[Source]:
     """The inputs in order, with each folder replaced by the photos in it and below it."""
     sources = []
     for name in inputs:
@@ -54,8 +58,7 @@ def find_sources(inputs: Sequence[str], output: Path | None) -> list[Source]:
         if name.isdecimal() and not path.exists():
             sources.append(Source(name, "camera", Path(f"camera-{int(name)}.mp4")))
         elif path.is_dir():
-            photos = _without_earlier_copies(find_photos(path), output)
-            sources += [_photo(str(photo), photo.relative_to(path)) for photo in photos]
+            sources += [_photo(str(photo), photo.relative_to(path)) for photo in find_photos(path)]
         elif path.suffix.lower() in VIDEO_SUFFIXES:
             sources.append(Source(name, "video", Path(f"{path.stem}.mp4")))
         else:
@@ -68,34 +71,63 @@ def _photo(name: str, copy: Path) -> Source:
     return Source(name, "photo", copy if kept else copy.with_suffix(".png"))
 
 
-def _without_earlier_copies(photos: list[Path], output: Path | None) -> list[Path]:
-    """The photos, less those that an earlier run wrote to the same output folder."""
-    if output is None:
-        return photos
-    inside = output.resolve()
-    return [p for p in photos if not (inside in p.resolve().parents and is_copy(p))] or photos
+@dataclass(frozen=True)
+class Copy:
+    """Where an input's annotated copy goes, and which input it shows."""
+
+    path: Path
+    origin: Origin
 
 
-def name_copies(sources: Sequence[Source], output: Path) -> list[Path]:
-    """A path for each copy, which is no input's and no other copy's, whatever the letter case."""
-    homes = {source.path.parent.resolve() for source in sources if source.kind != "camera"}
+def name_copies(sources: Sequence[Source], output: Path) -> list[Copy]:
+    """A place for each copy: that of the same input's earlier copy, or else a free one.
+
+    None is an input's or another copy's, whatever the letter case.
+    """
+    homes = {_identity(source.path.parent) for source in sources if source.kind != "camera"}
     taken = {_identity(source.path) for source in sources}
+    numbers: dict[str, Iterator[int]] = defaultdict(lambda: count(2))
+    # By the name wanted: the places that were tried, and that hold some other file.
+    occupied: dict[str, list[Path]] = defaultdict(list)
     copies = []
-    numbers: dict[str, int] = {}
     for source in sources:
         wanted = output / source.copy
-        if wanted.parent.resolve() in homes:  # The user's other photos live here too.
+        live = source.kind == "camera"
+        origin = Origin() if live else Origin.of(source.path, wanted.parent)
+        # Beside the user's images, a copy's name says what it is.
+        if _identity(wanted.parent) in homes or (not live and _is_users(wanted)):
             wanted = wanted.with_stem(f"{wanted.stem}-annotated")
-        copy, number = wanted, numbers.get(_identity(wanted), 1)
-        # A camera's last recording cannot be made again.
-        while _identity(copy) in taken or (source.kind == "camera" and copy.exists()):
-            number += 1
-            copy = wanted.with_stem(f"{wanted.stem}-{number}")
-        numbers[_identity(wanted)] = number
-        taken.add(_identity(copy))
-        copies.append(copy)
+        key = _identity(wanted)
+        numbered = (wanted.with_stem(f"{wanted.stem}-{number}") for number in numbers[key])
+        for path in chain([wanted], list(occupied[key]), numbered):
+            if _identity(path) in taken:
+                continue
+            # A camera's last recording cannot be made again.
+            if not os.path.lexists(path) or (not live and origin.kind.includes(path)):
+                break
+            if path != wanted and path not in occupied[key]:
+                occupied[key].append(path)
+        _check_folder(path.parent)
+        if os.path.lexists(path):
+            check_writable(path)
+        taken.add(_identity(path))
+        copies.append(Copy(path, origin))
     return copies
 
 
+def _check_folder(folder: Path) -> None:
+    """Refuses a folder that can be neither written to nor made."""
+    nearest = next(each for each in (folder, *folder.absolute().parents) if os.path.lexists(each))
+    if not nearest.is_dir():
+        raise FileError(f"-o needs the folder {folder}, but {nearest} is a file: name another")
+    if not os.access(nearest, os.W_OK | os.X_OK):
+        raise FileError(f"cannot write to the folder {nearest}: give -o another")
+
+
+def _is_users(path: Path) -> bool:
+    return os.path.lexists(path) and not is_copy(path)
+
+
 def _identity(path: Path) -> str:
-    return str(path.resolve()).casefold()
+    """A path as Windows and macOS compare it."""
+    return unicodedata.normalize("NFC", os.path.realpath(path)).casefold()

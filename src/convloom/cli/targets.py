@@ -8,29 +8,24 @@ from contextlib import suppress
 from pathlib import Path
 
 from convloom.errors import FileError
-from convloom.files import check_writable, descriptor_of, user_path
+from convloom.files import descriptor_of, user_path
+from convloom.ownership.files import Kind, check_output
 
 _STANDARD_OUTPUT = 1
 
 
-def check_target(flag: str, name: str, *suffixes: str, source: str | None = None) -> None:
-    """Refuses a place that cannot be written, a file of another kind, and the file `source`.
+def check_target(flag: str, name: str, suffix: str, kind: Kind, source: str | None = None) -> None:
+    """Refuses a folder, the file `source`, and any place where no output of that kind may go.
 
     If the place is standard output, the command's report goes to standard error from here on.
     """
     target = user_path(name)
     if os.path.isdir(target) or name.endswith(os.sep):  # noqa: PTH112
-        example = Path(name, f"result{suffixes[0]}")
+        example = Path(name, f"result{suffix}")
         raise FileError(f"{flag} {name} is a folder: name a file, such as {example}")
-    check_writable(name)
     with suppress(OSError):
         if source is not None and target.samefile(user_path(source)):
             raise FileError(f"{flag} {name} would replace the input {source}: name another file")
-    if (descriptor := descriptor_of(name)) == _STANDARD_OUTPUT:
+    check_output(name, kind)
+    if descriptor_of(name) == _STANDARD_OUTPUT:
         sys.stdout = sys.stderr
-    # Through a link, it is the file behind that would be lost.
-    replaces = descriptor is None and target.is_file() and target.stat().st_size
-    if replaces and target.resolve().suffix.lower() not in suffixes:
-        raise FileError(
-            f"{name} exists, and is no {suffixes[0]} file: delete it, or give {flag} another name"
-        )

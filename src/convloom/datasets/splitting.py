@@ -6,11 +6,9 @@ import json
 import random
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 from convloom.datasets.lists import list_line
 from convloom.datasets.samples import Dataset, Sample
-from convloom.files import write_bytes
 from convloom.vision.photos import photo_size
 
 
@@ -46,15 +44,14 @@ def split(
     }
 
 
-def write_part(dataset: Dataset, stem: Path) -> Path:
-    """Write a list file, or COCO JSON if there are boxes. Photos go by their absolute paths."""
-    path = stem.with_suffix(".json" if dataset.has_boxes else ".txt")
+def part_file(dataset: Dataset, stem: str) -> tuple[str, str]:
+    """The name and the text of a list file, or of COCO JSON if there are boxes.
+
+    Images go by their absolute paths.
+    """
     if dataset.has_boxes:
-        text = json.dumps(_as_coco(dataset), indent=1)
-    else:
-        text = "".join(list_line(s.photo, s.truths[0].index) for s in dataset.samples)
-    write_bytes(path, text.encode())
-    return path
+        return f"{stem}.json", json.dumps(_as_coco(dataset), indent=1)
+    return f"{stem}.txt", "".join(list_line(s.photo, s.truths[0].index) for s in dataset.samples)
 
 
 def _as_coco(dataset: Dataset) -> dict[str, list[dict[str, object]]]:

@@ -1,25 +1,20 @@
-"""Writes an export's files into a folder that may hold the user's own."""
+"""Puts a design or a program into a folder, which then holds files for one accelerator only."""
 
 from __future__ import annotations
 
-import fcntl
-import hashlib
 import os
-import signal
-import threading
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import astuple
 from importlib import resources
 from pathlib import Path
 
+from convloom.contract.hardware import Accelerator
+from convloom.contract.isa import ISA_VERSION
 from convloom.errors import FileError
-from convloom.files import PathLike, read_bytes, user_path, writing
+from convloom.export.earlier import DESIGN, RECORD, describe_accelerator, earlier_exports, header_of
+from convloom.ownership.folders import Content, OutputFolder, checksum_of, locked
 
-Files = dict[str, str | bytes]
+Files = dict[str, Content]
 """Contents by path within the folder."""
-
-_RECORD = ".convloom-export"
-_ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def template(name: str) -> str:
@@ -27,76 +22,58 @@ def template(name: str) -> str:
     return resources.files(__package__).joinpath("templates").joinpath(name).read_text("utf-8")
 
 
-def write_folder(name: PathLike, files: Mapping[str, str | bytes]) -> Path:
-    """Write all the files or none. One that no export left as it is now is never overwritten."""
-    folder = user_path(name)
-    contents = {
-        folder / path: content.encode() if isinstance(content, str) else content
-        for path, content in files.items()
-    }
-    with _locked(folder):
-        record = folder / _RECORD
-        ours = set(read_bytes(record).split()) if record.is_file() else set()
-        ours |= {_checksum(content) for content in contents.values()}
-        for path in filter(os.path.lexists, contents):
-            if not path.is_file() or _checksum(read_bytes(path)) not in ours:
-                raise FileError(
-                    f"{path} is not as an export left it, and would be overwritten: move it "
-                    "away, or give -o another folder"
-                )
-        # The last is put in place first, so that the next export knows whatever a kill leaves.
-        contents[record] = b"\n".join(sorted(ours))
-        with ExitStack() as staged:
-            for path, content in contents.items():
-                _make(path.parent)
-                file = staged.enter_context(writing(path))
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
-            with _uninterrupted():
-                staged.close()
-    return folder
+def write_design(path: Path, files: Files, accelerator: Accelerator) -> list[str]:
+    """Write a board's design. Returns the files of earlier exports that were removed."""
+    with locked(path):
+        folder, target = OutputFolder(path, RECORD, earlier_exports), _target(accelerator)
+        return folder.write(DESIGN, files, {"accelerator": target}, _for_others(folder, target))
 
 
-def _make(folder: Path) -> None:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise FileError(
-            f"cannot make the folder {error.filename} ({error.strerror}): give -o another"
-        ) from error
+def write_program(
+    path: Path, files: Files, accelerator: Accelerator, name: str, source: Path
+) -> list[str]:
+    """The same for the program in the file `source`, whose C name is `name`."""
+    with locked(path):
+        folder, target = OutputFolder(path, RECORD, earlier_exports), _target(accelerator)
+        replaced = _namesakes(folder, header_of(name), files, source)
+        # Relative, so that a project may be moved as a whole.
+        place = os.path.relpath(source.parent.resolve() / source.name, path.resolve())
+        facts = {"accelerator": target, "source": place}
+        return folder.write(header_of(name), files, facts, replaced + _for_others(folder, target))
 
 
-@contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    """Two exports take turns, so that the folder is all of one or all of the other."""
-    _make(folder)
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        with suppress(OSError):  # NFS cannot lock a folder.
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)
+def _target(accelerator: Accelerator) -> str:
+    return describe_accelerator(ISA_VERSION, astuple(accelerator))
 
 
-@contextmanager
-def _uninterrupted() -> Iterator[None]:
-    """Puts off the signals that end a command. A mask would not: any thread may receive them."""
-    received: list[int] = []
-    on_main_thread = threading.current_thread() is threading.main_thread()
-    before = {
-        each: signal.signal(each, lambda number, _: received.append(number))
-        for each in (_ENDING_SIGNALS if on_main_thread else ())
-    }
-    try:
-        yield
-    finally:
-        for each, handler in before.items():
-            signal.signal(each, handler)
-        for number in received:
-            signal.raise_signal(number)
+def _for_others(folder: OutputFolder, target: str) -> list[str]:
+    """The earlier exports that are for another accelerator."""
+    return [k for k, e in folder.outputs.items() if e.facts.get("accelerator", target) != target]
 
 
-def _checksum(content: bytes) -> bytes:
-    return hashlib.sha256(content).hexdigest().encode()
+def _namesakes(folder: OutputFolder, header: str, files: Files, source: Path) -> list[str]:
+    """The earlier programs that have this one's names. One that is not to be replaced is an error.
+
+    C macros are in upper case, and Windows and macOS ignore case, so case separates nothing.
+    """
+    own = {file.casefold() for file in files if not file.startswith("convloom")}
+    found = []
+    for key, other in folder.outputs.items():
+        if not (shared := [file for file in other.files if file.casefold() in own]):
+            continue
+        recorded = other.facts.get("source")
+        earlier = Path(os.path.normpath(folder.path.resolve() / recorded)) if recorded else None
+        updated = key == header and (earlier is None or _is_update(earlier, source))
+        if not updated and os.path.lexists(folder.path / key):
+            raise FileError(
+                f"{source} would share a C name with {earlier or 'another program'}, whose "
+                f"{key if key in shared else shared[0]} is in {folder.path}: rename {source.name} "
+                f"to keep both, or delete {folder.path / key} to replace that program"
+            )
+        found.append(key)
+    return found
+
+
+def _is_update(earlier: Path, source: Path) -> bool:
+    """Whether `source` is the file that was exported earlier: compiled again, moved or copied."""
+    return earlier.stem == source.stem and checksum_of(earlier) in (None, checksum_of(source))

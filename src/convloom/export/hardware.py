@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import cache
 
 from convloom.boards.zynq import Zynq
 from convloom.contract.hardware import Board
@@ -20,10 +21,10 @@ PROCESSORS = {"xc7": "zynq", "xcup": "zynqmp"}
 
 def hardware_files(board: Board, zynq: Zynq | None) -> Files:
     """The Verilog and its registers. A Zynq adds the design around them."""
-    core = design_verilog(board.accelerator)
+    core = cache(lambda: design_verilog(board.accelerator))  # It takes a while.
     files: Files = {
         f"rtl/{CORE}.v": core,
-        f"rtl/{WRAPPER}.v": wrap(core, board.accelerator),
+        f"rtl/{WRAPPER}.v": lambda: wrap(core(), board.accelerator),
         "rtl/clock.xdc": (
             "# For synthesising the accelerator alone. In a design, it inherits its clock.\n"
             f"create_clock -name aclk -period {1000 / board.clock_mhz:.3f} [get_ports aclk]\n"

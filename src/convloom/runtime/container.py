@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import hashlib
 import struct
+from pathlib import Path
 
 from convloom import limits
 from convloom.errors import FileError
-from convloom.files import PathLike, read_bytes, writing
+from convloom.files import PathLike, read_bytes, reading
+from convloom.ownership.files import Kind, writing_output
 
 FORMAT_VERSION = 1
 MAGIC = b"\x89LOOM\r\n\x1a"
@@ -17,6 +19,15 @@ ALIGNMENT_BYTES = 64
 # format keeps the first four, so that damage is never taken for a newer file, nor the reverse.
 _PREAMBLE = struct.Struct("<8s32sQQQ")
 _CHECKED_FROM = 40
+
+
+def _starts_as_program(path: Path) -> bool:
+    with reading(path, None) as file:
+        return MAGIC.startswith(file.read(len(MAGIC)))
+
+
+PROGRAM = Kind(".loom file of convloom", _starts_as_program)
+"""A program may replace another, even its own source or a damaged one: nobody edits a program."""
 
 
 def write_container(path: PathLike, description: bytes, arrays: bytes | bytearray) -> None:
@@ -32,7 +43,7 @@ def write_container(path: PathLike, description: bytes, arrays: bytes | bytearra
     sizes = _PREAMBLE.pack(MAGIC, b"", FORMAT_VERSION, size, len(description))[_CHECKED_FROM:]
     checksum = hashlib.sha256(sizes + description)
     checksum.update(arrays)
-    with writing(path) as file:
+    with writing_output(path, PROGRAM) as file:
         file.writelines([MAGIC, checksum.digest(), sizes, description, arrays])
 
 

@@ -15,8 +15,9 @@ import torch
 
 from convloom.datasets.preparation import Prepared
 from convloom.errors import FileError
-from convloom.files import read_bytes, reading, write_bytes
+from convloom.files import read_bytes, reading
 from convloom.graph.ops.conv import Conv, Linear
+from convloom.ownership.files import Kind, write_output
 from convloom.training.heads import Headed
 from convloom.training.results import Epoch
 from convloom.training.settings import Settings
@@ -32,6 +33,16 @@ _DAMAGE = (
     pickle.PickleError,
     zipfile.BadZipFile,
 )
+
+
+def _is_checkpoint(path: Path) -> bool:
+    """A PyTorch archive starts with its pickle, and that with the keys of `save`."""
+    with reading(path, None) as file:
+        start = file.read(512)
+    return start.startswith(b"PK") and b"format" in start and b"weights" in start
+
+
+CHECKPOINT = Kind("checkpoint of convloom finetune", _is_checkpoint)
 
 
 def fingerprint(headed: Headed, before: Preprocess, prepared: Prepared, settings: Settings) -> str:
@@ -70,7 +81,7 @@ def save(
     # PyTorch would turn a full disk's error into one of its own, which hides the cause.
     content = io.BytesIO()
     torch.save(state, content)
-    write_bytes(path, content.getvalue())
+    write_output(path, content.getvalue(), CHECKPOINT)
 
 
 def restore(path: Path, twin: torch.nn.Module, optimizer: torch.optim.Optimizer) -> list[Epoch]:

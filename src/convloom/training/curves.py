@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
+import io
 from collections.abc import Sequence
-from pathlib import Path
 
 from convloom.extras import require
-from convloom.files import writing
 from convloom.training.results import Epoch
 
 
-def plot_curves(history: Sequence[Epoch], score_name: str, path: Path) -> None:
-    """Write a PNG of the losses, the validation score and the learning rate, by epoch."""
+def plot_curves(history: Sequence[Epoch], score_name: str) -> bytes:
+    """A PNG of the losses, the validation score and the learning rate, by epoch."""
     figure = require("matplotlib.figure", "torch").Figure((12, 3.6), layout="constrained")
     panels = {
         "loss": {"training": "loss", "validation": "val_loss"},
@@ -33,5 +32,6 @@ def plot_curves(history: Sequence[Epoch], score_name: str, path: Path) -> None:
         axes.locator_params("x", integer=True)
         axes.grid(alpha=0.3)
         axes.legend()
-    with writing(path) as file:
-        figure.savefig(file, format=path.suffix[1:], dpi=100)
+    encoded = io.BytesIO()
+    figure.savefig(encoded, format="png", dpi=100)
+    return encoded.getvalue()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,11 +17,14 @@ from convloom.errors import MissingToolError, UsageError
 from convloom.graph.core import Graph
 from convloom.importers import read_model
 from convloom.importers.onnx.ranges import ranges_metadata
-from convloom.importers.onnx.writer import to_onnx, write_onnx
+from convloom.importers.onnx.writer import to_onnx
+from convloom.ownership.files import remove_output, write_output
+from convloom.ownership.seals import BLANK_SEAL, seal
 from convloom.passes import optimize
 from convloom.quantize import PixelInput, settle
-from convloom.training.checkpoints import fingerprint
+from convloom.training.checkpoints import CHECKPOINT, fingerprint
 from convloom.training.curves import plot_curves
+from convloom.training.earlier import MODEL
 from convloom.training.feeds import Feed, Progress
 from convloom.training.phases import Phases
 from convloom.training.pictures import Pictures
@@ -81,6 +85,7 @@ def train(
     metadata, parts = to_metadata(before, after), prepared.parts
     metadata[TRAINED_ON_KEY] = " ".join(prepared.training_digests())
     to_onnx(graph, metadata)  # What ONNX cannot hold is refused now, and not after the training.
+    splits = workspace.plan(parts, qat=settings.qat)
     run = fingerprint(recipe.headed, before, prepared, settings)
     checkpoints = {phase: workspace.checkpoint(run, phase) for phase in ("float", "int8")}
     if others := set(workspace.folder.glob("checkpoint-*.pt")) - set(checkpoints.values()):
@@ -93,8 +98,9 @@ def train(
     trainer = phases.in_float()
     history = trainer.run(recipe.schedule, *sets, checkpoints["float"])
     graph, notes = trainer.network.twin.graph(graph), (*prepared.notes, *recipe.notes)
-    if settings.qat:
-        graph = _as_compile_sees(graph, workspace.folder / "float.onnx", metadata)
+    float_model = _model_file(graph, metadata) if settings.qat else None
+    if float_model is not None:
+        graph = _as_compile_sees(float_model)
         photos = read_calibration(Model(graph, before), calibration_photos(parts["train"]))
         pixels = PixelInput(before.mean, before.std)
         graph, ranges = settle(graph, photos, pixels=pixels, progress=progress)
@@ -106,9 +112,7 @@ def train(
             _log.warning("%s", _NO_GAIN)
         graph, metadata = trainer.network.twin.graph(graph), metadata | ranges_metadata(ranges)
 
-    write_onnx(graph, workspace.output, metadata)
-    splits = workspace.write_splits(parts)
-    plot_curves(history, "accuracy" if after.head == "classify" else "mAP@0.5", workspace.curves)
+    write_output(workspace.output, _model_file(graph, metadata), MODEL)
     progress("scoring", 0, 1)
     report = Finetuned(
         output=str(workspace.output),
@@ -125,13 +129,21 @@ def train(
         val=trainer.score(parts["val"])[1],
         test=trainer.score(parts["test"])[1],
     )
-    workspace.write_report(report)
+    curves = plot_curves(history, "accuracy" if after.head == "classify" else "mAP@0.5")
+    workspace.write(report, curves, float_model)
     for path in checkpoints.values():
-        path.unlink(missing_ok=True)
+        remove_output(path, CHECKPOINT)
     return report
 
 
-def _as_compile_sees(graph: Graph, path: Path, metadata: Mapping[str, str]) -> Graph:
+def _model_file(graph: Graph, metadata: Mapping[str, str]) -> bytes:
+    model = to_onnx(graph, metadata)
+    model.doc_string = BLANK_SEAL
+    return seal(model.SerializeToString())
+
+
+def _as_compile_sees(model: bytes) -> Graph:
     """The graph after a trip through a file, which may fuse it anew or split a rare operator."""
-    write_onnx(graph, path, metadata)
-    return optimize(read_model(path).graph)
+    with tempfile.TemporaryDirectory() as folder:
+        write_output(path := Path(folder, "float.onnx"), model, MODEL)
+        return optimize(read_model(path).graph)

@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
-import fcntl
 import json
 import logging
 import os
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from convloom.datasets.samples import Dataset
-from convloom.datasets.splitting import write_part
+from convloom.datasets.splitting import part_file
 from convloom.errors import FileError
-from convloom.files import PathLike, check_writable, read_bytes, user_path, write_bytes
+from convloom.files import PathLike, read_bytes, user_path
+from convloom.ownership.files import check_output
+from convloom.ownership.folders import Content, OutputFolder, locked
 from convloom.quantize.rewriting import spread
+from convloom.training.earlier import MODEL, TRAINING, earlier_training
 from convloom.training.results import Finetuned
 
 _CALIBRATION_PHOTOS = 100
-_COPY_NAME = re.compile(r"train-\d{3}\.\w+")
+_RECORD, _REPORT, _FLOAT_MODEL = ".convloom-training", "report.json", "float.onnx"
 _log = logging.getLogger("convloom")
 
 
@@ -34,68 +36,71 @@ class Workspace:
             raise FileError(
                 f"cannot write {output}: make the folder {self.output.parent}, or name another"
             )
-        check_writable(self.output)
         self.folder = self.output.with_name(f"{self.output.stem}-training")
         self.calibration, self.curves = self.folder / "calibration", self.folder / "curves.png"
+        self._files: dict[str, Content] = {}
         target, folder = self.output.resolve(), self.folder.resolve()
         for given in (user_path(each) for each in inputs if isinstance(each, str | os.PathLike)):
-            if given.resolve() == target or folder in given.resolve().parents:
+            if given.resolve() == target:
                 raise FileError(f"-o {output} would overwrite {given}: give it another name")
+            if given.resolve().is_relative_to(folder):
+                raise FileError(
+                    f"-o {output} would write its splits into {self.folder}, where the input "
+                    f"{given} is: give it another name"
+                )
             if given.resolve() in target.parents:
                 raise FileError(
                     f"-o {output} lies within the dataset {given}, and would become part of it: "
                     "write it somewhere else"
                 )
+        check_output(self.output, MODEL)
 
     @contextmanager
     def held(self) -> Iterator[None]:
         """Make the folder, and keep other runs out of it. The lock ends with the process."""
-        try:
-            self.folder.mkdir(exist_ok=True)
-            descriptor = os.open(self.folder, os.O_RDONLY)
-        except OSError as error:
-            raise FileError(f"cannot make the folder {self.folder}: {error.strerror}") from error
-        try:
-            self._lock(descriptor)
+        busy = f"another run is training {self.output}: wait for it, or give another -o"
+        with locked(self.folder, busy) as held:
+            if not held:
+                _log.warning("%s cannot be locked, so start no second run on it", self.folder)
             yield
-        finally:
-            os.close(descriptor)
-
-    def _lock(self, descriptor: int) -> None:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError as error:
-            raise FileError(
-                f"another run is training {self.output}: wait for it, or give another -o"
-            ) from error
-        except OSError:
-            _log.warning("%s cannot be locked, so start no second run on it", self.folder)
 
     def checkpoint(self, fingerprint: str, phase: str) -> Path:
         """A run with other photos or flags has another file, so neither spoils the other's."""
         return self.folder / f"checkpoint-{fingerprint}-{phase}.pt"
 
-    def write_splits(self, parts: Mapping[str, Dataset]) -> dict[str, str]:
-        """Write each split, and copy the calibration photos, in place of an earlier run's."""
-        copies = {
-            self.calibration / f"train-{number:03}{photo.suffix.lower() or '.jpg'}": photo
-            for number, photo in enumerate(calibration_photos(parts["train"]))
-        }
-        try:
-            self.calibration.mkdir(exist_ok=True)
-            for copy, photo in copies.items():
-                write_bytes(copy, read_bytes(photo))
-            for old in self.calibration.iterdir():
-                if _COPY_NAME.fullmatch(old.name) and old not in copies:
-                    old.unlink()
-        except OSError as error:
-            raise FileError(f"cannot write {self.calibration}: {error.strerror}") from error
-        return {name: str(write_part(part, self.folder / name)) for name, part in parts.items()}
+    def plan(self, parts: Mapping[str, Dataset], *, qat: bool) -> dict[str, str]:
+        """Settle the splits and the calibration images, and return each split's path.
 
-    def write_report(self, report: Finetuned) -> None:
-        """Write `report.json`."""
+        This refuses now, before the training, what `write` would refuse after it.
+        """
+        calibration = self.calibration.resolve()
+        for sample in (sample for part in parts.values() for sample in part.samples):
+            if sample.photo.resolve().is_relative_to(calibration):
+                raise FileError(
+                    f"-o {self.output} would rewrite {self.calibration}, where the dataset's "
+                    f"{sample.photo.name} is: give it another name"
+                )
+        splits = {}
+        for name, part in parts.items():
+            file, self._files[file] = part_file(part, name)
+            splits[name] = str(self.folder / file)
+        for number, photo in enumerate(calibration_photos(parts["train"])):
+            file = f"{self.calibration.name}/train-{number:03}{photo.suffix.lower() or '.jpg'}"
+            self._files[file] = partial(read_bytes, photo)
+        to_come = [self.curves.name, _REPORT, *[_FLOAT_MODEL] * qat]
+        self._recorded().check(TRAINING, {**self._files, **dict.fromkeys(to_come)})
+        return splits
+
+    def write(self, report: Finetuned, curves: bytes, float_model: bytes | None) -> None:
+        """Write all of the folder's files or none, in place of an earlier run's."""
         text = json.dumps(report.to_json(), indent=1) + "\n"
-        write_bytes(self.folder / "report.json", text.encode())
+        files: dict[str, Content] = {**self._files, self.curves.name: curves, _REPORT: text}
+        if float_model is not None:
+            files[_FLOAT_MODEL] = float_model
+        self._recorded().write(TRAINING, files)
+
+    def _recorded(self) -> OutputFolder:
+        return OutputFolder(self.folder, _RECORD, earlier_training)
 
 
 def calibration_photos(train: Dataset) -> list[Path]:

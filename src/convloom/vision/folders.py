@@ -1,14 +1,16 @@
-"""Finds the photos in a folder, past what desktops and archives leave there."""
+"""Finds the images in a folder, past annotated copies and what desktops and archives leave."""
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from convloom.errors import FileError
 from convloom.files import PathLike, user_path
 from convloom.limits import NESTING
+from convloom.vision.copies import is_copy
 
 PHOTO_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".webp", ".gif", ".tif", ".tiff"}
@@ -17,13 +19,51 @@ PHOTO_SUFFIXES = frozenset(
 _UNREAD_SUFFIXES = frozenset(
     {".heic", ".heif", ".jxl", ".jp2", ".dng", ".cr2", ".cr3", ".nef", ".arw"}
 )
+_ANNOTATION_SUFFIXES = frozenset({".txt", ".xml", ".json", ".yaml", ".yml", ".names"})
 _LITTER = frozenset(
     {"__macosx", "@eadir", "$recycle.bin", "system volume information", "lost+found", "__pycache__"}
 )
 
 
 def visible_entries(folder: Path) -> list[Path]:
-    """The files and folders directly in a folder, in order, without hidden ones."""
+    """The files and folders directly in a folder that may be data, in order.
+
+    Hidden ones are left out, and so are annotated copies and folders that hold only those.
+    """
+    return [
+        entry
+        for entry in _entries(folder)
+        if not (_holds_only_copies(entry) if entry.is_dir() else is_copy(entry))
+    ]
+
+
+def visible_files(folder: Path) -> list[Path]:
+    """The same for the files in a folder and below it."""
+    return [file for file in _walk(folder) if not is_copy(file)]
+
+
+def refuse_only_copies(folder: Path) -> None:
+    """Name the cause if a folder seems empty because it holds only annotated copies."""
+    if _holds_only_copies(folder):
+        raise FileError(
+            f"the folder {folder} holds only annotated copies, which convloom run drew on: name "
+            "the folder of the original images"
+        )
+
+
+def _holds_only_copies(folder: Path) -> bool:
+    """Whether there are annotated copies, and neither other images nor annotations."""
+    found = False
+    with suppress(FileError):  # A folder that cannot be read is reported if it is needed.
+        for file in _walk(folder):
+            if is_copy(file):
+                found = True
+            elif is_photo(file) or file.suffix.lower() in _ANNOTATION_SUFFIXES:
+                return False
+    return found
+
+
+def _entries(folder: Path) -> list[Path]:
     try:
         entries = sorted(folder.iterdir(), key=lambda entry: entry.name)
     except OSError as error:
@@ -31,12 +71,10 @@ def visible_entries(folder: Path) -> list[Path]:
     return [e for e in entries if not e.name.startswith(".") and e.name.lower() not in _LITTER]
 
 
-def visible_files(folder: Path) -> list[Path]:
-    """The same for the files in a folder and below it."""
-    found: list[Path] = []
+def _walk(folder: Path) -> Iterator[Path]:
     visited: set[Path] = set()
 
-    def visit(current: Path, depth: int) -> None:
+    def visit(current: Path, depth: int) -> Iterator[Path]:
         if (real := current.resolve()) in visited:  # A link may lead back up the tree.
             return
         if depth > NESTING:
@@ -44,14 +82,13 @@ def visible_files(folder: Path) -> list[Path]:
                 f"{folder} has folders nested deeper than the limit of {NESTING}: move them up"
             )
         visited.add(real)
-        for entry in visible_entries(current):
+        for entry in _entries(current):
             if entry.is_dir():
-                visit(entry, depth + 1)
+                yield from visit(entry, depth + 1)
             else:
-                found.append(entry)
+                yield entry
 
-    visit(folder, 0)
-    return found
+    return visit(folder, 0)
 
 
 def is_photo(path: Path) -> bool:
@@ -74,6 +111,7 @@ def find_photos(folder: PathLike) -> list[Path]:
     """The photos in a folder and below it, in order. There is at least one."""
     photos = photos_among(visible_files(user_path(folder)))
     if not photos:
+        refuse_only_copies(user_path(folder))
         raise FileError(
             f"the folder {folder} holds no photos: name one with .jpg, .png or other image files"
         )

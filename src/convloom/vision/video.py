@@ -15,9 +15,12 @@ import numpy as np
 
 from convloom.errors import FileError
 from convloom.extras import require
-from convloom.files import checked_size, writing
+from convloom.files import checked_size
 from convloom.limits import PHOTO_PIXELS
-from convloom.vision.photos import Pixels, check_photo_size
+from convloom.ownership.files import writing_output
+from convloom.vision.containers import is_truncated
+from convloom.vision.copies import Origin, mark_video
+from convloom.vision.photos import Pixels, check_photo_size, read_photo
 from convloom.vision.resize import resize_bilinear
 
 VIDEO_SUFFIXES = frozenset(
@@ -27,6 +30,8 @@ VIDEO_SUFFIXES = frozenset(
 _LIMITS = {"max_pixels": str(PHOTO_PIXELS)}
 """For FFmpeg's decoders, since any frame may be larger than the header says."""
 _USUAL_RATE = Fraction(25)
+_UNSIZED_FORMATS = ("mpegts", "mpeg", "mpegvideo", "m4v", "h264", "hevc")
+"""These do not state a frame's size, so only the decoder can tell that a part of it is missing."""
 _TICK = Fraction(1, 60000)
 """Whole for every usual frame rate, and within what MPEG-4 can state."""
 
@@ -46,22 +51,40 @@ class VideoFrame:
 Frames = Generator[VideoFrame, None, None]
 
 
+class _CutShort(Exception):
+    """A stream ends in the middle of a frame."""
+
+
 def read_video(path: Path) -> Frames:
-    """The frames of a file's first video stream. There is at least one."""
+    """The frames of a file's first video stream. There is at least one.
+
+    A file that is cut short or damaged raises `FileError` after the frames that it has.
+    """
     av = require("av")
     checked_size(path, None)
-    count = 0
+    count, truncated = 0, False
     try:
         # An absolute path, since FFmpeg takes a name like "a:b.mp4" for a protocol.
         with av.open(str(path.absolute()), options=_LIMITS, metadata_errors="replace") as container:
-            for count, frame in enumerate(_decode(container, path), start=1):  # noqa: B007
+            truncated = is_truncated(path, container.format.name)
+            for frame in _decode(container, path, live=False):
+                count += 1
                 yield frame
+    except _CutShort:
+        truncated = True
     except (av.FFmpegError, OSError) as error:
-        where = f" after frame {count - 1}" if count else ""
+        if not truncated:
+            where = f" after frame {count - 1}" if count else ""
+            raise FileError(
+                f"cannot read the video {path}{where} ({error.strerror}): check that it is whole, "
+                f"and that its frames are within the limit of {PHOTO_PIXELS:,} pixels"
+            ) from error
+    if truncated:
+        cure = f", or give --max-frames {count} to use only those" if count else ""
         raise FileError(
-            f"cannot read the video {path}{where} ({error.strerror}): check that it is whole, "
-            f"and that its frames are within the limit of {PHOTO_PIXELS:,} pixels"
-        ) from error
+            f"the video {path} is truncated: it breaks off after {count:,} frames. Copy it "
+            f"again{cure}"
+        )
     if not count:
         raise FileError(f"{path} holds no video frames: name a video file")
 
@@ -96,24 +119,57 @@ def _linux_camera(number: int) -> Frames:
     av = require("av")
     try:
         with av.open(f"/dev/video{number}", format="v4l2") as container:
-            yield from _decode(container, f"camera {number}")
+            yield from _decode(container, f"camera {number}", live=True)
     except (av.FFmpegError, OSError) as error:
         raise FileError(
             f"cannot read camera {number} ({error.strerror}): check that it is plugged in"
         ) from error
 
 
-def _decode(container: Any, name: object) -> Iterator[VideoFrame]:
+def _decode(container: Any, name: object, *, live: bool) -> Iterator[VideoFrame]:
     for stream in container.streams.video[:1]:
         if decoder := stream.codec_context:
             check_photo_size(f"a frame of {name}", decoder.height, decoder.width)
             decoder.options = dict(_LIMITS)
         rate = Fraction(stream.average_rate or _USUAL_RATE)
-        for index, frame in enumerate(container.decode(stream)):
+        frames = container.decode(stream) if live else _whole_frames(container, stream)
+        for index, frame in enumerate(frames):
             # Phones record sideways, and note the turn.
-            pixels = np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90))
+            pixels = np.rot90(_rgb(frame), round(frame.rotation / 90))
             seconds = index / rate if frame.time is None else frame.time
             yield VideoFrame(np.ascontiguousarray(pixels), float(seconds), rate, stream.frames)
+
+
+def _whole_frames(container: Any, stream: Any) -> Iterator[Any]:
+    """Decodes a file's stream, without a last frame that is only half there.
+
+    Any fault is raised after the frames that the decoder still holds.
+    """
+    fault = require("av").FFmpegError
+    unsized = container.format.name in _UNSIZED_FORMATS
+    held: list[Any] = []  # One packet, until it is known whether another follows.
+    try:
+        for packet in container.demux(stream):
+            if packet.size:
+                yield from held.pop().decode() if held else ()
+                held.append(packet)
+        cut = any(packet.is_corrupt for packet in held)
+        last = [*(held.pop().decode() if held and not cut else ()), *stream.decode(None)]
+    except fault:
+        with suppress(fault):
+            yield from held.pop().decode() if held and not held[0].is_corrupt else ()
+        with suppress(fault):
+            yield from stream.decode(None)
+        raise
+    whole = [frame for frame in last if not (unsized and frame.is_corrupt)]
+    yield from whole
+    if cut or len(whole) < len(last):
+        raise _CutShort
+
+
+def _rgb(frame: Any) -> Pixels:
+    transparent = frame.format.has_palette or any(c.is_alpha for c in frame.format.components)
+    return read_photo(frame.to_ndarray(format="rgba" if transparent else "rgb24"))
 
 
 class VideoWriter:
@@ -161,16 +217,20 @@ class VideoWriter:
 
 
 @contextmanager
-def write_video(path: Path) -> Iterator[VideoWriter]:
-    """An MP4 file that appears, whole, when the block ends without an error."""
-    av = require("av")
-    with writing(path) as file:
+def write_video(path: Path, origin: Origin | None = None) -> Iterator[VideoWriter]:
+    """An MP4 file that appears, whole, when the block ends without an error.
+
+    It is marked as an annotated copy of `origin`.
+    """
+    av, origin = require("av"), origin or Origin()
+    with writing_output(path, origin.kind) as file:
         container = av.open(file, "w", format="mp4")
         try:
             writer = VideoWriter(container)
             yield writer
             writer.finish()
             container.close()
+            mark_video(file, origin)
         except av.FFmpegError as error:
             raise FileError(f"cannot write {path}: {error.strerror}") from error
         finally:
