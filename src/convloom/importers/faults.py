@@ -42,6 +42,10 @@ class Faults:
         """Whether some operator is unknown."""
         return any(reason == UNSUPPORTED for _, reason in self._names)
 
+    def has(self, node: FileNode) -> bool:
+        """Whether this node is among them."""
+        return any(node.name in names for names in self._names.values())
+
     def attempt(
         self, node: FileNode, convert: Callable[[], Sequence[T] | None], needed: Container[str]
     ) -> Sequence[T] | None:

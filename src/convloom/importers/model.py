@@ -57,6 +57,8 @@ class ImportedModel:
     greatest of its 256 steps, with one pair for the tensor or one for each channel."""
     integer_inputs: Mapping[str, tuple[str, float, int]] = field(default_factory=dict)
     """By input: the integer type, scale and zero point that a quantized file gives it."""
+    cut_off: tuple[str, ...] = ()
+    """The kind of each of an ONNX file's nodes that the chosen outputs leave out."""
 
     def cut(self, outputs: Sequence[str] | None) -> ImportedModel:
         """The part of the model that makes these tensors; for none, all of it."""

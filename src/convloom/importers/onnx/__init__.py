@@ -54,10 +54,12 @@ def import_file(
     }
     converter = Converter(file, inputs)
     graph = one_frame(converter.convert(nodes, names))
+    kept = set(nodes)
     return ImportedModel(
         graph,
         "onnx",
         labels=file.labels,
         metadata=file.metadata,
         ranges=read_ranges(file),
+        cut_off=tuple(node.kind for node in file.nodes if node not in kept) if outputs else (),
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Container, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -19,6 +20,8 @@ from convloom.importers.onnx import arithmetic, layers, quantized, resize, selec
 from convloom.importers.onnx.call import Call, Context, Importer, Value
 from convloom.importers.onnx.file import FileNode, OnnxFile
 from convloom.importers.onnx.folding import folded
+from convloom.importers.onnx.order import needed_nodes
+from convloom.importers.onnx.tables import table_before_selection
 
 IMPORTERS: dict[str, Importer] = {
     **arithmetic.IMPORTERS,
@@ -77,10 +80,17 @@ class Converter:
         """The graph of these nodes, which are in an order in which they can run."""
         self._convert_all(nodes, outputs, outermost=True)
         if self._faults:
-            raise self._faults.error(self._file.path, _CURE)
+            raise self._faults.error(self._file.path, self._cure())
         wanted = set(outputs)
         graph = self._builder.graph([self._output(name, wanted) for name in outputs])
         return renamed(replace(graph, nodes=tuple(map(_filled_in, graph.nodes))), self._names)
+
+    def _cure(self) -> str:
+        """The very cut, for a detector whose only faults lie in its choice of boxes."""
+        table = table_before_selection(self._file)
+        if table is None or any(map(self._faults.has, needed_nodes(self._file, [table]))):
+            return _CURE
+        return f"Cut the graph before its choice of boxes, with --outputs {shlex.quote(table)}"
 
     def _value(self, name: str) -> Value | None:
         if name not in self._values and name in self._file.initializers:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import json
 import zipfile
 import zlib
 from collections.abc import Sequence
@@ -35,8 +36,11 @@ def read_model(
     names = checked_outputs(outputs, network.graph.makers) if outputs else network.outputs
     graph = convert(network.graph, names, size, opencv=opencv)
     integers = {name: code for name, code in network.integer_inputs.items() if name in graph.inputs}
+    entries = _packed_metadata(stored.content)
     labels = _packed_labels(stored.content) if names == network.outputs else None
-    return ImportedModel(graph, "tflite", labels=labels, integer_inputs=integers)
+    metadata = {key: str(value) for key, value in entries.items()}
+    labels = labels or _named_classes(entries.get("names"))
+    return ImportedModel(graph, "tflite", labels=labels, metadata=metadata, integer_inputs=integers)
 
 
 def layer_names(file: Path, partner: Path | None = None) -> tuple[tuple[str, ...], tuple[str, ...]]:
@@ -49,12 +53,33 @@ def layer_names(file: Path, partner: Path | None = None) -> tuple[tuple[str, ...
 
 def _packed_labels(content: bytes) -> tuple[str, ...] | None:
     """The lines of the one text file that TFLite's metadata tools zip onto a model, if any."""
+    text = _packed_text(content, ".txt")
+    return None if text is None else tuple(line.strip() for line in text.strip().splitlines())
+
+
+def _packed_metadata(content: bytes) -> dict[str, object]:
+    """The keys and values that Ultralytics' exporter zips onto a model."""
+    try:
+        entries = json.loads(_packed_text(content, "metadata.json") or "{}")
+    except (ValueError, RecursionError):
+        return {}
+    return entries if isinstance(entries, dict) else {}
+
+
+def _named_classes(names: object) -> tuple[str, ...] | None:
+    """The classes' names, from a JSON object that has them by index."""
+    if not isinstance(names, dict) or names.keys() != set(map(str, range(len(names)))):
+        return None
+    return tuple(str(names[str(index)]) for index in range(len(names))) or None
+
+
+def _packed_text(content: bytes, ending: str) -> str | None:
+    """The text of the one file in a model's zip archive whose name ends so, if there is one."""
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
-            (entry,) = (x for x in archive.infolist() if x.filename.lower().endswith(".txt"))
+            (entry,) = (x for x in archive.infolist() if x.filename.lower().endswith(ending))
             check_count(entry.file_size, TEXT_BYTES, "its labels unpack to {} bytes", "remove them")
             with archive.open(entry) as packed:
-                text = packed.read(entry.file_size).decode("utf-8-sig")
+                return packed.read(entry.file_size).decode("utf-8-sig")
     except (zipfile.BadZipFile, zlib.error, ValueError, RuntimeError, EOFError, OSError):
         return None
-    return tuple(line.strip() for line in text.strip().splitlines())
