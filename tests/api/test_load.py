@@ -107,11 +107,6 @@ def test_flags_that_make_no_sense_are_refused(onnx_file, flags, message):
         convloom.load(onnx_file, **flags)
 
 
-def test_a_std_meant_for_other_units_is_pointed_out(onnx_file, caplog):
-    convloom.load(onnx_file, mean=0.45, std=0.225)
-    assert "0-255 units" in caplog.text
-
-
 def test_a_cfg_needs_no_flags(tmp_path):
     model = convloom.load(square_detector(tmp_path / "net.cfg"))
     boxes = sorted(predict(model, squares(red=(1, 4), blue=(3, 0))).boxes, key=lambda b: b.index)

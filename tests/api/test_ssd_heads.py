@@ -125,17 +125,17 @@ def test_every_layout_gives_the_same_boxes(tmp_path, flags, layout):
     for activation, classes, reverse in itertools.product(activations, (2, 4, 5), (False, True)):
         file = toy(tmp_path / "m.onnx", layout, activation, classes, reverse)
         assert convloom.load(file).postprocess is None
-        found = boxes(convloom.load(file, **flags))
+        found = boxes(convloom.load(file, scores=None if activation else "softmax", **flags))
         np.testing.assert_allclose(found, expected(activation, classes), atol=1e-3)
 
 
-def test_what_the_graph_does_not_show_is_said_or_asked_for(tmp_path, flags, caplog):
+def test_what_the_graph_does_not_show_is_asked_for(tmp_path, flags):
     file = toy(tmp_path / "m.onnx", "tables", None)
-    found = boxes(convloom.load(file, scores="sigmoid", **flags))
-    np.testing.assert_allclose(found, expected("Sigmoid"), atol=1e-3)
-    assert not caplog.text
-    convloom.load(file, **flags)
-    assert "--scores sigmoid" in caplog.text
+    with pytest.raises(UsageError, match=r"--scores softmax if .* --scores sigmoid if"):
+        convloom.load(file, **flags)
+    for kind in ("Softmax", "Sigmoid"):
+        found = boxes(convloom.load(file, scores=kind.lower(), **flags))
+        np.testing.assert_allclose(found, expected(kind), atol=1e-3)
     with pytest.raises(UsageError, match="give --anchors FILE"):
         convloom.load(file, head="ssd")
     with pytest.raises(UsageError, match="through a softmax already"):
@@ -158,6 +158,47 @@ def test_the_background_keeps_its_number_and_needs_no_label(tmp_path, flags):
     assert head("Softmax", ["a", "b", "__Background__"])[0] == 2
     assert head("Sigmoid", ["a", "b", "c"])[0] is None
     assert head("Sigmoid", ["background", "b", "c"])[0] == 0
+
+
+def test_a_program_shows_or_keeps_what_its_scores_have_had(tmp_path, flags):
+    """A sigmoid that follows a convolution runs on the accelerator."""
+    for activation, stated in (("Sigmoid", {}), (None, flags | {"scores": "sigmoid"})):
+        file = toy(tmp_path / "m.onnx", "maps", activation)
+        model = convloom.load(file, **{"std": 255} | stated)
+        arrays = [model.preprocess.tensor(PHOTO)]
+        convloom.compile(model, "pynq-z2", arrays, precision="int16").save(tmp_path / "m.loom")
+        found = boxes(convloom.load(tmp_path / "m.loom", **flags))
+        np.testing.assert_allclose(found[:3], expected("Sigmoid")[:3], atol=0.05)
+
+
+def test_priors_with_y_first_must_say_so(tmp_path, flags):
+    stored, text = load(toy(tmp_path / "m.onnx", "tables", "Softmax")), tmp_path / "priors.txt"
+    stored.graph.initializer.append(numpy_helper.from_array(np.int64([1, 0, 3, 2]), "swap"))
+    stored.graph.node.append(helper.make_node("Gather", ["loc", "swap"], ["yxhw"], axis=2))
+    stored.graph.output[0].name = "yxhw"
+    save(stored, tmp_path / "m.onnx")
+    for scale in (1, (HEIGHT, WIDTH) * 2):
+        np.save(flags["anchors"], rows := PRIORS[:, [1, 0, 3, 2]] * scale)
+        with pytest.raises(FileError, match="under the line 'order = yxhw'"):
+            convloom.load(tmp_path / "m.onnx", **flags)
+        np.savetxt(text, rows, header="order = yxhw", comments="")
+        found = boxes(convloom.load(tmp_path / "m.onnx", **flags | {"anchors": text}))
+        np.testing.assert_allclose(found, expected("Softmax"), atol=1e-3)
+    np.savetxt(text, rows, header="Order: x, y, w, h", comments="")
+    assert not read_priors(text, (HEIGHT, WIDTH))[1]
+    np.savetxt(text, rows, header="order = xyxy", comments="")
+    with pytest.raises(FileError, match="xywh or yxhw"):
+        read_priors(text, (HEIGHT, WIDTH))
+
+
+@pytest.mark.parametrize(("stride", "sides"), [(8, (4, 6)), (4, (24, 30))], ids=["few", "large"])
+def test_priors_show_their_form_by_their_grid(tmp_path, stride, sides):
+    centres = grid_priors((HEIGHT, WIDTH), [stride], [sides])
+    corners = np.c_[centres[:, :2] - centres[:, 2:] / 2, centres[:, :2] + centres[:, 2:] / 2]
+    for rows in (centres, corners):
+        np.savetxt(tmp_path / "priors.txt", rows, "%.4f")
+        found, _ = read_priors(tmp_path / "priors.txt", (HEIGHT, WIDTH))
+        np.testing.assert_allclose(found.boxes, centres, atol=1e-3)
 
 
 def test_priors_may_be_text_corners_or_pixels(tmp_path, flags):

@@ -149,7 +149,7 @@ def test_other_layouts_of_yolov8_give_the_same_boxes(exported, tmp_path, change)
     np.testing.assert_allclose(found, expected_boxes(exported("yolov8"), photo(9), 0.1), atol=0.02)
 
 
-def test_a_table_that_shows_no_decoding_needs_the_flag_or_the_names(tmp_path, caplog):
+def test_a_table_that_shows_no_decoding_needs_the_flag_or_the_names(tmp_path):
     nodes = [
         onnx.helper.make_node("Conv", ["x", "w", "b"], ["map"], strides=[32, 32]),
         onnx.helper.make_node("Constant", [], ["shape"], value_ints=[1, 7, -1]),
@@ -159,11 +159,15 @@ def test_a_table_that_shows_no_decoding_needs_the_flag_or_the_names(tmp_path, ca
     path = save_onnx(tmp_path / "m.onnx", nodes, {"x": [1, 3, *SIZE]}, {"y": None}, constants)
     assert convloom.load(path).postprocess is None
     flagged, stored = convloom.load(path, head="yolov8", labels=NAMES), onnx.load(path)
-    assert "usual box decoding" in caplog.text
     onnx.helper.set_model_props(stored, {"names": repr(NAMES)})
     onnx.save(stored, path)
     for model in (flagged, convloom.load(path)):
         assert found_boxes(model, photo(0, SIZE), 0.3).tolist() == [[1, 0.75, 30, 25, 50, 35]]
+    corners, logits = [30, 25, 50, 35, 0.25, 0.75, 0.5], [40, 30, 20, 10, -1, 1, 0]
+    for constants["b"] in (corners, logits):
+        save_onnx(path, nodes, {"x": [1, 3, *SIZE]}, {"y": None}, constants)
+        with pytest.raises(UsageError, match="needs decoded boxes and then probabilities"):
+            convloom.load(path, head="yolov8")
 
 
 def test_flags_override_what_a_head_implies(exported):

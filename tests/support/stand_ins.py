@@ -68,11 +68,18 @@ def _onnx(folder):
     nodes = [
         make_node("Conv", ["images", "weight"], ["map"], strides=[8, 8]),
         make_node("Constant", [], ["shape"], value_ints=[1, 7, 16]),
-        make_node("Reshape", ["map", "shape"], ["output0"]),
+        make_node("Sigmoid", ["map"], ["shares"]),
+        make_node("Reshape", ["shares", "shape"], ["table"]),
+        make_node("Mul", ["table", "units"], ["within"]),
+        make_node("Add", ["within", "cells"], ["output0"]),
     ]
     ports = {"images": [1, 3, 32, 32]}, {"output0": [1, 7, 16]}
-    weight = torch7_files.normal(7, 3, 8, 8)
-    name_classes(save_onnx(folder / "yolov8n.onnx", nodes, *ports, {"weight": weight}))
+    constants = {
+        "weight": torch7_files.normal(7, 3, 8, 8),
+        "units": np.c_[[8, 8, 16, 16, 1, 1, 1]],
+        "cells": np.r_[8 * np.indices((4, 4))[::-1].reshape(2, 16), np.zeros((5, 16))],
+    }
+    name_classes(save_onnx(folder / "yolov8n.onnx", nodes, *ports, constants))
 
 
 def _caffe(folder):

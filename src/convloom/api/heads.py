@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
 
+from convloom.api.classifier_heads import find_classifier, row_length
 from convloom.api.inputs import photo_layout
-from convloom.api.probe import UndecodableError, check_decodable, describe_outputs, maker
-from convloom.api.ssd_heads import find_ssd, read_ssd
+from convloom.api.probe import UndecodableError, check_decodable, describe_outputs
+from convloom.api.ssd_heads import find_detections, find_ssd, read_ssd
 from convloom.api.yolo_heads import anchored, find_yolo, read_yolo
 from convloom.errors import UsageError
 from convloom.files import PathLike
 from convloom.graph.core import Graph
-from convloom.graph.ops.activation import ActivationKind
-from convloom.graph.ops.elementwise import Softmax
 from convloom.vision.labels import read_labels
 from convloom.vision.postprocess import HEADS, ULTRALYTICS_HEADS, Postprocess
 from convloom.vision.scores import SCORES
@@ -32,13 +30,19 @@ def head_unknown(graph: Graph) -> UsageError:
     )
 
 
-def find_postprocess(graph: Graph) -> Postprocess | None:
-    """What the graph itself shows of its outputs' meaning."""
+def find_postprocess(
+    graph: Graph, classes: int | None = None, *, end_to_end: bool = False
+) -> Postprocess | None:
+    """What the graph itself shows of its outputs' meaning. The rest is what its file states."""
     layout = photo_layout(graph)
-    if layout is None or not graph.outputs:
-        return _classifier(graph)
     try:
-        return find_ssd(graph) or _classifier(graph) or find_yolo(graph, layout[0])
+        if layout is None or not graph.outputs:
+            return find_classifier(graph)
+        return (
+            find_ssd(graph, layout[0])
+            or find_classifier(graph)
+            or find_yolo(graph, layout[0], classes, end_to_end=end_to_end)
+        )
     except UndecodableError:
         return None
 
@@ -89,9 +93,9 @@ def fits(graph: Graph, head: Postprocess) -> bool:
     if len(head.labels) not in (0, head.classes):
         return False
     if head.head == "classify":
-        return (found := _classifier(graph)) is not None and found.classes == head.classes
+        return row_length(graph) == head.classes
     if head.detections:
-        found = find_ssd(graph)
+        found = find_detections(graph)
         return found == replace(head, labels=(), background=found.background if found else None)
     check_decodable([graph.types[name] for name in graph.outputs])
     zeros = {name: np.zeros(graph.types[name].shape, np.float32) for name in graph.outputs}
@@ -113,11 +117,12 @@ def _read(
     if head == "raw":
         return Postprocess("raw")
     if head == "classify":
-        if chosen := _classifier(graph):
+        if chosen := find_classifier(graph):
             return chosen
         raise UsageError(
-            f"--head classify needs a lone output of one row, but the model has "
-            f"{describe_outputs(graph)}. Choose one with --outputs, or another --head"
+            "--head classify needs a lone output of one row, with a score for each class and "
+            f"before any arg max or top-k, but the model has {describe_outputs(graph)}. "
+            "Choose one with --outputs, or another --head"
         )
     if head in _ANCHORED and anchors is not None:
         return anchored(graph, head, anchors, known)
@@ -129,25 +134,6 @@ def _read(
     if layout is None:
         raise UsageError(f"--head {head} needs a model whose one input is a photo: use --head raw")
     if head == "ssd":
-        return read_ssd(graph, layout[0], anchors, scores)
+        stated = known.table.activation if known and known.head == head and known.table else None
+        return read_ssd(graph, layout[0], anchors, scores or stated)
     return read_yolo(graph, head, layout[0])
-
-
-def _classifier(graph: Graph) -> Postprocess | None:
-    if len(graph.outputs) != 1:
-        return None
-    tensor = graph.types[graph.outputs[0]]
-    classes = math.prod(tensor.shape)
-    if classes != max(tensor.shape, default=1) or not tensor.dtype.startswith("float"):
-        return None
-    return Postprocess("classify", classes, probabilities=_gives_probabilities(graph))
-
-
-def _gives_probabilities(graph: Graph) -> bool:
-    node = maker(graph, graph.outputs[0])
-    if node is None:
-        return False
-    if isinstance(node.op, Softmax):
-        return not node.op.log
-    fused = getattr(node.op, "post_activation", None) or getattr(node.op, "activation", None)
-    return getattr(fused or node.op, "kind", None) is ActivationKind.SIGMOID

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -12,10 +12,13 @@ from convloom.errors import UsageError
 from convloom.graph.core import Graph
 from convloom.limits import PHOTO_PIXELS, PHOTO_SIDE
 from convloom.vision.labels import parse_numbers
-from convloom.vision.preprocess import PRESETS, Preprocess
+from convloom.vision.preprocess import PRESETS, ULTRALYTICS_CROP, Preprocess
 
 PerChannel = float | str | Sequence[float]
 Size = int | str | Sequence[int]
+
+_LARGEST_FACTOR = 0.02
+"""Above OpenCV's usual scales, such as 1/255 and 0.017, and below the std of any images."""
 
 PREPROCESS_UNKNOWN = (
     "the model does not say how it takes photos, and a wrong guess gives confident nonsense. "
@@ -49,6 +52,7 @@ def choose_preprocess(
     std: PerChannel | None,
     bgr: bool | None,
     resize: str | None,
+    classifies: bool = False,
 ) -> Preprocess | None:
     """The preset, or else what is `known`, with the flags on top and fitted to the input."""
     if preset is not None and preset not in PRESETS:
@@ -59,6 +63,10 @@ def choose_preprocess(
             base = replace(PRESETS[preset], resize=known.resize)  # The cfg asked for it.
         else:  # With --resize letterbox, the bars are still those that the model knows.
             base = replace(PRESETS[preset], fill=known.fill, round_sides=known.round_sides)
+    if preset == "ultralytics" and classifies and resize != "letterbox":
+        # A classifier that was fine-tuned from a detector has been trained on its letterbox.
+        trained = known and (known.resize, known.fill) == ("letterbox", PRESETS[preset].fill)
+        base = base if trained else ULTRALYTICS_CROP
     if base is None and mean is None and std is None:
         if bgr or resize:
             raise UsageError(PREPROCESS_UNKNOWN)
@@ -74,9 +82,11 @@ def choose_preprocess(
         return None
     size, channels, channels_last = layout
     base = base or Preprocess()
+    if base == ULTRALYTICS_CROP and size[0] != size[1]:
+        base = replace(base, resize="stretch")  # Ultralytics crops only to a square.
     bgr = base.bgr if bgr is None else bool(bgr)
     order = -1 if bgr != base.bgr else 1  # A preset's values stay with their colours.
-    return replace(
+    chosen = replace(
         base,
         size=size,
         channels_last=channels_last,
@@ -84,6 +94,33 @@ def choose_preprocess(
         std=_per_channel("--std", base.std[::order] if std is None else std, channels),
         bgr=bgr,
         resize=resize or base.resize,
+    )
+    if mean is not None or std is not None:
+        _check_units(chosen)
+    return chosen
+
+
+def _check_units(steps: Preprocess) -> None:
+    """Refuses a mean or a std that is meant for pixels from 0 to 1, as torchvision's are."""
+    small_mean, small_std = 0 < max(map(abs, steps.mean)) < 1, min(steps.std) < 1
+    if not (small_mean or small_std):
+        return
+
+    def typed(values: Iterable[float]) -> str:
+        words = [f"{value:.6g}" for value in values]
+        return ",".join(words if len(set(words)) > 1 else words[:1])
+
+    if max(steps.std) < _LARGEST_FACTOR and not small_mean:
+        raise UsageError(
+            f"--std divides pixels of 0 to 255, and {typed(steps.std)} looks like a factor on "
+            f"them, as OpenCV's scale is: give --std {typed(1 / value for value in steps.std)}"
+        )
+    mean = typed(value * (255 if max(map(abs, steps.mean)) <= 1 else 1) for value in steps.mean)
+    std = typed(value * (255 if value <= 1 else 1) for value in steps.std)
+    raise UsageError(
+        f"--mean and --std are in 0-255 units, but mean {typed(steps.mean)} and std "
+        f"{typed(steps.std)} are for pixels of 0 to 1, as torchvision's are: "
+        f"give --mean {mean} --std {std}"
     )
 
 

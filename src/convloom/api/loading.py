@@ -9,11 +9,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from convloom.api import ultralytics
 from convloom.api.heads import choose_postprocess, find_postprocess, fits, with_labels
 from convloom.api.inputs import PerChannel, Size, choose_preprocess, parse_size
 from convloom.api.model import Model
 from convloom.api.probe import describe_outputs
-from convloom.api.yolo_heads import named_yolo
 from convloom.errors import FileError, UsageError
 from convloom.files import PathLike, reading, user_path
 from convloom.runtime.container import MAGIC
@@ -80,20 +80,28 @@ def load(
     after = choose_postprocess(
         graph, network.postprocess, head=head, anchors=anchors, scores=scores, labels=labels
     )
-    if after and not after.labels and imported:
-        after = _with_own_labels(after, imported)
+    if after and imported:
+        if head is not None:
+            ultralytics.check_head(after, imported, name)
+        after = ultralytics.with_own_selection(after, imported)
+        after = after if after.labels else _with_own_labels(after, imported)
     heads = {step.head for step in (network.postprocess, after) if step}
     if known is None and heads.intersection(ULTRALYTICS_HEADS):
         known = PRESETS["ultralytics"]
     before = choose_preprocess(
-        graph, known, preset=preprocess, mean=mean, std=std, bgr=bgr, resize=resize
+        graph,
+        known,
+        preset=preprocess,
+        mean=mean,
+        std=std,
+        bgr=bgr,
+        resize=resize,
+        classifies="classify" in heads,
     )
     if isinstance(network, Program):
         _check_still_fits(name, network, before, sides)
     for note in network.notes if isinstance(network, Model) else ():
         _log.warning("%s", note)
-    if before and std is not None and max(before.std) < 1:
-        _log.warning("--mean and --std are in 0-255 units: multiply values meant for 0-1 by 255")
     return replace(network, preprocess=before, postprocess=after)
 
 
@@ -115,6 +123,7 @@ def from_imported(imported: ImportedModel, source: str, *, cut: bool = False) ->
     before, after = from_metadata(imported.metadata, source)
     if before is None and imported.preset:
         before = PRESETS[imported.preset]
+    before = before or ultralytics.stated_preprocess(imported)
     if before and imported.letterbox:
         before = replace(before, resize="letterbox")
     if after and not fits(graph, after):
@@ -124,9 +133,11 @@ def from_imported(imported: ImportedModel, source: str, *, cut: bool = False) ->
                 f"({describe_outputs(graph)}). Remove the entry convloom.postprocess"
             )
         after = None
-    after = after or _detector(imported) or find_postprocess(graph)
-    if after is None and imported.labels and "names" in imported.metadata:
-        after = named_yolo(graph, len(imported.labels))
+    after = after or _detector(imported)
+    if after is None:
+        classes = ultralytics.stated_classes(imported)
+        found = find_postprocess(graph, classes, end_to_end=ultralytics.is_end_to_end(imported))
+        after = ultralytics.agreed_head(found, imported)
     model = Model(graph, before, after, imported.notes, imported.ranges, imported.integer_inputs)
     return replace(model, trained_on=tuple(imported.metadata.get(TRAINED_ON_KEY, "").split()))
 
@@ -139,7 +150,7 @@ def _with_own_labels(head: Postprocess, imported: ImportedModel) -> Postprocess:
         try:
             return with_labels(head, imported.labels_file)
         except FileError as error:
-            _log.warning("%s. It is not used", error)
+            _log.warning("%s. Until then, classes are called by their numbers", error)
     return head
 
 

@@ -7,7 +7,7 @@ layers give zeros, raw offsets are zeros, probabilities are even, and decoded bo
 from __future__ import annotations
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,13 +19,15 @@ from convloom.graph.execute import execute
 from convloom.graph.ops.activation import activate
 from convloom.graph.ops.conv import Conv, Linear
 from convloom.graph.ops.elementwise import Softmax
-from convloom.graph.ops.integer import Dequantize
+from convloom.graph.ops.integer import Dequantize, IntConv, Quantize
 from convloom.graph.ops.layout import Reshape, Transpose
-from convloom.graph.ops.rounding import FakeQuantize
-from convloom.vision.boxes import Floats
+from convloom.graph.ops.rounding import FakeQuantize, has_rounding
+from convloom.vision.box_forms import BoxForm, box_form
+from convloom.vision.scores import sigmoid
 from convloom.vision.tables import Columns, read_rows
 
 _NOISE = 0.5
+_RANGE_SLACK = 0.1
 _MOST_BYTES = 1 << 29
 """Over ten times what the decoding of a YOLOv8 at 640x640 makes."""
 
@@ -59,42 +61,59 @@ class Probe:
         rest = read_rows(parts, self.at_rest)
         return bool(np.allclose(rest, rest.flat[0]))
 
-    def has_sizes(self, *parts: Columns) -> bool:
-        """Whether boxes are decoded: at rest they differ, and each has a size or a far corner."""
-        return not self.is_even(*parts) and bool((read_rows(parts, self.at_rest)[:, 2:] > 0).all())
+    def box_form(self, size: tuple[int, int], *parts: Columns) -> BoxForm | None:
+        """How boxes are written, if they are decoded for an input of `size`."""
+        return None if self.is_even(*parts) else box_form(read_rows(parts, self.at_rest), size)
+
+
+class Tail:
+    """What follows the last layers of a float or a quantized graph."""
+
+    def __init__(self, graph: Graph) -> None:
+        if has_rounding(graph):
+            from convloom.quantize.unrounding import without_rounding
+
+            graph, _ = without_rounding(graph, {})
+        self._whole, self._random = graph, np.random.default_rng(0)
+        self._layers = {node.output: node for node in graph.nodes if is_layer(graph, node)}
+        inputs = {**graph.inputs, **{name: graph.types[name] for name in self._layers}}
+        nodes = tuple(node for node in graph.nodes if node.output not in self._layers)
+        tail = pruned(Graph(inputs, nodes, graph.outputs))
+        fed = {name: kind for name, kind in inputs.items() if tail.consumers[name]}
+        fed |= {name: inputs[name] for name in graph.outputs if name in inputs}
+        self.graph = Graph(fed, tail.nodes, tail.outputs)
+        """Its inputs are the last layers' results."""
+        check_decodable(self.graph.types.values())
+
+    def run(self, spread: float, mean: float = 0, keep: Iterable[str] = ()) -> dict[str, Array]:
+        """The outputs and the tensors to `keep`, where the layers' sums are uniform noise."""
+        values = {}
+        with np.errstate(all="ignore"):
+            for name, kind in self.graph.inputs.items():
+                sums = self._random.uniform(mean - spread, mean + spread, kind.shape)
+                values[name] = self._activated(name, sums).astype(kind.dtype)
+            return execute(self.graph, values, keep)
+
+    def _activated(self, tensor: str, sums: Array) -> Array:
+        layer = self._layers.get(tensor)
+        if layer and isinstance(layer.op, Dequantize):
+            squashed = _sigmoid_channels(self._whole, layer.inputs[0], layer.op)
+            return np.where(squashed[:, None, None], sigmoid(sums), sums)
+        for field in ("activation", "post_activation"):
+            sums = activate(getattr(layer.op, field, None) if layer else None, sums)
+        return sums
 
 
 def probe(graph: Graph) -> Probe:
     """What follows the last layers of a float or a quantized graph, run twice."""
-    if any(isinstance(node.op, FakeQuantize) for node in graph.nodes):
-        from convloom.quantize.unrounding import without_rounding
-
-        graph, _ = without_rounding(graph, {})
-    layers = {node.output: node for node in graph.nodes if _is_layer(graph, node)}
-    inputs = {**graph.inputs, **{name: graph.types[name] for name in layers}}
-    nodes = tuple(node for node in graph.nodes if node.output not in layers)
-    tail = pruned(Graph(inputs, nodes, graph.outputs))
-    fed = {name: kind for name, kind in inputs.items() if tail.consumers[name]}
-    fed |= {name: inputs[name] for name in graph.outputs if name in inputs}
-    tail = Graph(fed, tail.nodes, tail.outputs)
-    check_decodable(tail.types.values())
-    random = np.random.default_rng(0)
-
-    def outputs(spread: float) -> dict[str, Array]:
-        values = {
-            name: _activated(layers.get(name), random.uniform(-spread, spread, kind.shape))
-            for name, kind in fed.items()
-        }
-        with np.errstate(all="ignore"):
-            return execute(tail, {name: values[name].astype(fed[name].dtype) for name in fed})
-
-    cells = {name: _cells(kind) for name, kind in fed.items()}
-    planes = {name for name, kind in fed.items() if len(kind.shape) == 4}
-    for node in tail.nodes:
+    tail = Tail(graph)
+    cells = {name: _cells(kind) for name, kind in tail.graph.inputs.items()}
+    planes = {name for name, kind in tail.graph.inputs.items() if len(kind.shape) == 4}
+    for node in tail.graph.nodes:
         cells[node.output] = max((cells[name] for name in node.inputs), default=0)
         if planes.intersection(node.inputs) and not isinstance(node.op, Reshape | Transpose):
             planes.add(node.output)
-    return Probe(outputs(0), outputs(_NOISE), cells, frozenset(planes))
+    return Probe(tail.run(0), tail.run(_NOISE), cells, frozenset(planes))
 
 
 def check_decodable(tensors: Collection[TensorType]) -> None:
@@ -114,28 +133,41 @@ def maker(graph: Graph, tensor: str) -> Node | None:
     return node
 
 
-def in_fractions(boxes: Floats) -> bool:
-    """Whether boxes at rest are in fractions of the input. In pixels, most would be far larger."""
-    return bool(np.median(np.abs(boxes)) < 2)
-
-
 def describe_outputs(graph: Graph) -> str:
     """Each output with its type, for a message."""
     return ", ".join(f"{name} {graph.types[name]}" for name in graph.outputs)
 
 
-def _is_layer(graph: Graph, node: Node) -> bool:
-    """Whether a node has weights, other than those that average a softmax's bins into a box."""
+def is_layer(graph: Graph, node: Node) -> bool:
+    """Whether a node has weights, other than those that sum what a softmax gave.
+
+    Such sums average bins into a side of a box, or gather classes into groups.
+    """
     if not isinstance(node.op, Conv | Linear):
         return isinstance(node.op, Dequantize)
     source = maker(graph, node.inputs[0])
-    return source is None or not isinstance(source.op, Softmax) or len(node.op.weight) > 1
+    if source is None or not isinstance(source.op, Softmax):
+        return True
+    return len(node.op.weight) > 1 and bool((node.op.weight < 0).any())
 
 
-def _activated(layer: Node | None, sums: Array) -> Array:
-    for field in ("activation", "post_activation"):
-        sums = activate(getattr(layer.op, field, None) if layer else None, sums)
-    return sums
+def _sigmoid_channels(graph: Graph, integers: str, op: Dequantize) -> Array:
+    """The channels of a program's map that have had their sigmoid on the accelerator.
+
+    Their range lies within 0 and 1, and their layer's table never falls.
+    """
+    tables, waiting, seen = [], [integers], {integers}
+    while waiting:
+        node = graph.producers.get(waiting.pop())
+        if node and isinstance(node.op, IntConv):
+            tables += [] if node.op.stage.table is None else [node.op.stage.table.astype(np.int64)]
+        elif node and not isinstance(node.op, Quantize):
+            waiting += set(node.inputs) - seen
+            seen.update(node.inputs)
+    rises = any((np.diff(table) >= 0).all() for table in tables)
+    limits = np.iinfo(graph.types[integers].dtype)
+    low, high = ((end - op.zero.astype(np.float64)) * op.scale for end in (limits.min, limits.max))
+    return np.asarray(rises & (low > -_RANGE_SLACK) & (high < 1 + _RANGE_SLACK))
 
 
 def _cells(tensor: TensorType) -> int:

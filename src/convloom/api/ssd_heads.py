@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import logging
 import re
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from convloom.api.probe import Probe, describe_outputs, in_fractions, maker, probe
+from convloom.api.probe import Probe, describe_outputs, maker, probe
 from convloom.errors import UsageError
 from convloom.files import PathLike
 from convloom.graph.core import Graph
 from convloom.graph.ops.detection import DetectionOutput
 from convloom.graph.ops.layout import Slice
 from convloom.graph.ops.suppression import BoxSuppression
-from convloom.vision.boxes import Floats
+from convloom.vision.box_forms import runs_down_columns
 from convloom.vision.postprocess import Postprocess
 from convloom.vision.priors import read_priors
 from convloom.vision.tables import Columns, Detections, Table, read_rows
@@ -26,49 +25,53 @@ _Pair = tuple[Columns, Columns]
 
 _BOX_WORDS = re.compile(r"loc|box|reg", re.IGNORECASE)
 _SCORE_WORDS = re.compile(r"cls|class|conf|score|logit|prob", re.IGNORECASE)
-_log = logging.getLogger("convloom")
 
 
-def find_ssd(graph: Graph) -> Postprocess | None:
-    """The head of a model that ends in DetectionOutput, or in decoded boxes and probabilities."""
+def find_detections(graph: Graph) -> Postprocess | None:
+    """The head of a model that ends in DetectionOutput or in TFLite's detection post-process."""
     for name in graph.outputs:
         node = maker(graph, name)
         if node and isinstance(op := node.op, DetectionOutput):
             background = op.background if 0 <= op.background < op.classes else None
             rows = Detections.of_rows(name, fractions=op.normalized)
             return Postprocess("ssd", op.classes, detections=rows, background=background)
-    if found := find_suppression(graph):
+    return find_suppression(graph)
+
+
+def find_ssd(graph: Graph, size: tuple[int, int]) -> Postprocess | None:
+    """The head of a model that ends in detections, or in decoded boxes and probabilities."""
+    if found := find_detections(graph):
         return found
     shapes = [graph.types[name].shape for name in graph.outputs]
     if len(shapes) != 2 or not any(len(shape) > 2 and 4 in shape[1:] for shape in shapes):
         return None
     seen = probe(graph)
-    pairs = _decoded_pairs(graph, seen)
-    if pairs is None or seen.kind(pairs[0][1]) == "raw" or not seen.is_even(pairs[0][1]):
+    table = _decoded(graph, seen, size)
+    if table is None or seen.kind(*table.scores) == "raw" or not seen.is_even(*table.scores):
         return None
-    return _head(seen, _decoded(seen, pairs), None)
+    return _head(seen, table, None)
 
 
 def read_ssd(
     graph: Graph, size: tuple[int, int], anchors: PathLike | None, scores: str | None
 ) -> Postprocess:
     """The head of a model that the user calls an `ssd`."""
-    if (found := find_ssd(graph)) and found.detections:
+    if found := find_detections(graph):
         if anchors is not None or scores is not None:
             raise UsageError("the model makes its own detections: drop --anchors and --scores")
         return found
     seen = probe(graph)
-    if pairs := _decoded_pairs(graph, seen):
+    if table := _decoded(graph, seen, size):
         if anchors is not None:
             raise UsageError("the model decodes its boxes with priors of its own: drop --anchors")
-        return _head(seen, _decoded(seen, pairs), scores)
+        return _head(seen, table, scores)
     if anchors is None:
         raise UsageError(
             f"--head ssd needs the priors, since the outputs ({describe_outputs(graph)}) hold no "
             "decoded boxes: give --anchors FILE, a .npy or text file with a row of centre x, "
             "centre y, width and height for each"
         )
-    priors = read_priors(anchors, size)
+    priors, y_first = read_priors(anchors, size)
     pairs = _offset_pairs(graph, seen, len(priors.boxes))
     if pairs is None:
         raise UsageError(
@@ -78,7 +81,8 @@ def read_ssd(
             "with --outputs"
         )
     boxes, classes = zip(*pairs, strict=True)
-    return _head(seen, Table(boxes, classes, "offsets", fractions=True, priors=priors), scores)
+    table = Table(boxes, classes, "offsets", fractions=True, y_first=y_first, priors=priors)
+    return _head(seen, table, scores)
 
 
 def find_suppression(graph: Graph) -> Postprocess | None:
@@ -102,48 +106,31 @@ def _head(seen: Probe, table: Table, scores: str | None) -> Postprocess:
     """Classes that exclude each other include the background. Those with a sigmoid do not."""
     kind = seen.kind(*table.scores)
     if kind == "raw":
-        kind = scores or ("softmax" if table.classes > 1 else "sigmoid")
-        table = replace(table, activation=kind)
         if scores is None and table.classes > 1:
-            _log.warning(
-                "the model's scores are logits, so they are given an SSD's softmax, with class 0 "
-                "as the background. If it was trained with sigmoids, give --scores sigmoid"
+            raise UsageError(
+                "the model's scores are logits, and nothing shows how they were trained. Give "
+                "--scores softmax if the classes exclude each other and class 0 is the background, "
+                "or --scores sigmoid if each class stands alone. In Python it is a keyword of load"
             )
+        kind = scores or "sigmoid"
+        table = replace(table, activation=kind)
     elif scores not in (None, kind):
         raise UsageError(f"the model's scores have been through a {kind} already: drop --scores")
     background = 0 if kind == "softmax" else None
     return Postprocess("ssd", table.classes, table=table, background=background)
 
 
-def _decoded_pairs(graph: Graph, seen: Probe) -> list[_Pair] | None:
+def _decoded(graph: Graph, seen: Probe, size: tuple[int, int]) -> Table | None:
+    """Decoded boxes with scores. At rest they are the priors, which cover the input row by row."""
     for outputs in (graph.outputs, graph.outputs[::-1]):
         for planes in (False, True):
             pair = _pair(graph, outputs, dict.fromkeys(outputs, planes))
-            if pair and seen.has_sizes(pair[0]):
-                shape = graph.types[pair[0].output].shape
-                if shape[1 if planes else -1] == pair[0].width:
-                    return [pair]
+            if pair and (found := seen.box_form(size, pair[0])):
+                boxes, scores = pair
+                if graph.types[boxes.output].shape[1 if planes else -1] == boxes.width:
+                    y_first = runs_down_columns(found.centres)
+                    return Table((boxes,), (scores,), found.form, found.fractions, y_first)
     return None
-
-
-def _decoded(seen: Probe, pairs: list[_Pair]) -> Table:
-    """At rest the boxes are the priors, which cover the input row by row."""
-    boxes, scores = zip(*pairs, strict=True)
-    priors = read_rows(boxes, seen.at_rest)
-    corners = bool((priors[:, 2:] > priors[:, :2]).all())
-    centres = (priors[:, :2] + priors[:, 2:]) / 2 if corners else priors[:, :2]
-    return Table(
-        boxes,
-        scores,
-        "corners" if corners else "centres",
-        fractions=in_fractions(priors),
-        y_first=_second_runs_faster(centres),
-    )
-
-
-def _second_runs_faster(centres: Floats) -> bool:
-    steps_back = (np.diff(centres, axis=0) < -0.25 * np.ptp(centres, axis=0)).sum(axis=0)
-    return bool(steps_back[1] > steps_back[0])
 
 
 def _offset_pairs(graph: Graph, seen: Probe, count: int) -> list[_Pair] | None:

@@ -31,6 +31,8 @@ def suppress(
 ) -> list[int]:
     """Greedy non-maximum suppression within each class: the best `limit` survivors, in order."""
     order = np.argsort(-scores, kind="stable")
+    if iou >= 1:
+        return [int(index) for index in order[:limit]]
     areas = area(boxes)
 
     def hides(first: NDArray[np.intp], second: NDArray[np.intp]) -> NDArray[np.bool_]:

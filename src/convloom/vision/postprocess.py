@@ -69,17 +69,27 @@ class Postprocess:
     labels: tuple[str, ...] = ()
     """A name for each class, or none: a class is then called by its number."""
     probabilities: bool = False
-    """Whether a classifier ends in its own softmax or sigmoid."""
+    """Whether a classifier gives probabilities, and not logits."""
     grids: tuple[Grid, ...] = ()
     table: Table | None = None
     detections: Detections | None = None
     """A detector has `grids`, a `table` or these."""
     background: int | None = None
     """The class that means no object. It keeps its number, and is never reported."""
+    logarithms: bool = False
+    """Whether a classifier gives the logarithms of probabilities."""
+    score_range: tuple[float, float] = (0.0, 1.0)
+    """The values by which a classifier gives 0 and 1, as percentages or integers may."""
+    one_to_one: bool = False
+    """Whether a detector is trained to give one box an object, so that none is suppressed."""
+    every_class: bool = False
+    """Whether a box of a YOLOv5 or YOLOv8 may be reported for more than its best class."""
 
     def __post_init__(self) -> None:
         if self.head not in HEADS:
             raise UsageError(f"--head is one of {', '.join(HEADS)}, not {self.head!r}")
+        if not self.score_range[0] < self.score_range[1]:
+            raise UsageError(f"scores cannot range over {self.score_range}")
 
     def label(self, index: int) -> str:
         """The name of a class."""
@@ -108,15 +118,17 @@ class Postprocess:
             return Prediction(labels=self._classify(row, threshold, top or DEFAULT_LABELS))
         threshold = DEFAULT_THRESHOLD if threshold is None else threshold
         if nms is None:
-            nms = 1.0 if self.detections else DEFAULT_NMS
+            nms = 1.0 if self.detections or self.one_to_one else DEFAULT_NMS
         return Prediction(
             boxes=self._detect(outputs, placement, threshold, nms, top or DEFAULT_BOXES)
         )
 
     def _classify(self, row: NDArray[Any], threshold: float | None, top: int) -> list[Label]:
-        values = row.astype(np.float64).ravel()
-        scores = values
-        if not self.probabilities:
+        zero, one = self.score_range
+        scores = values = (row.astype(np.float64).ravel() - zero) / (one - zero)
+        if self.logarithms:
+            scores = np.exp(np.minimum(values, 0))
+        elif not self.probabilities:
             # A softmax over a lone logit would always give 1.
             scores = softmax(values) if values.size > 1 else sigmoid(values)
         return [
@@ -141,7 +153,7 @@ class Postprocess:
         passed = table > threshold
         if self.background is not None:
             passed[:, self.background] = False
-        if self.head in ULTRALYTICS_HEADS:  # Their own tools give a box only its best class.
+        if self.head in ULTRALYTICS_HEADS and not self.every_class:  # As their own tools do.
             passed &= np.arange(table.shape[1]) == table.argmax(axis=1)[:, None]
         rows, classes = np.nonzero(passed)
         return boxes[rows], table[rows, classes], classes

@@ -11,10 +11,14 @@ from PIL import Image
 
 from convloom.errors import UsageError
 from convloom.vision.photos import Photo, Pixels, read_photo
-from convloom.vision.resize import resize_bicubic, resize_bilinear
+from convloom.vision.resize import resize_antialiased, resize_bicubic, resize_bilinear
 
 RESIZES = ("stretch", "crop", "letterbox")
-_INTERPOLATIONS = {"bilinear": resize_bilinear, "bicubic": resize_bicubic}
+_INTERPOLATIONS = {
+    "bilinear": resize_bilinear,
+    "bicubic": resize_bicubic,
+    "antialiased": resize_antialiased,
+}
 
 
 @dataclass(frozen=True)
@@ -138,3 +142,8 @@ PRESETS = {
     ),
 }
 """Each takes its `size` from the model, with `dataclasses.replace`."""
+
+ULTRALYTICS_CROP = Preprocess(
+    std=(255.0, 255.0, 255.0), resize="crop", interpolation="antialiased", fill=114
+)
+"""What the preset `ultralytics` means for a classifier, which is trained on centre crops."""

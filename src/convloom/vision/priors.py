@@ -12,24 +12,26 @@ import numpy as np
 from convloom.errors import FileError
 from convloom.files import PathLike, read_bytes, read_text
 from convloom.limits import TEXT_BYTES
+from convloom.vision.box_forms import FARTHEST_CENTRE, are_corners, as_centres, runs_down_columns
 from convloom.vision.boxes import Floats
 from convloom.vision.labels import parse_numbers
 from convloom.vision.tables import Priors
 
 _CURE = "Give a row for each prior: centre x, centre y, width and height, in fractions of the input"
 _VARIANCES = re.compile(r"^[ \t]*variances?\b\s*[=:]?(.*)$", re.IGNORECASE | re.MULTILINE)
-_ENOUGH_TO_TELL_CORNERS = 32
-_FARTHEST_CENTRE = 2.0
-"""In fractions of the input. Beyond this, the priors are in pixels."""
+_ORDER = re.compile(r"^[ \t]*order\b[ \t]*[=:]?(.*)$", re.IGNORECASE | re.MULTILINE)
+_ORDERS = ("xywh", "yxhw")
+_ENOUGH_TO_TELL = 32
+"""Among this many priors that cover the input, some centre exceeds its size."""
 
 
-def read_priors(path: PathLike, size: tuple[int, int]) -> Priors:
-    """The priors in a `.npy` or a text file, as fractions of an input of `size`.
+def read_priors(path: PathLike, size: tuple[int, int]) -> tuple[Priors, bool]:
+    """The priors in a `.npy` or a text file, as fractions of `size`, and whether y is first.
 
     They may be centres with sizes, or corners, in fractions or in pixels.
     """
     content = read_bytes(path, TEXT_BYTES)
-    variances = list(Priors.variances)
+    variances, order = list(Priors.variances), None
     try:
         if content.startswith(np.lib.format.MAGIC_PREFIX):
             values = _array(content)
@@ -37,7 +39,9 @@ def read_priors(path: PathLike, size: tuple[int, int]) -> Priors:
             text = re.sub(r"#.*", "", read_text(path))
             if stated := _VARIANCES.search(text):
                 variances = parse_numbers(stated[1])
-            values = np.array(parse_numbers(_VARIANCES.sub("", text)))
+            if stated := _ORDER.search(text):
+                order = re.sub(r"[\s,]", "", stated[1]).lower()
+            values = np.array(parse_numbers(_ORDER.sub("", _VARIANCES.sub("", text))))
     except (ValueError, TypeError, SyntaxError, TokenError, RecursionError) as error:
         raise FileError(f"{path} is not a list of priors ({error!s:.80}). {_CURE}") from error
     if len(variances) == 4 and variances[::2] == variances[1::2]:
@@ -49,20 +53,38 @@ def read_priors(path: PathLike, size: tuple[int, int]) -> Priors:
     rows = values.reshape(-1, 4)
     if not (np.abs(rows) < np.finfo(np.float32).max).all():
         raise FileError(f"{path} holds numbers that are not finite. {_CURE}")
-    rows = _as_centres(rows)
+    rows = as_centres(rows) if _are_corners(rows) else rows
     if (flat := np.flatnonzero(rows[:, 2:].min(axis=1) <= 0)).size:
         raise FileError(f"{path}: prior {flat[0] + 1} has no positive width and height. {_CURE}")
-    if rows[:, :2].max() > _FARTHEST_CENTRE:
-        rows = rows / (size[::-1] * 2)
-    return Priors(rows.astype(np.float32), (variances[0], variances[1]))
+    y_first = _is_y_first(path, order, rows)
+    if rows[:, :2].max() > FARTHEST_CENTRE:
+        rows = rows / ((size if y_first else size[::-1]) * 2)
+    return Priors(rows.astype(np.float32), (variances[0], variances[1])), y_first
 
 
-def _as_centres(rows: Floats) -> Floats:
-    """Priors cover the input, so that some centre exceeds its size, unless these are corners."""
-    low, high = rows[:, :2], rows[:, 2:]
-    if len(rows) < _ENOUGH_TO_TELL_CORNERS or (high <= low).any():
-        return rows
-    return np.concatenate([(low + high) / 2, high - low], axis=1)
+def _are_corners(rows: Floats) -> bool:
+    """Where the priors do not show it, they are centres, as the file's format says."""
+    shown = are_corners(rows)
+    return len(rows) >= _ENOUGH_TO_TELL if shown is None else shown
+
+
+def _is_y_first(path: PathLike, order: str | None, rows: Floats) -> bool:
+    """Maps are read row by row. Priors that seem to run down columns may have y first."""
+    if order is not None and order not in _ORDERS:
+        raise FileError(f"{path}: the order is {' or '.join(_ORDERS)}, not {order[:40]!r}")
+    if order is None and _is_transposed_grid(rows[:, :2]):
+        raise FileError(
+            f"{path}: these priors have y before x, as TensorFlow's do, or else they run down the "
+            "columns. Save them as text, under the line 'order = yxhw' if priors and offsets have "
+            "y first, or 'order = xywh' if they have x first"
+        )
+    return order == "yxhw"
+
+
+def _is_transposed_grid(centres: Floats) -> bool:
+    """Whether the first coordinate mostly stays while the second moves on."""
+    first, second = (np.abs(np.diff(centres, axis=0)) > 1e-3 * np.abs(centres).max()).sum(axis=0)
+    return bool(second > 1.25 * first) and runs_down_columns(centres)
 
 
 def _array(content: bytes) -> Floats:

@@ -1,4 +1,4 @@
-"""The two resizes that networks are trained with."""
+"""The resizes that networks are trained with."""
 
 from __future__ import annotations
 
@@ -50,16 +50,27 @@ def scale_bilinear(
 
 def resize_bicubic(photo: Pixels, size: tuple[int, int], rows: range, columns: range) -> Pixels:
     """Some rows and columns of the photo at `size`, by Pillow's filtering bicubic resize."""
+    return _by_pillow(photo, size, rows, columns, "BICUBIC")
+
+
+def resize_antialiased(photo: Pixels, size: tuple[int, int], rows: range, columns: range) -> Pixels:
+    """The same by Pillow's bilinear resize, which torchvision uses. It filters when it shrinks."""
+    return _by_pillow(photo, size, rows, columns, "BILINEAR")
+
+
+def _by_pillow(
+    photo: Pixels, size: tuple[int, int], rows: range, columns: range, name: str
+) -> Pixels:
     image = Image.fromarray(photo)
-    bicubic = getattr(Image, "Resampling", Image).BICUBIC  # The enum came with Pillow 9.1.
+    kernel = getattr(getattr(Image, "Resampling", Image), name)  # The enum came with Pillow 9.1.
     if image.height > _TALL * image.width and size[0] < image.height:
-        image = image.resize((image.width, size[0]), bicubic)  # Old Pillows widen every row first.
+        image = image.resize((image.width, size[0]), kernel)  # Old Pillows widen every row first.
     window = (columns.start, rows.start, columns.stop, rows.stop)
     if size[0] * size[1] <= _LARGEST_WHOLE_PIXELS:
-        return np.array(image.resize(size[::-1], bicubic).crop(window))
+        return np.array(image.resize(size[::-1], kernel).crop(window))
     # Nearly the same values, without blowing a sliver of a photo up to gigabytes.
     left, top, right, bottom = np.array(window, float) * (image.size * 2) / (size[::-1] * 2)
-    return np.array(image.resize((len(columns), len(rows)), bicubic, (left, top, right, bottom)))
+    return np.array(image.resize((len(columns), len(rows)), kernel, (left, top, right, bottom)))
 
 
 def _pairs(photo: Pixels, rows: NDArray[np.intp], left: NDArray[np.intp]) -> list[Pixels]:
