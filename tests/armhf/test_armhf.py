@@ -265,7 +265,8 @@ def test_a_program_that_is_quantized_there_is_as_good(there):
     assert error_there < 1.25 * error_here < 0.1
 
 
-def test_without_a_compiler_cpu_is_refused_and_the_advice_works(there, tmp_path):
+@pytest.mark.parametrize("python", ["armhf"], indirect=True)
+def test_without_a_compiler_cpu_is_refused_and_the_advice_works(there):
     store_detector()
     line = "run detector/net.loom set/1.png"
     lines = line, f"{line} --backend reference"

@@ -294,3 +294,36 @@ def test_dilation_widens_the_padding_and_strides_may_differ(make):
 def test_a_local_average_leaves_its_padding_out(make):
     cfg = make("[local_avgpool] size=2 stride=2", (1, 1, 3))
     assert run(cfg, [[[[1, 3, 8]]]]).tolist() == [[[[2, 8]]]]
+
+
+@pytest.mark.parametrize(
+    ("keys", "nms", "count"),
+    [
+        ("", 0.45, 1),
+        ("nms_kind=greedynms beta_nms=0.6", 0.45, 1),
+        ("nms_kind=diounms", 0.46, 1),
+        ("nms_kind=diounms", 0.47, 2),
+        ("nms_kind=diounms beta_nms=1", 0.56, 1),
+        ("nms_kind=diounms beta_nms=1", 0.57, 2),
+    ],
+)
+def test_boxes_are_suppressed_as_the_cfg_says(make, tmp_path, keys, nms, count):
+    """In fractions of the image, two boxes are 2 wide, 1 high and 1/2 apart.
+
+    So their IoU is 0.6, and their DIoU is that less (0.25 / 7.25) ** beta: 0.467, or 0.566.
+    """
+    layers = "[convolutional] filters=6 size=8 stride=8 activation=linear"
+    layers += f" [yolo] classes=1 num=1 anchors=32,8 {keys}"
+    cfg = make(layers, (3, 8, 16), [[0, 0, 0, 0, 4, 4], np.zeros((6, 3, 8, 8))])
+    image = np.zeros((30, 20, 3), np.uint8)
+    samples = [np.random.default_rng(0).random((1, 3, 8, 16), np.float32)] * 8
+    convloom.compile(cfg, "pynq-z2", samples, precision="int8").save(tmp_path / "net.loom")
+    for path in (cfg, tmp_path / "net.loom"):
+        with convloom.Session(convloom.load(path), "reference") as session:
+            assert len(session.predict(image, nms=nms).boxes) == count
+
+
+def test_an_unknown_kind_of_suppression_is_refused(make):
+    layers = "[convolutional] filters=6 size=1 [yolo] classes=1 num=1 anchors=4,4 nms_kind=diou"
+    with pytest.raises(ModelError, match=r"nms_kind=diou is not supported: use .*diounms"):
+        make(layers)

@@ -204,6 +204,7 @@ def grid_of(head: DetectionHead) -> Grid:
         softmax=head.softmax,
         scale_x_y=head.scale_x_y,
         new_coords=head.new_coords,
+        nms_beta=head.nms_beta,
     )
 
 

@@ -31,6 +31,8 @@ class DetectionHead:
     scale_x_y: float = 1.0
     new_coords: bool = False
     """Whether the output has been through a sigmoid already, and a size is (2x)^2 anchors."""
+    nms_beta: float | None = None
+    """The exponent of DIoU-NMS, where that takes the place of plain IoU."""
 
 
 @dataclass(frozen=True, eq=False)

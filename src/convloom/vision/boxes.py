@@ -26,10 +26,27 @@ def intersection(first: Floats, second: Floats) -> Floats:
     return shared
 
 
+def remoteness(first: Floats, second: Floats) -> Floats:
+    """For each pair, the squared distance of the centres over that of the farthest corners."""
+    one = first[:, None]
+    apart = (one[..., :2] + one[..., 2:] - second[:, :2] - second[:, 2:]) / 2
+    hull = np.maximum(one[..., 2:], second[:, 2:]) - np.minimum(one[..., :2], second[:, :2])
+    ratio: Floats = (apart**2).sum(axis=2) / np.maximum((hull**2).sum(axis=2), 1e-300)
+    return ratio
+
+
 def suppress(
-    boxes: Floats, scores: Floats, classes: NDArray[np.intp], iou: float, limit: int
+    boxes: Floats,
+    scores: Floats,
+    classes: NDArray[np.intp],
+    iou: float,
+    limit: int,
+    beta: float | None = None,
 ) -> list[int]:
-    """Greedy non-maximum suppression within each class: the best `limit` survivors, in order."""
+    """Greedy non-maximum suppression within each class: the best `limit` survivors, in order.
+
+    With `beta` it is DIoU-NMS (arXiv:1911.08287), which spares a box whose centre is far off.
+    """
     order = np.argsort(-scores, kind="stable")
     if iou >= 1:
         return [int(index) for index in order[:limit]]
@@ -37,7 +54,8 @@ def suppress(
 
     def hides(first: NDArray[np.intp], second: NDArray[np.intp]) -> NDArray[np.bool_]:
         shared = intersection(boxes[first], boxes[second])
-        overlaps = shared > iou * (areas[first, None] + areas[second] - shared)
+        most = iou if beta is None else iou + remoteness(boxes[first], boxes[second]) ** beta
+        overlaps = shared > most * (areas[first, None] + areas[second] - shared)
         hidden: NDArray[np.bool_] = overlaps & (classes[first, None] == classes[second])
         return hidden
 

@@ -39,6 +39,8 @@ class Grid:
     """Scaled-YOLOv4's form, in which the network has applied every sigmoid already."""
     logits: bool = False
     """With `new_coords`, whether those sigmoids are still to come, as in a cut YOLOv5."""
+    nms_beta: float | None = None
+    """The exponent of Darknet's `diounms`. As there, the last grid's holds for all."""
 
     def decode(self, tensor: NDArray[Any], size: tuple[int, int]) -> tuple[Floats, Floats]:
         """Each candidate's box, in the pixels of an input of `size`, and its class scores."""
@@ -166,6 +168,8 @@ class Postprocess:
         inside = (mapped[:, 2:] > mapped[:, :2]).all(axis=1)  # Not all in a letterbox's bar.
         boxes, mapped = boxes[inside], mapped[inside]
         scores, classes = scores[inside], classes[inside]
+        if (beta := self.grids[-1].nms_beta if self.grids else None) is not None:
+            boxes = boxes / (placement.resized[::-1] * 2)  # Darknet's are fractions of the image.
         return [
             Box(
                 int(classes[kept]),
@@ -173,7 +177,7 @@ class Postprocess:
                 float(scores[kept]),
                 tuple(mapped[kept].tolist()),
             )
-            for kept in suppress(boxes, scores, classes, nms, top)
+            for kept in suppress(boxes, scores, classes, nms, top, beta)
         ]
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from convloom.importers.model import DetectionHead
 from convloom.importers.roles import Role
 
 _EPSILON = 1e-5
+_NMS_KINDS = ("default", "greedynms", "cornersnms", "diounms")
 
 ACTIVATIONS = {
     "linear": None,
@@ -50,7 +51,6 @@ class Network:
     results: list[str | None] = field(default_factory=list)
     """Each layer's tensor. A head has none, as it is decoded outside the graph."""
     heads: list[DetectionHead] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
 
     def add(self, kind: str, op: Operator, *inputs: str) -> str:
         """Append a node for the current layer."""
@@ -253,6 +253,17 @@ def _activation(net: Network, section: Section) -> str:
     return net.activate(section, net.previous(section), "linear")
 
 
+def _nms_beta(section: Section) -> float | None:
+    kind = section.text("nms_kind", "default")
+    if kind not in _NMS_KINDS:
+        raise section.fault("nms_kind", f"is not supported: use {', '.join(_NMS_KINDS)}")
+    if kind != "diounms":
+        return None
+    if (beta := section.number("beta_nms", 0.6)) <= 0:
+        raise section.fault("beta_nms", "must be positive")
+    return beta
+
+
 def _head(net: Network, section: Section) -> None:
     x, classes = net.previous_map(section), section.integer("classes", 20)
     sizes, count = section.numbers("anchors"), section.integer("num", 1)
@@ -277,8 +288,6 @@ def _head(net: Network, section: Section) -> None:
             scale_x_y=section.number("scale_x_y", 1.0),
             new_coords=section.flag("new_coords"),
         )
-    if section.text("nms_kind", "default") not in ("default", "greedynms"):
-        net.notes.append(f"{section.place('nms_kind')}: boxes are suppressed by plain IoU instead")
     needed, channels = len(head.anchors) * (5 + classes), net.builder.shape(x)[1]
     if needed != channels:
         raise section.fault(
@@ -286,7 +295,7 @@ def _head(net: Network, section: Section) -> None:
             f"with {len(head.anchors)} anchors needs {needed} channels, and the layer before "
             f"has {channels}: correct classes= or that layer's filters=",
         )
-    net.heads.append(head)
+    net.heads.append(replace(head, nms_beta=_nms_beta(section)))
 
 
 LAYERS: dict[str, Callable[[Network, Section], str | None]] = {

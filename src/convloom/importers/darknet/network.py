@@ -122,6 +122,6 @@ def build(
         "darknet",
         heads=tuple(net.heads),
         letterbox=letterbox,
-        notes=(*net.notes, *_repeats(sections)),
+        notes=tuple(_repeats(sections)),
         preset="darknet",
     )
