@@ -137,6 +137,7 @@ def test_copies_are_not_data(cli, output):
     before = results()
     film("clip.mp4")
     assert cli(f"run {CLASSIFY} photos clip.mp4 -o {output}").status == 0
+    Path(output, "results.json").write_text("{}")
     assert results() == before
 
 
@@ -259,6 +260,15 @@ def test_two_programs_never_share_a_c_name(cli, first, second):
     assert cli(f"export {second}.loom -o out").status == 0
     first_image, second_image = (path.read_bytes() for path in Path("out").glob("*.bin"))
     assert first_image == second_image
+
+
+def test_an_export_without_a_recorded_source_is_known_by_its_program(cli):
+    program("net-a.loom")
+    program("net_a.loom", "detector")
+    assert cli("export net-a.loom -o out").status == 0
+    as_released("out")
+    assert "share a C name with net-a.loom" in refused(cli, "export net_a.loom -o out")
+    assert cli("export net-a.loom -o out").status == 0
 
 
 def test_a_program_that_was_compiled_again_or_moved_updates_its_export(cli):

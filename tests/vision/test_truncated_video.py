@@ -101,6 +101,12 @@ def test_a_variable_rate_and_a_phones_trailer_are_no_fault(tmp_path, name):
     assert len(list(read_video(path))) == 6
 
 
+def test_an_avi_that_counts_its_header_into_its_size_is_whole(tmp_path):
+    content = (path := encode(tmp_path / "a.avi", "mpeg4", {})).read_bytes()
+    path.write_bytes(b"RIFF" + len(content).to_bytes(4, "little") + content[8:])
+    assert len(list(read_video(path))) == FRAMES
+
+
 def test_a_video_that_an_edit_list_trims_is_whole(tmp_path):
     path = encode(tmp_path / "a.mp4", "libx264", {}, ticks=range(-6, FRAMES - 6))
     frames = list(read_video(path))

@@ -3,23 +3,19 @@
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 from dataclasses import astuple
-from importlib import resources
 from pathlib import Path
 
 from convloom.contract.hardware import Accelerator
 from convloom.contract.isa import ISA_VERSION
-from convloom.errors import FileError
+from convloom.errors import Error, FileError
+from convloom.export.contents import Files
 from convloom.export.earlier import DESIGN, RECORD, describe_accelerator, earlier_exports, header_of
-from convloom.ownership.folders import Content, OutputFolder, checksum_of, locked
-
-Files = dict[str, Content]
-"""Contents by path within the folder."""
-
-
-def template(name: str) -> str:
-    """A file that is exported as it is."""
-    return resources.files(__package__).joinpath("templates").joinpath(name).read_text("utf-8")
+from convloom.export.program import c_name, program_files
+from convloom.files import read_bytes
+from convloom.ownership.folders import OutputFolder, checksum_of, locked
+from convloom.runtime.program import read_program
 
 
 def write_design(path: Path, files: Files, accelerator: Accelerator) -> list[str]:
@@ -62,7 +58,10 @@ def _namesakes(folder: OutputFolder, header: str, files: Files, source: Path) ->
         if not (shared := [file for file in other.files if file.casefold() in own]):
             continue
         recorded = other.facts.get("source")
-        earlier = Path(os.path.normpath(folder.path.resolve() / recorded)) if recorded else None
+        if recorded:
+            earlier: Path | None = Path(os.path.normpath(folder.path.resolve() / recorded))
+        else:
+            earlier = _exported_neighbour(source, folder.path / header)
         updated = key == header and (earlier is None or _is_update(earlier, source))
         if not updated and os.path.lexists(folder.path / key):
             raise FileError(
@@ -72,6 +71,18 @@ def _namesakes(folder: OutputFolder, header: str, files: Files, source: Path) ->
             )
         found.append(key)
     return found
+
+
+def _exported_neighbour(source: Path, header: Path) -> Path | None:
+    """Another program beside `source`, if it is the one that was exported as `header`."""
+    name = c_name(source.stem)
+    for other in sorted(source.parent.glob("*.loom")):
+        if other.stem != source.stem and c_name(other.stem) == name:
+            with suppress(Error):
+                exported = program_files(read_program(other), name)[header.name]
+                if exported == read_bytes(header).decode("latin-1"):
+                    return other
+    return None
 
 
 def _is_update(earlier: Path, source: Path) -> bool:

@@ -8,7 +8,7 @@ from functools import cache
 from convloom.boards.zynq import Zynq
 from convloom.contract.hardware import Board
 from convloom.export import linux
-from convloom.export.folder import Files, template
+from convloom.export.contents import Files, template
 from convloom.export.notebook import notebook
 from convloom.export.registers import register_header, register_page
 from convloom.export.wrapper import CORE, WRAPPER, wrap

@@ -12,7 +12,7 @@ from convloom.contract.isa import Region
 from convloom.contract.layout import Bytes
 from convloom.contract.segment import Port, Segment
 from convloom.errors import UsageError
-from convloom.export.folder import Files, template
+from convloom.export.contents import Files, template
 from convloom.export.registers import register_header
 from convloom.graph.core import Array, Graph, Node
 from convloom.graph.ops.conv import Linear

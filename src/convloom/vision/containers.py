@@ -86,7 +86,8 @@ def _avi(read: _Read, size: int) -> bool:
         known = length not in (0, 0xFFFFFFFF)
         if at >= stated_end > 0 and kind != b"RIFF":
             return False
-        if known and at + 8 + length > size:
+        # Some cameras count a list's header into its size, and some do not pad their chunks.
+        if known and at + length > size and (kind == b"RIFF" or not stated_end):
             return True
         if kind == b"RIFF" and known:
             stated_end = at + 8 + length

@@ -19,7 +19,8 @@ PHOTO_SUFFIXES = frozenset(
 _UNREAD_SUFFIXES = frozenset(
     {".heic", ".heif", ".jxl", ".jp2", ".dng", ".cr2", ".cr3", ".nef", ".arw"}
 )
-_ANNOTATION_SUFFIXES = frozenset({".txt", ".xml", ".json", ".yaml", ".yml", ".names"})
+_FILES_BESIDE_COPIES = 8
+"""Such as `Thumbs.db`, or the results of `run --json`."""
 _LITTER = frozenset(
     {"__macosx", "@eadir", "$recycle.bin", "system volume information", "lost+found", "__pycache__"}
 )
@@ -52,13 +53,13 @@ def refuse_only_copies(folder: Path) -> None:
 
 
 def _holds_only_copies(folder: Path) -> bool:
-    """Whether there are annotated copies, and neither other images nor annotations."""
-    found = False
+    """Whether there are annotated copies, no other image, and at most a few other files."""
+    found, others = False, 0
     with suppress(FileError):  # A folder that cannot be read is reported if it is needed.
         for file in _walk(folder):
             if is_copy(file):
                 found = True
-            elif is_photo(file) or file.suffix.lower() in _ANNOTATION_SUFFIXES:
+            elif is_photo(file) or (others := others + 1) > _FILES_BESIDE_COPIES:
                 return False
     return found
 
