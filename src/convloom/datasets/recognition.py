@@ -27,7 +27,13 @@ from convloom.datasets.yolo import read_yolo
 from convloom.datasets.yolo_names import NAME_LISTS, is_yaml
 from convloom.errors import FileError
 from convloom.files import PathLike, user_path
-from convloom.vision.folders import is_photo, photos_among, visible_entries, visible_files
+from convloom.vision.folders import (
+    is_photo,
+    photos_among,
+    refuse_only_copies,
+    visible_entries,
+    visible_files,
+)
 
 _LAYOUTS = "a folder per class, a list file of 'path index', VOC XML, YOLO text or COCO JSON"
 
@@ -42,6 +48,7 @@ def find_splits(path: PathLike, faults: Faults = None, labels: Sequence[str] = (
         _in_folder(location, faults, labels) if location.is_dir() else _in_file(location, faults)
     )
     if splits is None or not splits.parts:
+        refuse_only_copies(location)
         raise no_images(path, splits.notes if splits else ())
     return replace(splits, path=location)
 
