@@ -143,7 +143,8 @@ def test_copies_are_not_data(cli, output):
 
 def test_a_folder_of_only_copies_is_named_as_such(cli):
     assert cli(f"run {CLASSIFY} photos -o out").status == 0
-    assert "only annotated copies" in cli(f"run {CLASSIFY} out").fault
+    for line in ("run {} out", "eval {} out", "compile {} --board kv260 --calibration out -o a"):
+        assert "out holds only annotated copies" in cli(line.format(CLASSIFY)).fault
     assert len(cli(f"run {CLASSIFY} out/red/1.png --json").json["results"]) == 1
 
 
@@ -269,6 +270,20 @@ def test_an_export_without_a_recorded_source_is_known_by_its_program(cli):
     as_released("out")
     assert "share a C name with net-a.loom" in refused(cli, "export net_a.loom -o out")
     assert cli("export net-a.loom -o out").status == 0
+
+
+@pytest.mark.parametrize("renames", [1, 3, 8])
+def test_an_export_that_stops_between_its_renames_is_mended_by_the_next(cli, renames):
+    program("a.loom")
+    program("b.loom", "detector")
+    assert cli("export a.loom -o out").status == cli("export b.loom -o out").status == 0
+    assert cli("compile a.loom --board kv260 -o a.loom").status == 0
+    left, rename = iter(range(renames - 1, -99, -1)), Path.replace
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(Path, "replace", lambda *paths: (rename(*paths), 1 / next(left)))
+        cli("export a.loom -o out")
+    assert cli("export a.loom -o out").status == cli("export a.loom -o fresh").status == 0
+    assert sorted(contents("out").values()) == sorted(contents("fresh").values())
 
 
 def test_a_program_that_was_compiled_again_or_moved_updates_its_export(cli):
