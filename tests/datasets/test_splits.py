@@ -145,6 +145,10 @@ def test_splits_without_any_labels_are_refused(tmp_path):
     touch(tmp_path, "train/cat.1.png", "test1/1.png")
     with pytest.raises(FileError, match=r"has the splits test1, train, but no labels"):
         prepare(tmp_path)
+    for split in ("train", "test1"):
+        shutil.rmtree(tmp_path / split)
+        touch(tmp_path / split, "cat/1.png")
+    assert images(read_dataset(tmp_path)) == {tmp_path / "test1/cat/1.png"}
 
 
 @pytest.mark.parametrize(
@@ -188,6 +192,29 @@ def test_a_class_called_train_within_splits_and_around_them(tmp_path, pattern, l
     dataset = read_dataset(tmp_path, labels=labels)
     found = {dataset.names[each.truths[0].index]: each.photo for each in dataset.samples}
     assert found == {name: made["test", name] for name in ("bus", "train")}
+
+
+@pytest.mark.parametrize("layout", ["classes", "voc"])
+def test_a_split_that_was_set_aside_among_the_other_images(tmp_path, layout):
+    def make(folder, count, seed):
+        if layout == "classes":
+            return below(class_folders(folder, count, seed))
+        return below(boxed_photos(folder, layout, count, seed))
+
+    rest, held_out = make(tmp_path / "set", 6, 0), make(tmp_path / "set/test", 2, 1)
+    prepared = prepare(tmp_path / "set")
+    assert images(read_dataset(tmp_path / "set")) == images(prepared.parts["test"]) == held_out
+    assert prepared.labels == tuple(COLOURS) and images(prepared.parts["train"]) < rest
+
+
+@pytest.mark.parametrize("inside", ["", "day/", "listed"])
+def test_among_many_classes_a_bullet_train_and_a_test_tube_are_no_splits(tmp_path, inside):
+    names = ("ant", "bee", "bullet_train", "cat", "dog", "test_tube")
+    files = [f"{name}/{inside.removeprefix('listed')}1.png" for name in names]
+    every = touch(tmp_path, *files)
+    if inside == "listed":
+        write(tmp_path / "all.txt", "".join(f"{file} {at}\n" for at, file in enumerate(files)))
+    assert images(read_dataset(tmp_path)) == every
 
 
 def test_a_split_dataset_beside_its_source_is_asked_about(tmp_path):
@@ -264,9 +291,9 @@ def test_voc_image_sets(devkit):
 def test_darknets_lists_beside_the_images(tmp_path, line):
     boxed_photos(tmp_path / "obj", "yolo", 8)
     write(tmp_path / "train.txt", "\n".join(map(line.format, "012345")))
-    with pytest.raises(UsageError, match="split into train, unlisted"):
+    with pytest.raises(UsageError, match="split into train, rest"):
         read_dataset(tmp_path)
-    assert stems(read_dataset(tmp_path, split="unlisted")) == "67"
+    assert stems(read_dataset(tmp_path, split="rest")) == "67"
     write(tmp_path / "valid.txt", "\n".join(map(line.format, "567")))
     dataset = read_dataset(tmp_path)
     assert stems(dataset) == "67" and "1 images are in the training split too" in dataset.notes[-1]
@@ -389,3 +416,61 @@ def test_a_relative_path_reads_the_same(export, monkeypatch):
     monkeypatch.chdir(export)
     for given in (".", "data.yaml"):
         assert images(read_dataset(given)) == below(Path("valid"))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("val: valid\nnc: 3", "has 2 names, which is not its 'nc'"),
+        ("val: [valid, gone]", "'val: gone', which is not there"),
+        ("val: [valid, empty]", "empty, where no image has a label file"),
+        ("val: {a: b}", "'val' must be a path"),
+    ],
+)
+def test_a_data_yaml_at_odds_with_itself_or_its_folder_is_refused(export, text, message):
+    touch(export, "empty/1.png")
+    file = write(export / "data.yaml", f"{text}\nnames: [a, b]")
+    with pytest.raises(FileError, match=message):
+        read_dataset(export)
+    write(file, "val: [valid]\nnc: 2\nnames: [a, b]")
+    assert images(read_dataset(export)) == below(export / "valid")
+
+
+def test_a_listed_name_that_two_images_have_needs_its_folder(tmp_path):
+    touch(tmp_path, "pie/1.png", "soup/1.png")
+    write(tmp_path / "test.txt", "1.png")
+    with pytest.raises(FileError, match=r"may be .*pie/1\.png or .*soup/1\.png"):
+        read_dataset(tmp_path)
+    write(tmp_path / "test.txt", "soup/1.png")
+    assert images(read_dataset(tmp_path)) == {tmp_path / "soup/1.png"}
+
+
+def test_splits_that_label_an_image_differently_are_not_joined(tmp_path):
+    touch(tmp_path, "1.png")
+    write(tmp_path / "val_a.txt", "1.png 0")
+    with pytest.raises(FileError, match="differently: name one of them"):
+        read_dataset(write(tmp_path / "val_b.txt", "1.png 1").parent)
+    assert read_dataset(tmp_path / "val_b.txt").samples[0].truths[0].index == 1
+
+
+def test_a_folder_without_names_among_folders_whose_names_differ(tmp_path):
+    for batch, names in enumerate(("cat\ndog", "dog\ncat", None)):
+        touch(tmp_path, f"{batch}/a.png")
+        write(tmp_path / f"{batch}/a.txt", "0 .5 .5 .2 .2")
+        if names:
+            write(tmp_path / f"{batch}/classes.txt", names)
+    with pytest.raises(FileError, match=r"2 does not name them: put its classes\.txt in it"):
+        read_dataset(tmp_path)
+    write(tmp_path / "2/classes.txt", "dog\ncat")
+    dataset = read_dataset(tmp_path)
+    found = {s.photo.parent.name: dataset.names[s.truths[0].index] for s in dataset.samples}
+    assert found == {"0": "cat", "1": "dog", "2": "dog"}
+
+
+def test_a_split_that_is_divided_again_is_named_itself(tmp_path):
+    for folder in ("train", "test/day", "test/night"):
+        touch(tmp_path / folder, "cat/1.png", "dog/1.png")
+    with pytest.raises(FileError, match="divided again, into day, night: name it as the dataset"):
+        read_dataset(tmp_path)
+    dataset = read_dataset(tmp_path / "test", split="all")
+    assert images(dataset) == below(tmp_path / "test") and dataset.names == ("cat", "dog")

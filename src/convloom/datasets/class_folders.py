@@ -13,9 +13,9 @@ from convloom.datasets.locating import LAYOUT_FOLDERS, as_text
 from convloom.datasets.matching import find_labels, plain_name
 from convloom.datasets.samples import Dataset, Sample, Truth
 from convloom.datasets.split_names import MOST_SPLITS, has_both_roles, is_series, role_of
-from convloom.datasets.splits import Split, Splits
+from convloom.datasets.splits import REST, Split, Splits
 from convloom.errors import FileError
-from convloom.vision.folders import is_photo, visible_entries, visible_files
+from convloom.vision.folders import visible_entries
 
 
 @dataclass(eq=False)
@@ -58,9 +58,10 @@ def find_class_folders(
     Where `a/x/` and `b/x/` may be splits with classes, or classes with subfolders, `labels` decide.
     """
     root = _Folder(folder)
+    depth = len(folder.parts)
     for image in filter(lambda each: each.is_relative_to(folder), images):
         (node := root).images.append(image)
-        for name in image.relative_to(folder).parent.parts:
+        for name in image.parts[depth:-1]:
             if name not in node.children:
                 node.children[name] = _Folder(node.path / name)
             (node := node.children[name]).images.append(image)
@@ -71,25 +72,30 @@ def _divide(root: _Folder, labels: Sequence[str]) -> Splits:
     tops = list(root.children.values())
     nested = [top for top in tops if top.classes()]
     outer, inner = [top.name for top in tops], {name for top in nested for name in top.classes()}
-    if has_both_roles(outer) and all(map(role_of, outer)) and not nested:
+    # A class's name may be a split's too, as `train` is.
+    if _are_labels(outer, labels) and not _are_labels(inner, labels):
+        return _as_classes(root)
+    if has_both_roles(outer) and not nested and len(tops) <= MOST_SPLITS:
         raise FileError(
             f"{root.path} has the splits {', '.join(outer)}, but no labels for their images: "
             "put each split's images in a folder per class, or add their annotations"
         )
-    # A class's name may be a split's too, as `train` is.
-    if _are_labels(outer, labels) and not _are_labels(inner, labels):
-        return _as_classes(root)
     if len(tops) == len(nested) == 1:
         return _inside(root, tops[0], labels)
+    if set_aside := [top for top in nested if _repeats(top, tops)]:
+        return _beside_classes(root, set_aside, labels)
     named = [top for top in nested if role_of(top.name)]
-    if not has_both_roles(inner) or has_both_roles(outer):
-        if named and (all(map(role_of, outer)) or has_both_roles(outer) or _share_classes(nested)):
+    few = len(tops) <= MOST_SPLITS or is_series(outer)
+    alike = _share_classes(nested)
+    if named and (all(map(role_of, outer)) or (has_both_roles(outer) and (few or alike))):
+        return _as_splits(root, nested, labels)
+    if not has_both_roles(inner):
+        if few and named and alike:
             return _as_splits(root, nested, labels)
-        few = len(tops) <= MOST_SPLITS or is_series(outer)
-        alike = _share_classes(nested) and len(nested) >= len(tops) - 1
-        if (few and (alike or named) and not _classes_beside(tops, named)) or (
-            nested and _are_labels(inner, labels)
-        ):
+        # Among several other folders, a `train/` with subfolders is a class.
+        may_be_split = alike or (named and sum(not role_of(name) for name in outer) == 1)
+        mostly_nested = len(nested) >= len(tops) - 1
+        if (few and may_be_split and mostly_nested) or _are_labels(inner, labels):
             return _as_splits(root, nested, labels, doubtful=True)
     for top in nested:
         parts = top.unwrapped().children.values()
@@ -111,9 +117,18 @@ def _share_classes(folders: Sequence[_Folder]) -> bool:
     )
 
 
-def _classes_beside(tops: Sequence[_Folder], named: Sequence[_Folder]) -> bool:
-    """Whether a `train/` with subfolders is one class among several, such as `bus/` and `car/`."""
-    return bool(named) and sum(not role_of(top.name) for top in tops) > 1
+def _repeats(top: _Folder, tops: Sequence[_Folder]) -> bool:
+    """Whether a folder's subfolders are named as the class folders beside it."""
+    beside = {plain_name(each.name) for each in tops if each is not top and not role_of(each.name)}
+    own = set(map(plain_name, top.classes()))
+    return 2 * len(own & beside) > len(own) and (len(own) > 1 or role_of(top.name) is not None)
+
+
+def _beside_classes(root: _Folder, set_aside: Sequence[_Folder], labels: Sequence[str]) -> Splits:
+    """Class folders, among which lie splits that were set aside: `cat/`, `dog/`, `test/cat/`."""
+    rest = _as_classes(root, without=[top.path for top in set_aside])
+    parts = [Split(t.name, role_of(t.name), partial(_read_split, t, labels)) for t in set_aside]
+    return Splits(root.path, (Split.of(rest.read(rest.parts), REST), *parts))
 
 
 def _inside(root: _Folder, only: _Folder, labels: Sequence[str]) -> Splits:
@@ -162,15 +177,9 @@ def _read_split(folder: _Folder, labels: Sequence[str]) -> Dataset:
     return splits.read(splits.parts)
 
 
-def _as_classes(root: _Folder) -> Splits:
+def _as_classes(root: _Folder, without: Collection[Path] = ()) -> Splits:
     """Each subfolder as a class. The splits may lie within each: `cat/train/`, `cat/test/`."""
-    classes = [
-        entry
-        for entry in visible_entries(root.path)
-        # A folder with images, but none that is data, holds what `run -o` drew.
-        if entry.name in root.children
-        or (entry.is_dir() and not any(map(is_photo, visible_files(entry))))
-    ]
+    classes = [e for e in visible_entries(root.path) if e.is_dir() and e not in without]
     samples = tuple(
         Sample(image, (Truth(index),), str(entry))
         for index, entry in enumerate(classes)
@@ -180,7 +189,7 @@ def _as_classes(root: _Folder) -> Splits:
     dataset = Dataset(
         root.path, "a folder per class", False, samples, names, notes=_loose_notes(root)
     )
-    below = [sample.photo.relative_to(sample.source).parent.parts for sample in samples]
+    below = [sample.photo.parts[len(root.path.parts) + 1 : -1] for sample in samples]
     return by_folder_names(dataset, below) or Splits(root.path, (Split.of(dataset),))
 
 

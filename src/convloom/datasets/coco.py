@@ -9,7 +9,7 @@ from typing import Any
 
 from convloom.datasets.documents import read_json
 from convloom.datasets.locating import PHOTO_FOLDERS, Finder, is_file, tails
-from convloom.datasets.samples import Dataset, Faults, Sample, Truth, noting, number
+from convloom.datasets.samples import Dataset, Faults, Sample, Truth, noting, number, without_copies
 from convloom.datasets.sizes import follow_stated_sizes
 from convloom.datasets.split_names import role_of
 from convloom.errors import FileError
@@ -45,7 +45,7 @@ def read_coco(file: Path, faults: Faults = None) -> Dataset:
             samples.append(replace(sample, photo=finder.claim(photo, name, str(file))))
             sizes.append(size)
     placed, notes = follow_stated_sizes(samples, sizes, faults)
-    return replace(dataset, samples=placed, notes=tuple(notes))
+    return without_copies(replace(dataset, samples=placed, notes=tuple(notes)))
 
 
 def _read(file: Path, faults: Faults) -> tuple[Dataset, _Sizes]:

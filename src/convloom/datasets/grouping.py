@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from itertools import takewhile
 from pathlib import Path
 
@@ -14,17 +15,14 @@ from convloom.datasets.matching import plain_name
 from convloom.datasets.samples import Dataset, Sample
 from convloom.datasets.split_names import (
     MOST_SPLITS,
-    TRAINING,
     has_both_roles,
     is_series,
     role_of,
 )
-from convloom.datasets.splits import Split, Splits
+from convloom.datasets.splits import REST, Split, Splits
 from convloom.errors import FileError
 from convloom.vision.folders import is_photo
 
-_UNLISTED = "unlisted"
-"""The name of the images that are in no split's list or folder."""
 _Groups = Mapping[str, Sequence[Sample]]
 
 
@@ -32,12 +30,13 @@ def by_folders(dataset: Dataset, root: Path) -> Splits | None:
     """The splits of images that each have an annotation file, as in `valid/images/` or
     `Annotations/test/`. Folders that each hold a complete set are splits, whatever their names.
     """
-    images = _folders([sample.photo for sample in dataset.samples], root)
-    annotations = _folders([Path(sample.source) for sample in dataset.samples], root)
-    for rows in (images, annotations):
+    paths = [[sample.photo for sample in dataset.samples]]
+    if dataset.layout == "VOC XML":  # YOLO's labels lie as its images do.
+        paths.append([Path(sample.source) for sample in dataset.samples])
+    for rows in (_folders(files, root) for files in paths):
         shared = _shared(*rows)
         own = [row[shared:] for row in rows]
-        groups = _grouped(dataset, [_split_name(row) or (*row, _UNLISTED)[0] for row in own])
+        groups = _grouped(dataset, [_split_name(row) or (*row, REST)[0] for row in own])
         if _are_splits(dataset, groups):
             return _splits(dataset, groups)
     return as_one_split(dataset, root)
@@ -62,14 +61,17 @@ def by_folder_names(dataset: Dataset, rows: Sequence[Sequence[str]] | None = Non
         rows = _folders([sample.photo for sample in dataset.samples], dataset.path.parent)
         shared = _shared(*rows)
         rows = [row[shared:] for row in rows]
-    groups = _grouped(dataset, [_split_name(row) or _UNLISTED for row in rows])
-    if has_both_roles(groups) or (groups and _UNLISTED not in groups):
+    groups = _grouped(dataset, [_split_name(row) or REST for row in rows])
+    names = {_split_name(row) or (*row, REST)[0] for row in rows}
+    if has_both_roles(names) or (groups and REST not in groups):
         return _splits(dataset, groups)
     return None
 
 
 def by_lists(dataset: Dataset, files: Sequence[Path]) -> Splits | None:
     """The splits that lists of images select, as VOC's `ImageSets` and Darknet's `train.txt` do."""
+    if not files:
+        return None
     stems = {folded(file.stem) for file in files}
     index, notes = _Index(dataset), []
     members: dict[str, set[int]] = defaultdict(set)
@@ -87,7 +89,7 @@ def by_lists(dataset: Dataset, files: Sequence[Path]) -> Splits | None:
     if not any(map(role_of, members)) and not (apart and len(members) <= MOST_SPLITS):
         return None
     if rest := set(range(len(dataset.samples))) - listed:
-        members[_UNLISTED] = rest
+        members[REST] = rest
     groups = {name: [dataset.samples[at] for at in sorted(own)] for name, own in members.items()}
     return _splits(dataset, groups, notes)
 
@@ -153,10 +155,15 @@ def _missing_note(file: Path, missing: Sequence[str]) -> str:
 
 def _folders(files: Sequence[Path], root: Path) -> list[tuple[str, ...]]:
     """The folders between the root and each file, without those that every dataset has."""
-    base = root.absolute().parts
-    rows = (file.absolute().parent.parts for file in files)
-    below = (row[_shared(base, row) :] for row in rows)
-    return [tuple(name for name in row if name.lower() not in LAYOUT_FOLDERS) for row in below]
+    base, parents = root.absolute().parts, [file.parts[:-1] for file in files]
+
+    @cache
+    def between(parent: tuple[str, ...]) -> tuple[str, ...]:
+        row = Path(*parent).absolute().parts
+        below = row[_shared(base, row) :]
+        return tuple(name for name in below if name.lower() not in LAYOUT_FOLDERS)
+
+    return list(map(between, parents))
 
 
 def _shared(*rows: Sequence[str]) -> int:
@@ -181,13 +188,12 @@ def _are_splits(dataset: Dataset, groups: _Groups) -> bool:
         return False
     if has_both_roles(groups):
         return True
-    if all(_is_class(dataset, name) for name in groups):
+    if len(groups) > MOST_SPLITS or is_series(groups):
         return False
-    if any(role_of(name) in TRAINING for name in groups):
+    if any(role_of(name) and not _is_class(dataset, name) for name in groups):
         return True
-    if _UNLISTED in groups or len(groups) > MOST_SPLITS or is_series(groups):
-        return False
-    return any(map(role_of, groups)) or not _one_class_each(groups.values())
+    by_class = all(_is_class(dataset, name) for name in groups) or _one_class_each(groups.values())
+    return REST not in groups and not by_class
 
 
 def _is_class(dataset: Dataset, name: str) -> bool:

@@ -9,7 +9,15 @@ from pathlib import Path
 from urllib.parse import unquote_to_bytes
 
 from convloom.datasets.locating import Finder, is_file, is_rooted, tails
-from convloom.datasets.samples import Dataset, Faults, Sample, Truth, class_index, noting
+from convloom.datasets.samples import (
+    Dataset,
+    Faults,
+    Sample,
+    Truth,
+    class_index,
+    noting,
+    without_copies,
+)
 from convloom.datasets.split_names import role_of
 from convloom.errors import FileError
 from convloom.files import read_text, user_path
@@ -38,7 +46,7 @@ def read_list(listing: Path, faults: Faults = None) -> Dataset:
                 )
             truth = Truth(class_index(row["index"], place))
             samples.append(Sample(_photo(row["path"], listing, place, finder), (truth,), place))
-    return Dataset(listing, "a list file", False, tuple(samples))
+    return without_copies(Dataset(listing, "a list file", False, tuple(samples)))
 
 
 def read_photo_list(listing: Path, faults: Faults = None) -> list[Path] | None:

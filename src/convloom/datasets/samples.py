@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from convloom.errors import FileError
+from convloom.vision.copies import is_copy
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,15 @@ class Dataset:
     """Whether `names` has an order of the owner's, which a model trained on it keeps."""
     notes: tuple[str, ...] = ()
     """What was left out or moved, for the user to read."""
+
+
+def without_copies(dataset: Dataset) -> Dataset:
+    """Leaves out the annotated copies that a file names. A folder's listing has none."""
+    kept = tuple(sample for sample in dataset.samples if not is_copy(sample.photo))
+    if not (count := len(dataset.samples) - len(kept)):
+        return dataset
+    note = f"{count} images in {dataset.path} are annotated copies from run -o, and are left out"
+    return replace(dataset, samples=kept, notes=(*dataset.notes, note))
 
 
 Faults = list[str] | None

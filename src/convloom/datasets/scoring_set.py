@@ -49,10 +49,14 @@ def read_dataset(
         asked = len(splits.parts) == 1 and role_of_path(splits.path) in TRAINING
     else:
         asked = split == ALL or any(part.role not in HELD_OUT for part in parts)
-    if asked or not (known := set(trained_on)):
+    if not (known := set(trained_on)):
         return dataset
     unseen = tuple(each for each in dataset.samples if image_digest(each.photo) not in known)
     cause = "are the model's training images, or their duplicates"
+    if asked:
+        count = len(dataset.samples) - len(unseen)
+        note = f"{count} of the images that are scored {cause}"
+        return replace(dataset, notes=(*dataset.notes, note)) if count else dataset
     return _narrowed(dataset, replace(dataset, samples=unseen), cause, f"--split {ALL}")
 
 

@@ -79,7 +79,10 @@ def role_of_path(path: Path) -> Role | None:
 
 def has_both_roles(names: Collection[str]) -> bool:
     """Whether one name is for training and another is held out. `train` alone may be a class."""
-    roles = set(map(role_of, names))
+    named = [name for name in names if role_of(name)]
+    if 2 * len(named) < len(names):  # So may `bullet_train` and `test_tube`, among many.
+        named = [name for name in named if re.fullmatch(r"[^\W_]+", name)]
+    roles = set(map(role_of, named))
     return not roles.isdisjoint(TRAINING) and not roles.isdisjoint(HELD_OUT)
 
 

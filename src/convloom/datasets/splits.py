@@ -13,6 +13,8 @@ from convloom.errors import UsageError
 
 ALL = "all"
 """The name that stands for every split together."""
+REST = "rest"
+"""The name of the images that are in no split's list or folder."""
 _NAMES_SHOWN = 8
 
 
@@ -79,10 +81,13 @@ class Splits:
         )
 
     def to_train_on(self) -> list[Split]:
-        """The training splits, or the only one."""
+        """The training splits, or else the only split, or all that is not held out."""
         if len(self.parts) == 1:
             return list(self.parts)
         if found := self.with_role(*TRAINING):
+            return found
+        found = [part for part in self.parts if part.role not in HELD_OUT]
+        if [part.name for part in found] == [REST]:
             return found
         raise self._error(
             f"{self.path} is split into {self.listing()}, and the names do not say which is for "

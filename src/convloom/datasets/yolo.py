@@ -9,7 +9,16 @@ from pathlib import Path
 
 from convloom.datasets.locating import PHOTO_FOLDERS, Finder
 from convloom.datasets.matching import merge
-from convloom.datasets.samples import Dataset, Faults, Sample, Truth, class_index, noting, number
+from convloom.datasets.samples import (
+    Dataset,
+    Faults,
+    Sample,
+    Truth,
+    class_index,
+    noting,
+    number,
+    without_copies,
+)
 from convloom.datasets.yolo_names import find_class_names
 from convloom.errors import FileError
 from convloom.files import read_text
@@ -67,6 +76,7 @@ def read_yolo(
             truths = _read_labels(file, photo, strict=faults is None) if file else ()
             samples.append(Sample(photo, truths, str(file or photo)))
     dataset = Dataset(path, "YOLO text", True, tuple(samples), names or (), notes=tuple(notes))
+    dataset = without_copies(dataset) if listed else dataset
     return dataset if names else _with_names(dataset, files)
 
 
