@@ -1,6 +1,7 @@
 """A classifier's scores are its own probabilities, however it spells them; and its input."""
 
 import json
+import math
 import re
 import zipfile
 
@@ -40,6 +41,7 @@ ENDINGS = {
     "logits after a tanh": (torch.tanh, lambda x: softmax(x.tanh())),
     "centred logits": (lambda x: x - x.mean(1, keepdim=True), softmax),
     "logits less the largest": (lambda x: x - x.amax(1, keepdim=True), softmax),
+    "negative distances": (lambda x: -((x - 1) ** 2), lambda x: softmax(-((x - 1) ** 2))),
     "log softmax": (lambda x: x.log_softmax(1), softmax),
     "some logarithms": (lambda x: x.log_softmax(1)[:, 1:], lambda x: softmax(x)[:, 1:]),
     "log sigmoid": (lambda x: x.sigmoid().log(), torch.sigmoid),
@@ -109,6 +111,23 @@ def test_a_quantized_output_gives_the_same_scores(tmp_path, name, scale, zero, i
     onnx.save(stored, tmp_path / "m.onnx")
     found = scores(convloom.load(tmp_path / "m.onnx", std=255))
     np.testing.assert_allclose(found, by_torch(Classifier(wanted or ending)), atol=0.015)
+
+
+def test_a_users_layer_shows_its_probabilities_though_it_overflows(tmp_path):
+    stored = onnx.load(export(Classifier(softmax), tmp_path / "m.onnx"))
+    stored.graph.node[-1].op_type = "Shares"
+    onnx.save(stored, tmp_path / "m.onnx")
+
+    def shares(inputs, attributes):
+        powers = np.vectorize(math.exp)(inputs[0])
+        return powers / powers.sum()
+
+    convloom.register_layer("Shares", shares)
+    try:
+        found = scores(convloom.load(tmp_path / "m.onnx", std=255))
+    finally:
+        convloom.register_layer("Shares", None)
+    np.testing.assert_allclose(found, by_torch(Classifier(softmax)), atol=1e-4)
 
 
 def test_the_number_of_the_best_class_is_no_score(tmp_path):

@@ -122,6 +122,8 @@ def test_each_other_cut_before_the_top_k_is_right_or_refused(tmp_path):
             model = convloom.load(path, outputs=made[kind], head=head)
             np.testing.assert_allclose(rows(model), wanted, atol=1e-3)
     assert convloom.load(path, outputs=made["ReduceMax"]).postprocess is None
+    with pytest.raises(UsageError, match="is a detector"):
+        convloom.load(path, outputs=made["ReduceMax"], head="classify")
 
 
 def test_an_export_that_suppressed_its_boxes_still_has_them_suppressed(tmp_path):
@@ -183,6 +185,7 @@ def test_yolox_is_refused_until_it_is_exported_with_its_decoding(tmp_path, multi
 def test_the_other_yolos_head_is_refused_for_the_right_one(tmp_path):
     cases = [
         ("yolov5", "yolov8", Detector(partial(table, form="centres")), expected(table)),
+        ("ssd", "yolov5", Detector(yolov5, 16), expected(yolov5, 16, False, objectness=True)),
         ("yolov8", "yolov5", Detector(yolov5, 16), expected(yolov5, 16, False, objectness=True)),
     ]
     for wrong, right, network, wanted in cases:

@@ -4,21 +4,26 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
 from convloom.api.probe import Tail, is_layer, maker
+from convloom.errors import ModelError
 from convloom.graph.builder import pruned
-from convloom.graph.core import Array, Graph
+from convloom.graph.core import Array, Graph, Operator
+from convloom.graph.ops.activation import ActivationKind
+from convloom.graph.ops.conv import Conv, Linear
 from convloom.graph.ops.elementwise import Constant, Softmax, Unary, UnaryKind
 from convloom.graph.ops.ranking import TopK
 from convloom.graph.ops.rounding import FakeQuantize, has_rounding
 from convloom.vision.postprocess import Postprocess
 
-_SIGNALS = ((0, 0), (0.5, 0), (8, 0), (60, 0), (1e4, 0), (1, 1e4), (1, -1e4))
-"""The spread and the mean of what the last layers are made to give. The first is all zeros, and
-the last ones take whatever has no bounds far beyond 0 and 1."""
+_SPREADS = (0, 0.5, 8)
+"""Of the noise that the last layers are made to give. The first run is on zeros."""
+_EXTREMES = ((60, 0), (1e4, 0), (1, 1e4), (1, -1e4))
+"""Spreads and means that take whatever has no bounds far beyond 0 and 1."""
 _SLACK = 1e-3
 
 
@@ -38,7 +43,7 @@ def find_classifier(graph: Graph) -> Postprocess | None:
     if classes is None:
         return None
     head, last = Postprocess("classify", classes), maker(graph, graph.outputs[0])
-    if last is None or (is_layer(graph, last) and _is_linear(last.op)):
+    if last is None or (is_layer(graph, last) and _ends_in_sums(last.op)):
         return head
     if isinstance(last.op, Softmax) and not last.op.log:
         return replace(head, probabilities=True)
@@ -58,7 +63,10 @@ def find_classifier(graph: Graph) -> Postprocess | None:
 def _by_behaviour(head: Postprocess, tail: Tail, clamps_logits: bool) -> Postprocess:
     """Probabilities stay within 0 and 1 whatever the last layers give, and logits do not."""
     names = list(_sources(tail.graph))
-    runs = [tail.run(spread, mean, names) for spread, mean in _SIGNALS]
+    runs = [tail.run(spread, keep=names) for spread in _SPREADS]
+    for spread, mean in _EXTREMES:
+        with suppress(ModelError):  # A layer of the user's may refuse such values.
+            runs.append(tail.run(spread, mean, names))
     output, *earlier = (np.stack([run[name].ravel() for run in runs]) for name in names)
     # A quantized model's logits stop at the ends of their range, but zeros stay zeros.
     if _are_fractions(output) and (output[0].any() or not clamps_logits):
@@ -68,9 +76,10 @@ def _by_behaviour(head: Postprocess, tail: Tail, clamps_logits: bool) -> Postpro
             return replace(head, probabilities=True, score_range=ends)
     whole = output[np.isfinite(output).all(axis=1)].astype(np.float64)
     totals = whole.sum(axis=1)
-    if len(whole) > 2 and whole.min() >= 0 and totals[0] > 0 and _alike(totals, totals[0]):
+    if len(whole) > 2 and whole.min() >= 0 and np.ptp(totals) < _SLACK * totals[0]:
         return replace(head, probabilities=True, score_range=(0.0, float(f"{totals[0]:.5g}")))
-    if output[0].any() and not (output > _SLACK).any():
+    # Negative distances are never positive either, but they are logits.
+    if not (output > _SLACK).any() and any(_takes_logarithm(node.op) for node in tail.graph.nodes):
         return replace(head, logarithms=True)
     return head
 
@@ -118,13 +127,18 @@ def _are_fractions(values: Array) -> bool:
     return not ((values < -_SLACK) | (values > 1 + _SLACK)).any() and not np.isnan(values).all()
 
 
-def _alike(values: Array, value: float) -> bool:
-    return bool(np.allclose(values, value, rtol=_SLACK))
+def _takes_logarithm(op: Operator) -> bool:
+    if isinstance(op, Softmax):
+        return op.log
+    return getattr(op, "kind", None) in (UnaryKind.LOG, ActivationKind.SOFTPLUS)
 
 
 def _is_constant(graph: Graph, tensor: str) -> bool:
     return tensor in graph.producers and isinstance(graph.producers[tensor].op, Constant)
 
 
-def _is_linear(layer: object) -> bool:
-    return getattr(layer, "activation", True) is None and not getattr(layer, "post_activation", 0)
+def _ends_in_sums(op: Operator) -> bool:
+    """Whether this is a layer with no activation."""
+    if isinstance(op, Conv):
+        return op.activation is None and op.post_activation is None
+    return isinstance(op, Linear) and op.activation is None

@@ -134,6 +134,11 @@ def _read(
     if layout is None:
         raise UsageError(f"--head {head} needs a model whose one input is a photo: use --head raw")
     if head == "ssd":
+        if known and known.table and known.table.objectness:
+            raise UsageError(
+                f"the model has an objectness before its classes: give --head {known.head}, "
+                "not --head ssd"
+            )
         stated = known.table.activation if known and known.head == head and known.table else None
         return read_ssd(graph, layout[0], anchors, scores or stated)
     return read_yolo(graph, head, layout[0])

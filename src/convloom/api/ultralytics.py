@@ -48,7 +48,12 @@ def agreed_head(head: Postprocess | None, imported: ImportedModel) -> Postproces
 
 
 def check_head(head: Postprocess, imported: ImportedModel, source: str) -> None:
-    """Refuses a YOLO's `--head` that the metadata contradicts."""
+    """Refuses a `--head` that the metadata contradicts."""
+    if head.head == "classify" and _task(imported) in _BOX_TASKS:
+        raise UsageError(
+            f"{source} is a detector, so this row holds no classes' scores: keep the model's own "
+            "table of decoded boxes as the output, or use --head raw"
+        )
     if head.head not in ULTRALYTICS_HEADS:
         return
     if _task(imported) == "obb":

@@ -89,12 +89,10 @@ def find_yolo(
         table = _decoded(seen, name, size, planes, head)
         if table is None or table.scores[0].stop < table.scores[0].width:
             continue
-        family = _family(seen, table, size)
         # Transposed, a YOLOv8's table looks like one that has an objectness and a class less.
         usual = planes == (head == "yolov8") or (end_to_end and classes is None)
-        if family == head and usual and table.activation is None:
-            return Postprocess(head, table.classes, table=table)
-        if table.classes == classes and family in (head, "yolov8"):
+        typical = usual and table.activation is None and _family(seen, table, size) == head
+        if typical or table.classes == classes:
             return Postprocess(head, table.classes, table=table)
     for head in ULTRALYTICS_HEADS if classes and len(shapes) == 1 and not end_to_end else ():
         table = _whole_table(graph, head)
