@@ -196,7 +196,7 @@ def test_priors_show_their_form_by_their_grid(tmp_path, stride, sides):
     centres = grid_priors((HEIGHT, WIDTH), [stride], [sides])
     corners = np.c_[centres[:, :2] - centres[:, 2:] / 2, centres[:, :2] + centres[:, 2:] / 2]
     for rows in (centres, corners):
-        np.savetxt(tmp_path / "priors.txt", rows, "%.4f")
+        np.savetxt(tmp_path / "priors.txt", rows, '"%.4f"', delimiter=",")
         found, _ = read_priors(tmp_path / "priors.txt", (HEIGHT, WIDTH))
         np.testing.assert_allclose(found.boxes, centres, atol=1e-3)
 

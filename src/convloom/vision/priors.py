@@ -36,7 +36,7 @@ def read_priors(path: PathLike, size: tuple[int, int]) -> tuple[Priors, bool]:
         if content.startswith(np.lib.format.MAGIC_PREFIX):
             values = _array(content)
         else:
-            text = re.sub(r"#.*", "", read_text(path))
+            text = re.sub(r'#.*|"', "", read_text(path))
             if stated := _VARIANCES.search(text):
                 variances = parse_numbers(stated[1])
             if stated := _ORDER.search(text):
