@@ -18,7 +18,7 @@ from support.tensorflow_files import FrozenNet
 from support.toys import COLOURS, colour_classifier, save_onnx, square_detector, squares
 
 
-def small_zoo_load(name, *, weights=None, size=None, outputs=None):
+def small_zoo_load(name, *, weights=None, size=None, outputs=None, activations=None):
     """In place of `zoo.load`: each name gives the working folder's net.onnx."""
     assert name in zoo.NAMES
     model = importers.read_model("net.onnx", weights=weights, size=size, outputs=outputs)
