@@ -6,6 +6,7 @@ import math
 import os
 import re
 import resource
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,6 +15,8 @@ from convloom.errors import Error
 _CGROUP = Path("/sys/fs/cgroup")
 _ALWAYS_FREE_BYTES = 64 << 20
 """A smaller need is not worth a look at the system."""
+_ADDRESSABLE_BYTES = 3 << 30 if sys.maxsize < 1 << 32 else math.inf
+"""Linux keeps a quarter of a 32-bit process's addresses for itself."""
 
 
 def usable_cores() -> int:
@@ -35,10 +38,11 @@ def free_bytes() -> float:
     """What the machine, the container and `ulimit -v` leave to this process, as far as is known."""
     try:
         system, own = _sizes_bytes("/proc/meminfo"), _sizes_bytes("/proc/self/status")
-        left = [system["MemAvailable"] + system["SwapFree"]]
+        left: list[float] = [system["MemAvailable"] + system["SwapFree"]]
         held, mapped = own["VmRSS"], own["VmSize"]
     except (OSError, KeyError):
-        return math.inf
+        return _ADDRESSABLE_BYTES
+    left.append(_ADDRESSABLE_BYTES - held)
     for name in ("memory.max", "memory/memory.limit_in_bytes"):
         with suppress(OSError, ValueError):
             left.append(int((_CGROUP / name).read_text()) - held)

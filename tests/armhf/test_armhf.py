@@ -111,8 +111,8 @@ def store_detector():
 
 
 @pytest.mark.parametrize("python", ["armhf"], indirect=True)
-def test_the_emulated_python_is_a_32_bit_arm_one(there):
-    assert there(jobs.machine) == ("armv7l", "int32")
+def test_the_python_is_a_32_bit_arm_one_and_counts_on_under_3_gigabytes(there):
+    assert there(jobs.machine) == ("armv7l", "int32", True)
 
 
 def test_every_operator_has_a_case():

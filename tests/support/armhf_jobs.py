@@ -24,6 +24,7 @@ from convloom.graph.core import TensorType
 from convloom.graph.execute import execute
 from convloom.importers.allowance import Allowance
 from convloom.importers.layered import Layers
+from convloom.machine import free_bytes
 from convloom.simulation.rtl import device as rtl_device
 from convloom.vision.photos import read_photo
 from convloom.vision.preprocess import PRESETS
@@ -31,7 +32,7 @@ from support import board
 
 
 def machine():
-    return platform.machine(), np.arange(1).dtype.name
+    return platform.machine(), np.arange(1).dtype.name, free_bytes() < 3 << 30
 
 
 def _stored_cases():
