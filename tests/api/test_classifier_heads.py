@@ -159,7 +159,7 @@ def test_an_ultralytics_classifier_sees_a_centre_crop(tmp_path, size, shape, res
         model = convloom.load(path, preprocess=preset)
         np.testing.assert_array_equal(model.preprocess.pixels(pixels)[0], crop)
         np.testing.assert_allclose(scores(model, pixels), wanted[0], atol=1e-5)
-    convloom.compile(model, "pynq-z2", [blob(crop)]).save(tmp_path / "m.loom")
+    convloom.compile(model, "pynq-z2", [blob(crop)], precision="int8").save(tmp_path / "m.loom")
     for preset in None, "ultralytics":
         assert convloom.load(tmp_path / "m.loom", preprocess=preset).preprocess == model.preprocess
     asked = convloom.load(tagged, preprocess="ultralytics", resize="letterbox").preprocess

@@ -102,7 +102,7 @@ def attributes_after_saving(path, kind, **flags):
     seen = {}
     convloom.register_layer(kind, lambda inputs, attributes: seen.update(attributes) or inputs[0])
     model = convloom.load(path, **flags)
-    x = np.ones(next(iter(model.graph.inputs.values())).shape, np.float32)
+    x = np.random.default_rng(0).random(next(iter(model.graph.inputs.values())).shape, np.float32)
     convloom.compile(model, "pynq-z2", [x]).save(path.with_suffix(".loom"))
     seen.clear()
     with convloom.Session(convloom.load(path.with_suffix(".loom"))) as session:

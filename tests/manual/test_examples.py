@@ -28,6 +28,8 @@ NOT_RUN = {
     r"\. \S+/bin/activate": "chooses an environment, and the tests are in one",
     r"python3 -m venv|pip install": "needs the network: `make check-install` runs each way",
     r"sudo (apt install|-i)": "changes the machine",
+    r"\.ci/armhf-python ": "needs the network: `.ci/run` runs it",
+    r"CONVLOOM_ARMHF=": "would run a part of this suite again",
     r"dask ": "starts a server on another machine",
     r"vivado |bootgen ": "is AMD's tool",
     r"modprobe |fpgautil ": "needs a board",

@@ -21,6 +21,7 @@ from convloom.graph.core import Operator
 from convloom.graph.ops.activation import Activation, ActivationKind
 from convloom.graph.ops.integer import IntAveragePool, PoolRegion
 from convloom.graph.window import Window
+from convloom.quantize.activations import Remainder
 from convloom.runtime import container
 from convloom.runtime.program import read_program, stored_types
 from convloom.runtime.serialize import decode, encode
@@ -96,6 +97,7 @@ def test_every_operator_and_all_that_a_field_names_can_be_stored():
 
     kinds = set(stored_types().values())
     wanted = {kind for kind in descendants(Operator) if kind.__module__.startswith("convloom.")}
+    wanted.discard(Remainder)  # It is a table by the time that there is a program.
     for kind in filter(dataclasses.is_dataclass, kinds):
         wanted = wanted.union(*map(named, typing.get_type_hints(kind).values()))
     storable = {k for k in wanted if dataclasses.is_dataclass(k) or isinstance(k, type(Enum))}

@@ -73,8 +73,10 @@ def squares(red=None, blue=None, scale=2):
 
 
 def save_photo(path, content, size=(40, 30)):
-    """An array, or a flat colour by its name."""
+    """An array, or a colour by its name. That has a dark patch, so that it can calibrate."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    flat = isinstance(content, str)
-    (Image.new("RGB", size, COLOURS[content]) if flat else Image.fromarray(content)).save(path)
+    if isinstance(content, str):
+        content = np.full((*size[::-1], 3), COLOURS[content], np.uint8)
+        content[size[1] // 4 : size[1] * 3 // 5, size[0] // 4 : size[0] * 3 // 5] = 20
+    Image.fromarray(content).save(path)
     return path

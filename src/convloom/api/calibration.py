@@ -27,10 +27,14 @@ class PhotoSamples(Sequence[Frame]):
     """Photos kept as bytes at the input's size, and made float one at a time."""
 
     def __init__(self, name: str, preprocess: Preprocess, pixels: Sequence[Pixels]) -> None:
-        self._name, self._preprocess, self._pixels = name, preprocess, pixels
+        self._name, self._preprocess, self.pixels = name, preprocess, pixels
+
+    def of(self, pixels: Sequence[Pixels]) -> PhotoSamples:
+        """Other images, as samples for the same input."""
+        return PhotoSamples(self._name, self._preprocess, pixels)
 
     def __len__(self) -> int:
-        return len(self._pixels)
+        return len(self.pixels)
 
     @overload
     def __getitem__(self, index: int) -> Frame: ...
@@ -38,8 +42,8 @@ class PhotoSamples(Sequence[Frame]):
     def __getitem__(self, index: slice) -> Sequence[Frame]: ...
     def __getitem__(self, index: int | slice) -> Frame | Sequence[Frame]:
         if isinstance(index, slice):
-            return PhotoSamples(self._name, self._preprocess, self._pixels[index])
-        return {self._name: self._preprocess.tensor(self._pixels[index])}
+            return self.of(self.pixels[index])
+        return {self._name: self._preprocess.tensor(self.pixels[index])}
 
 
 def list_calibration(calibration: Calibration | None) -> list[Any]:
@@ -83,11 +87,17 @@ def read_calibration(model: Model, calibration: Calibration | None) -> Sequence[
     return PhotoSamples(name, model.preprocess, [model.preprocess.pixels(i)[0] for i in items])
 
 
-def within_pixel_range(samples: Sequence[Frame], preprocess: Preprocess) -> bool:
-    """Whether photos could have given these samples, so that 8-bit pixels can carry them."""
+def as_images(samples: Sequence[Frame], preprocess: Preprocess) -> PhotoSamples | None:
+    """The samples as images, if images could have given them, so that pixels can carry them."""
     if isinstance(samples, PhotoSamples):
-        return True
-    shape = (-1,) if preprocess.channels_last else (-1, 1, 1)
-    mean, std = (np.reshape(values, shape) for values in (preprocess.mean, preprocess.std))
-    levels = (tensor * std + mean for sample in samples for tensor in sample.values())
-    return all(each.min() > -0.5 and each.max() < 255.5 for each in levels)
+        return samples
+    mean, std = (np.array(values, np.float32) for values in (preprocess.mean, preprocess.std))
+    (name,), images = samples[0], []
+    for sample in samples:
+        tensor = sample[name][0]
+        levels = (tensor if preprocess.channels_last else tensor.transpose(1, 2, 0)) * std + mean
+        if levels.min() <= -0.5 or levels.max() >= 255.5:
+            return None
+        whole = np.rint(levels)
+        images.append(whole.astype(np.uint8) if np.allclose(levels, whole, 0, 1e-3) else levels)
+    return PhotoSamples(name, preprocess, images)

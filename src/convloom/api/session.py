@@ -13,6 +13,7 @@ from threadpoolctl import ThreadpoolController
 from convloom.api.engines import DEFAULT_BACKEND, Engine, open_engine
 from convloom.api.frames import Frame, Inputs, join, split
 from convloom.api.heads import head_unknown
+from convloom.api.input_range import InputRange
 from convloom.api.inputs import PREPROCESS_UNKNOWN
 from convloom.api.model import Model
 from convloom.api.pipeline import one_ahead
@@ -75,6 +76,7 @@ class Session:
         self._engine = open_engine(network, options, stall_seed, bitstream)
         # Finding the BLAS libraries takes milliseconds, which is too long for every frame.
         self._libraries = ThreadpoolController() if threads else None
+        self._range = InputRange(network.graph) if isinstance(network, Program) else None
         self._lock = threading.RLock()
         self._closed = False
 
@@ -165,7 +167,11 @@ class Session:
 
     def _frames(self, inputs: Inputs) -> list[Frame]:
         finite, integers = isinstance(self.network, Program), self.network.integer_inputs
-        return split(self.network.graph, inputs, finite=finite, integers=integers)
+        frames = split(self.network.graph, inputs, finite=finite, integers=integers)
+        if self._range is not None:
+            for frame in frames:
+                self._range.check(frame)
+        return frames
 
     @contextmanager
     def _turn(self) -> Iterator[Engine]:

@@ -26,6 +26,7 @@ def compile(
     calibration: str | None,
     output: str,
     precision: str | None,
+    widen: list[str],
     as_json: bool,
 ) -> None:
     """Writes a program, and reports each layer's error and what stays on the host."""
@@ -35,7 +36,9 @@ def compile(
     photos = list_calibration(calibration) if calibration is not None else None
     model = convloom.load(source, **asdict(flags))
     with Bars() as bars:
-        program = convloom.compile(model, board, photos, precision=precision, progress=bars.work)
+        program = convloom.compile(
+            model, board, photos, precision=precision, widen=widen, progress=bars.work
+        )
     program.save(output)
     if isinstance(model, Model) and model.carries_scales and photos:
         note("the model's own scales are kept: the calibration fills only those that it lacks")
@@ -48,6 +51,8 @@ def compile(
                 "board": program.board.name,
                 "precision": program.precision,
                 "layers": [{"name": k, "error": v} for k, v in program.errors.items()],
+                "output_error": program.output_error,
+                "fidelity": asdict(program.fidelity) if program.fidelity else None,
                 "widened": program.widened,
                 "host_ops": [type(node.op).__name__ for node in program.host_nodes],
                 "host_reasons": program.host_reasons,
@@ -56,9 +61,12 @@ def compile(
         return
     _say_errors(program)
     say_host_work(program.graph, program.host_reasons)
+    if found := program.fidelity:
+        say(f"On {found.samples} {found.source}, {found}: {'poor' if found.poor else 'good'}.")
+    wider = f" with {counted(len(program.widened), 'widened layer')}" if program.widened else ""
     written = f" ({size(target.stat().st_size)})" if target.is_file() else ""
     say(
-        f"Wrote {output}{written}: {program.precision} for "
+        f"Wrote {output}{written}: {program.precision}{wider} for "
         f"{program.board.name}, in {counted(len(program.segments), 'accelerator segment')}"
     )
 

@@ -91,14 +91,18 @@ def compile(
         str | None, Option(metavar="DIR", help="About 100 photos like those that it will see.")
     ] = None,
     precision: Annotated[
-        str | None, Option(metavar="P", help="int8 (the default), mixed, int16 or auto.")
+        str | None,
+        Option(metavar="P", help="int8, mixed, int16 or auto. Default: int8, widened if poor."),
+    ] = None,
+    widen: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Give this layer 16 bits. May be repeated.")
     ] = None,
     json: Json = False,
 ) -> None:
     """Quantize a model and compile it for a board."""
     from convloom.cli.compile import compile
 
-    compile(model, flags, board, calibration, output, precision, json)
+    compile(model, flags, board, calibration, output, precision, widen or [], json)
 
 
 @app.command()

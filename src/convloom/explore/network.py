@@ -7,9 +7,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from convloom.api.calibration import PhotoSamples, read_calibration
+from convloom.api.calibration import PhotoSamples
 from convloom.api.frames import Frame
 from convloom.api.model import Model
+from convloom.api.quantizing import quantize_model
 from convloom.errors import UsageError
 from convloom.graph.core import Graph
 from convloom.quantize import PixelInput, quantize
@@ -33,23 +34,23 @@ def quantized_graph(
             )
         return network.graph
     if calibration is not None:
-        samples = read_calibration(network, calibration)
-    elif precision == "auto":
+        return quantize_model(network, calibration, precision, progress=progress).quantized.graph
+    if precision == "auto":
         raise UsageError(
             "--precision auto chooses the 16-bit layers by their error on real photos: "
             "give --calibration"
         )
-    else:
-        samples = _noise(network)
-        _log.warning(
-            "cycles do not depend on the scales, so the model is calibrated on one frame of "
-            "noise. To run it, compile it with real photos"
-        )
+    _log.warning(
+        "these are the cycles of %s, which do not depend on the scales, so the model is "
+        "calibrated on one frame of noise. With --calibration, they are those of the program "
+        "that compile writes, which may have wider layers",
+        precision or "int8",
+    )
     before = network.preprocess
     pixels = PixelInput(before.mean, before.std) if before else None
     return quantize(
         network.graph,
-        samples,
+        _noise(network),
         ranges=network.ranges,
         precision=precision or "int8",
         pixels=pixels,

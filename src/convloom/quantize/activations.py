@@ -17,6 +17,27 @@ STEEPEST_SLOPE = LIMITS["slope"][1] / UNIT_GAIN
 _CLAMPS = (ActivationKind.RELU, ActivationKind.CLIP)
 _SLOPES = (ActivationKind.RELU, ActivationKind.LEAKY)
 
+FLAT_FROM = 12.0
+"""Beyond this distance from zero each curve is flat, or follows the diagonal."""
+RELU_LIKE = (
+    *(ActivationKind.SILU, ActivationKind.HARD_SWISH, ActivationKind.MISH, ActivationKind.ELU),
+    *(ActivationKind.SOFTPLUS, ActivationKind.GELU, ActivationKind.GELU_TANH),
+)
+
+
+class Remainder(Activation):
+    """What a curve of `RELU_LIKE` adds to a ReLU. It only ever becomes a table."""
+
+    def run(self, *inputs: Array) -> Array:
+        result: Array = super().run(*inputs) - np.maximum(inputs[0], 0)
+        return result
+
+    @property
+    def ends(self) -> tuple[float, float]:
+        """Its least and its greatest value."""
+        values = self.run(np.linspace(-FLAT_FROM, FLAT_FROM, 2401))
+        return min(float(values.min()), 0.0), max(float(values.max()), 0.0)
+
 
 def is_clamp(activation: Activation | None) -> bool:
     """Whether the final clamp can do it."""

@@ -15,21 +15,12 @@ from convloom.graph.ops.conv import Conv
 from convloom.graph.ops.elementwise import Add
 from convloom.quantize.activations import table_of
 from convloom.quantize.lowering import Lowered
+from convloom.quantize.ranges import Observed, Range
 from convloom.quantize.rewriting import Names
 
 Samples = Sequence[Mapping[str, Array]]
 Progress = Callable[[str, int, int], None]
 """Takes what is being done, how many steps of it are finished, and how many there are."""
-
-
-@dataclass(frozen=True, eq=False)
-class Observed:
-    """One map's statistics, each as (samples, channels)."""
-
-    lows: Array
-    highs: Array
-    positive: Array
-    """The share of values above zero."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +31,16 @@ class Calibration:
     table_inputs: dict[str, Observed]
     table_outputs: dict[str, Observed]
     """The values on each side of an activation table, by the tensor that its node makes."""
+
+
+@dataclass(frozen=True, eq=False)
+class Calibrated:
+    """A lowered graph, with all that is known of its tensors' ranges."""
+
+    lowered: Lowered
+    calibration: Calibration | None
+    carried: dict[str, Range]
+    """The ranges that the model itself gives."""
 
 
 def calibrate(lowered: Lowered, samples: Samples, progress: Progress) -> Calibration:

@@ -1,46 +1,184 @@
-"""Measures how far a quantized graph's tensors lie from the float graph's."""
+"""Measures how far a quantized graph lies from the float one, and judges whether that is good."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from convloom.graph.core import Array
+from convloom.graph.core import Array, Graph, Node
 from convloom.graph.execute import execute, steps
-from convloom.quantize.assembly import Assembled
+from convloom.graph.ops.detection import DetectionOutput
+from convloom.graph.ops.ranking import TopK
+from convloom.graph.ops.suppression import BoxSuppression
 from convloom.quantize.calibration import Progress, Samples
-from convloom.quantize.encoding import Encoding
+from convloom.quantize.fitted import Fitted
 from convloom.quantize.lowering import Lowered
-from convloom.quantize.rewriting import spread
+from convloom.quantize.placement import is_layer
+from convloom.quantize.rewriting import downstream, spread, upstream
 
-_SAMPLES = 4
+TOLERANCE = 0.12
+"""The relative error at the last layers beyond which trained classifiers start to lose accuracy."""
+LAYER_SAMPLES = 4
+_ROW_TOLERANCE, _MAP_TOLERANCE = 1.25, 3.0
+"""Multiples of the tolerance, for a row and a map that have had their mean taken off."""
+_LEAST_ROW, _LEAST_MAP = 10, 16
+"""Fewer values than these have no mean that is worth taking off."""
+_MOST_LOST, _LOST_BY_CHANCE = 0.15, 2
+"""The share of float's answers that may be lost, besides a few that were close calls."""
+
+_SELECTIONS = BoxSuppression, DetectionOutput, TopK
+
+Tensors = Mapping[str, Array]
 
 
-def energy(values: Array) -> float:
-    """The sum of squares."""
+@dataclass(frozen=True, eq=False)
+class Checks:
+    """Samples that did not set the ranges, and what must hold on them."""
+
+    samples: Samples
+    tolerance: float = TOLERANCE
+    groups: Sequence[int] | None = None
+    """A number for each sample. Each group must be good by itself."""
+    agreement: Callable[[Tensors, Tensors], tuple[int, int]] | None = None
+    """From float's outputs and the integers': how many answers are kept, and how many there are."""
+    rounded: Graph | None = None
+    """The graph of a pre-quantized model, with which the outputs are then compared."""
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    """A quantized graph against float. An error is the RMS of the difference over float's RMS."""
+
+    output_error: float
+    """That of the worst output."""
+    kept: int
+    answers: int
+    excess: float
+    """The error as a multiple of what is tolerated."""
+    by_sample: Array
+    """Each sample's own `excess`, squared."""
+    errors: dict[str, float]
+    """By tensor, with what earlier nodes have added."""
+
+    @property
+    def poor(self) -> bool:
+        """Whether the error is more than is tolerated."""
+        return self.excess > 1
+
+
+def last_results(lowered: Lowered) -> list[str]:
+    """The tensors where the layers end, and a softmax or the decoding of boxes may begin.
+
+    A graph is judged there. The outputs are less telling: a table of boxes is mostly the grid's
+    own coordinates, and a sorted one changes wholly when two rows swap.
+    """
+    graph = lowered.graph
+
+    def computes(node: Node) -> bool:
+        return node.output in lowered.made or is_layer(graph, node)
+
+    body = upstream(graph, computes) | {node.output for node in graph.nodes if computes(node)}
+    noisy = body & downstream(graph, lambda node: node.output in lowered.made)
+    read = {name for node in graph.nodes if node.output not in body for name in node.inputs}
+    ends = noisy & (read | set(graph.outputs))
+    return [name for name in graph.types if name in ends and graph.types[name].dtype == "float32"]
+
+
+def energies(got: Array, exact: Array) -> Array:
+    """The noise's and the signal's sums of squares: as they are, and less their means.
+
+    A constant says nothing, and would hide noise: scores may all be near -8. The second signal is
+    scaled, so that one tolerance serves for both.
+    """
+    noise, signal = _pair(got, exact)
+    plain = _energy(noise), _energy(signal)
+    if exact.ndim == 4 and exact[0, 0].size >= _LEAST_MAP:
+        axes, scale, least = (2, 3), _MAP_TOLERANCE, 1e-2
+    elif exact.size >= _LEAST_ROW:
+        axes, scale, least = None, _ROW_TOLERANCE, 1e-6
+    else:
+        return np.array([plain, plain])
+    noise, signal = (each - each.mean(axes, keepdims=True) for each in (noise, signal))
+    # Rounding must not count as ruin in a result that is all but constant.
+    return np.array([plain, (_energy(noise), max(_energy(signal) * scale**2, plain[1] * least))])
+
+
+def squared_errors(sums: Array) -> Array:
+    """Noise over signal, for sums of `energies`. With no signal, any noise is all error."""
+    noise, signal = sums[..., 0], sums[..., 1]
+    result: Array = np.divide(noise, signal, out=np.array(noise > 0, float), where=signal > 0)
+    return result
+
+
+def compare(fitted: Fitted, checks: Checks, progress: Progress, *, layers: bool) -> Comparison:
+    """Run both graphs on the checks. With `layers`, a few of them give every tensor's error."""
+    graph, count = fitted.lowered.graph, len(checks.samples)
+    ends = last_results(fitted.lowered)
+    inner = [name for name in graph.producers if graph.types[name].dtype == "float32"]
+    detailed = spread(count, LAYER_SAMPLES) if layers else []
+    at_ends, at_outputs = np.zeros((count, len(ends), 2, 2)), np.zeros((len(graph.outputs), 2))
+    at_layers, answers = {name: np.zeros(2) for name in inner if layers}, np.zeros(2, int)
+    for index in range(count):
+        sample = checks.samples[index]
+        names = {name: _name(fitted, name) for name in (inner if index in detailed else ends)}
+        got, exact = execute(fitted.assembled.graph, sample, names.values()), dict(sample)
+        for node, value in steps(graph, sample):
+            if (name := node.output) in graph.outputs:
+                exact[name] = value
+            if name not in names:
+                continue
+            real = got[names[name]]
+            if name in fitted.lowered.made:
+                real = fitted.encodings[name].dequantize.run(real)
+            if name in ends:
+                at_ends[index, ends.index(name)] = energies(real, value)
+            if index in detailed:
+                at_layers[name] += [*map(_energy, _pair(real, value))]
+        exact = execute(checks.rounded, sample) if checks.rounded else exact
+        got, exact = ({name: each[name] for name in graph.outputs} for each in (got, exact))
+        at_outputs += [[*map(_energy, _pair(got[name], exact[name]))] for name in graph.outputs]
+        answers += checks.agreement(exact, got) if checks.agreement else 0
+        progress("comparing", index + 1, count)
+
+    groups = np.array(checks.groups or [0] * count)
+    by_group = squared_errors(np.array([at_ends[groups == g].sum(0) for g in np.unique(groups)]))
+    # Where an output is sorted, it is the last layers' error that stands for it.
+    chosen = downstream(graph, lambda node: isinstance(node.op, _SELECTIONS))
+    pairs = zip(graph.outputs, squared_errors(at_outputs), strict=True)
+    last = by_group[..., 0].max(initial=0)
+    output_error = _worst(np.array([last if name in chosen else own for name, own in pairs]))
+    kept, total = answers.tolist()
+    # A model that was trained with its rounding may be nearer to that than to float.
+    error = min(_worst(by_group), output_error if checks.rounded else math.inf)
+    lost = (total - kept - _LOST_BY_CHANCE) / max(total, 1)
+    return Comparison(
+        output_error,
+        kept,
+        total,
+        max(error / checks.tolerance, lost / _MOST_LOST),
+        squared_errors(at_ends).max(axis=(1, 2), initial=0) / checks.tolerance**2,
+        {name: _worst(squared_errors(sums)) for name, sums in at_layers.items()},
+    )
+
+
+def _name(fitted: Fitted, name: str) -> str:
+    return fitted.assembled.integer_names[name] if name in fitted.lowered.made else name
+
+
+def _pair(got: Array, exact: Array) -> tuple[Array, Array]:
+    """The noise and the signal. Where only the integers' result is not finite, all is noise."""
+    if np.isfinite(got).all() and np.isfinite(exact).all():
+        return np.subtract(got, exact, dtype=np.float32), exact
+    signal = np.where(np.isfinite(exact), exact, 0)
+    return np.where(np.isfinite(exact) & np.isfinite(got), got, 0) - signal, signal
+
+
+def _energy(values: Array) -> float:
     return float(np.square(values, dtype=np.float64).sum())
 
 
-def layer_errors(
-    lowered: Lowered,
-    assembled: Assembled,
-    encodings: dict[str, Encoding],
-    samples: Samples,
-    progress: Progress,
-) -> dict[str, float]:
-    """The relative error of each accelerator node, by its name, on a few of the samples."""
-    names = {node.output: assembled.integer_names[node.output] for node in lowered.nodes}
-    noise, signal = dict.fromkeys(names, 0.0), dict.fromkeys(names, 0.0)
-    chosen = spread(len(samples), _SAMPLES)
-    for done, index in enumerate(chosen, 1):
-        sample = samples[index]
-        integers = execute(assembled.graph, sample, names.values())
-        for node, exact in steps(lowered.graph, sample):
-            if (name := node.output) in names:
-                noise[name] += energy(encodings[name].dequantize.run(integers[names[name]]) - exact)
-                signal[name] += energy(exact)
-        progress("comparing", done, len(chosen))
-    # Where the float values are all zero, any difference is all error.
-    ratios = {n: noise[n] / signal[n] if signal[n] else float(noise[n] > 0) for n in names}
-    return {node.name: math.sqrt(ratios[node.output]) for node in lowered.nodes}
+def _worst(squares: Array) -> float:
+    return math.sqrt(squares.max(initial=0))

@@ -103,7 +103,7 @@ def _calibrated(
         low, high = np.minimum(low, term_low), np.maximum(high, term_high)
     else:
         _, _, height, width = lowered.graph.types[name].shape
-        low, high = choose_range(seen, gain, height * width, bits)
+        low, high = choose_range(seen, gain, height * width, bits, host=node is None)
     if node is None or not isinstance(node.op, Conv):
         return low, high
     least, greatest = bounds(last_activation(node))

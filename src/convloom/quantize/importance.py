@@ -9,9 +9,10 @@ import numpy as np
 from convloom.graph.core import Array, Node
 from convloom.graph.ops.conv import Conv
 from convloom.quantize.activations import slopes
-from convloom.quantize.calibration import Calibration, Observed
+from convloom.quantize.calibration import Calibration
 from convloom.quantize.lowering import Lowered
 from convloom.quantize.placement import MOVES
+from convloom.quantize.ranges import Observed
 from convloom.quantize.sharing import channel_routes
 
 _LEAST_PASSED = 0.01

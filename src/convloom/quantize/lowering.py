@@ -106,7 +106,8 @@ def _scaling(scale: Array, offset: Array | float = 0.0) -> Conv:
     return Conv(scale.astype(np.float32).reshape(-1, 1, 1, 1), bias, Window(), len(scale))
 
 
-def _identity(channels: int) -> Conv:
+def identity(channels: int) -> Conv:
+    """The convolution that copies a map."""
     return _scaling(np.ones(channels))
 
 
@@ -114,7 +115,7 @@ def _padding(pad: Pad, channels: int) -> Conv:
     _, (before, after), (top, bottom), (left, right) = pad.pads
     window = Window(pads=(top, left, bottom, right))
     if not before + after:
-        return replace(_identity(channels), window=window)
+        return replace(identity(channels), window=window)
     weight = np.eye(before + channels + after, channels, -before, np.float32)
     return Conv(weight[:, :, None, None], np.zeros(len(weight), np.float32), window)
 
@@ -139,9 +140,9 @@ class _Lowering:
             self._add_conv(node, op)
             self.layers.add(self.nodes[first].output)
         elif isinstance(op, Add):
-            self._add_conv(node, replace(_identity(channels), post_activation=op.activation))
+            self._add_conv(node, replace(identity(channels), post_activation=op.activation))
         elif isinstance(op, Activation):
-            self._add_conv(node, replace(_identity(channels), activation=op))
+            self._add_conv(node, replace(identity(channels), activation=op))
         elif isinstance(op, ChannelScale):
             self._add_conv(node, _scaling(op.scale, op.offset))
         elif isinstance(op, Pad):
@@ -155,9 +156,7 @@ class _Lowering:
         """`name`, or if it is pixels, a copy with a whole zero point and any scale and width."""
         if name in self._pixels and name not in self._copies:
             copy = self._copies[name] = self._names.fresh(name, "rescaled")
-            self.nodes.append(
-                Node(copy, _identity(self._graph.types[name].shape[1]), (name,), copy)
-            )
+            self.nodes.append(Node(copy, identity(self._graph.types[name].shape[1]), (name,), copy))
         return self._copies.get(name, name)
 
     def _add_conv(self, node: Node, conv: Conv) -> None:
@@ -167,7 +166,7 @@ class _Lowering:
         if before is None and not adds:
             before, after = after, None
         conv = replace(conv, activation=before, post_activation=after)
-        rest = replace(_identity(channels), post_activation=after)
+        rest = replace(identity(channels), post_activation=after)
         if (steep := np.abs(slopes(before, channels)) > STEEPEST_SLOPE).any():
             # leaky(x, a) = -a * leaky(-x, 1 / a)
             slope, sign = slopes(before, channels), np.where(steep, -1, 1).astype(np.float32)

@@ -49,11 +49,11 @@ def host_reasons(graph: Graph) -> dict[str, str]:
 
 def host_tensors(graph: Graph) -> dict[str, str]:
     """The tensors that the host makes, with the reason. Hidden `Linear`s are already gone."""
-    body = upstream(graph, lambda node: _is_layer(graph, node))
+    body = upstream(graph, lambda node: is_layer(graph, node))
     reasons: dict[str, str] = {}
     for node in graph.nodes:
         reason = _lack(graph, node)
-        last = node.output not in body and not _is_layer(graph, node)
+        last = node.output not in body and not is_layer(graph, node)
         if reason is None and last and _decodes(graph, node, reasons):
             reason = _DECODING
         if reason is not None:
@@ -88,7 +88,7 @@ def _lack(graph: Graph, node: Node) -> str | None:
     return None
 
 
-def _is_layer(graph: Graph, node: Node) -> bool:
+def is_layer(graph: Graph, node: Node) -> bool:
     """Whether a node has weights, other than those that average a softmax's bins into a box."""
     if not isinstance(node.op, Conv | Linear):
         return False

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
+from difflib import get_close_matches
 
+from convloom.errors import UsageError
 from convloom.graph.core import Node
 from convloom.quantize.lowering import Lowered
 from convloom.quantize.rewriting import downstream, upstream
@@ -19,6 +21,18 @@ class Widths:
 
     weights: frozenset[str] = frozenset()
     tensors: frozenset[str] = frozenset()
+    tables: frozenset[str] = frozenset()
+    """The tensors whose activation is split into a ReLU and a table of the remainder."""
+
+    def __or__(self, other: Widths) -> Widths:
+        return Widths(
+            self.weights | other.weights, self.tensors | other.tensors, self.tables | other.tables
+        )
+
+    def touches(self, node: Node) -> bool:
+        """Whether a node has wide weights or a split table, or reads or makes a wide tensor."""
+        own = node.output in self.weights or node.output in self.tables
+        return own or not self.tensors.isdisjoint((*node.inputs, node.output))
 
 
 def widenable(lowered: Lowered) -> list[frozenset[str]]:
@@ -30,6 +44,21 @@ def _widen(lowered: Lowered, weights: Iterable[str], tensors: Set[str]) -> Width
     """Those weights and tensors, with all that share the tensors' width."""
     wide = (names for names in widenable(lowered) if any(name in tensors for name in names))
     return Widths(frozenset(weights), frozenset().union(*wide))
+
+
+def named_widths(lowered: Lowered, names: Sequence[str], host: Mapping[str, str]) -> Widths:
+    """Sixteen bits for the named nodes' weights, inputs and results. `host` has the others."""
+    nodes = {node.name: node for node in lowered.nodes}
+    for name in names:
+        if name in host:
+            raise UsageError(f"--widen: {name!r} is in float on the host already: {host[name]}")
+        if name not in nodes:
+            near = " or ".join(map(repr, get_close_matches(name, nodes, 3, 0)))
+            hint = f"The nearest names are {near}" if near else "The accelerator runs none"
+            raise UsageError(f"--widen: the program has no layer {name!r}. {hint}")
+    made = {nodes[name].output for name in names}
+    read = {tensor for name in names for tensor in nodes[name].inputs}
+    return _widen(lowered, made & lowered.layers, made | read) if names else Widths()
 
 
 def fixed_widths(lowered: Lowered, precision: str) -> Widths:

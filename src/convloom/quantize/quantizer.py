@@ -2,22 +2,28 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from convloom.errors import UsageError
-from convloom.graph.core import Graph, Operator
+from convloom.graph.core import Graph
 from convloom.graph.footprint import check_memory, live_bytes
-from convloom.quantize.assembly import assemble
-from convloom.quantize.calibration import Progress, Samples, calibrate
+from convloom.quantize.calibration import Calibrated, Progress, Samples, calibrate
 from convloom.quantize.carried import Ranges, carried_ranges, check_complete
-from convloom.quantize.comparison import layer_errors
-from convloom.quantize.encoding import Encoding, choose_encodings
-from convloom.quantize.fitting import HELD_SAMPLES, fit_operators
+from convloom.quantize.comparison import LAYER_SAMPLES, Checks, Comparison
+from convloom.quantize.encoding import Encoding
+from convloom.quantize.fitted import fit
+from convloom.quantize.fitting import HELD_SAMPLES
 from convloom.quantize.lowering import Lowered, PixelInput, lower
 from convloom.quantize.placement import host_reasons
-from convloom.quantize.precision import PRECISIONS, Widths, fixed_widths
-from convloom.quantize.sensitivity import measured_widths
+from convloom.quantize.precision import PRECISIONS, Widths, fixed_widths, named_widths
+from convloom.quantize.rewriting import spread
+from convloom.quantize.splitting import splittable
+from convloom.quantize.synthetic import generated_samples
 from convloom.quantize.unrounding import without_rounding
+from convloom.quantize.widening import Attempt, Widener, beyond_help
+
+GENERATED_SAMPLES = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,13 +35,17 @@ class Quantized:
     """For each node on the accelerator, the root mean square of its difference from float over
     that of the float values. It includes what earlier nodes have added. Empty without samples."""
     widened: tuple[str, ...]
-    """The nodes with 16-bit weights, or that read or make a 16-bit tensor."""
+    """The nodes with 16-bit weights or a split table, or that read or make a 16-bit tensor."""
     host_reasons: dict[str, str]
     """Why each float operator, by its node's name, is not on the accelerator."""
     encodings: dict[str, Encoding]
     """What the integers of each of the accelerator's tensors mean, by the float tensor's name."""
     integer_names: dict[str, str]
     """What `graph` calls the integer form of each of those."""
+    comparison: Comparison | None
+    """How it does on the checks, if there are any."""
+    rejected: Attempt | None
+    """What was tried first and was poor, where no precision was given."""
 
 
 def quantize(
@@ -43,51 +53,89 @@ def quantize(
     samples: Samples = (),
     *,
     ranges: Ranges | None = None,
-    precision: str = "int8",
+    precision: str | None = "int8",
+    widen: Sequence[str] = (),
+    checks: Checks | None = None,
     pixels: PixelInput | None = None,
     progress: Progress | None = None,
 ) -> Quantized:
     """Quantize an optimized float graph. Each sample is its inputs by name, and may be lazy.
 
     The `ranges` that a model carries are kept, as are those of its `FakeQuantize` nodes. Samples
-    are needed only for the tensors that those leave open, and to measure the errors.
+    are needed only for the tensors that those leave open. The result is measured on `checks`, or
+    else on a few of the samples. Checks that hold no samples are given generated ones.
+    With no `precision`, the result is good on the given checks, or there is an error.
     """
-    if precision not in PRECISIONS:
+    if precision not in (None, *PRECISIONS):
         raise UsageError(f"the precision is one of {', '.join(PRECISIONS)}, not {precision!r}")
-    graph, ranges = without_rounding(graph, ranges or {})
+    plain, ranges = without_rounding(graph, ranges or {})
     if not len(samples) and not ranges:
         raise UsageError("there is nothing to calibrate on: give at least one photo or array")
     if not len(samples) and precision == "auto":
         raise UsageError("--precision auto measures what to widen on samples: give --calibration")
     report: Progress = progress or (lambda what, done, total: None)
-    lowered = lower(graph, pixels)
-    carried = carried_ranges(graph, lowered, ranges)
+    lowered, reasons = lower(plain, pixels), host_reasons(plain)
+    asked = named_widths(lowered, widen, reasons)
+    carried = carried_ranges(plain, lowered, ranges)
     if len(samples):
-        _check_memory(lowered, len(samples), precision)
+        _check_memory(lowered, len(samples), precision or "int8")
     else:
         check_complete(lowered, carried)
     calibration = calibrate(lowered, samples, report) if len(samples) else None
+    network = Calibrated(lowered, calibration, carried)
+    named = {node.output for node in lowered.nodes if node.name in widen}
+    asked |= Widths(tables=frozenset(named.intersection(splittable(network))))
 
-    def fit(widths: Widths) -> tuple[dict[str, Encoding], dict[str, Operator]]:
-        encodings = choose_encodings(lowered, calibration, widths.tensors, carried)
-        return encodings, fit_operators(
-            lowered, calibration, samples, encodings, widths.weights, carried.keys(), report
-        )
-
-    if precision == "auto":
-        widths = measured_widths(lowered, *fit(Widths()), samples, report)
+    if checks is None:
+        checks = Checks([samples[at] for at in spread(len(samples), LAYER_SAMPLES)])
+    elif not len(checks.samples):
+        checks = replace(checks, samples=generated_samples(network, GENERATED_SAMPLES))
+    checks = replace(checks, rounded=None if plain is graph else graph)
+    comparison = rejected = None
+    if len(checks.samples):
+        widener = Widener(network, samples, checks, report)
+        chosen, rejected = _choose(widener, network, precision, asked)
+        fitted, comparison = chosen.fitted, chosen.comparison
     else:
-        widths = fixed_widths(lowered, precision)
-    encodings, operators = fit(widths)
-    assembled = assemble(lowered, encodings, operators)
-    widened = tuple(
-        node.name
-        for node in lowered.nodes
-        if node.output in widths.weights or widths.tensors & {*node.inputs, node.output}
+        fitted = fit(network, fixed_widths(lowered, precision or "int8") | asked, samples, report)
+    errors = comparison.errors if comparison and calibration else {}
+    return Quantized(
+        fitted.assembled.graph,
+        {node.name: errors[node.output] for node in fitted.lowered.nodes if errors},
+        tuple(node.name for node in lowered.nodes if fitted.widths.touches(node)),
+        reasons,
+        fitted.encodings,
+        fitted.assembled.integer_names,
+        comparison,
+        rejected,
     )
-    errors = layer_errors(lowered, assembled, encodings, samples, report) if calibration else {}
-    reasons = host_reasons(graph)
-    return Quantized(assembled.graph, errors, widened, reasons, encodings, assembled.integer_names)
+
+
+def _choose(
+    widener: Widener, network: Calibrated, precision: str | None, asked: Widths
+) -> tuple[Attempt, Attempt | None]:
+    """The attempt to use, and the poor one that it replaces where no precision was given."""
+    generated = network.calibration is None
+    if precision == "auto":
+        widths = widener.within_budget()
+    else:
+        widths = fixed_widths(network.lowered, precision or "int8")
+    first = widener.attempt(widths | asked, layers=not generated)
+    if not first.comparison.poor or precision in ("int8", "mixed"):
+        return first, None
+    if precision is None:
+        _check_memory(network.lowered, HELD_SAMPLES, "auto")
+    widest = widener.widest()
+    if precision == "int16":
+        return min(first, widest, key=lambda each: each.comparison.excess), None
+    if not widest.comparison.poor:
+        return widener.fewest(first, widest), None if precision else first
+    # Generated inputs may leave ranges that real ones keep to, so they refuse nothing.
+    if precision or generated:
+        return first, None
+    if network.carried:
+        raise beyond_help(widest, "Check that the model's own scales suit the calibration")
+    raise beyond_help(widest, "Calibrate on more samples, and check their pre-processing")
 
 
 def _check_memory(lowered: Lowered, samples: int, precision: str) -> None:

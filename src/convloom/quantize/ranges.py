@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
 
 from convloom.graph.core import Array
-from convloom.quantize.calibration import Observed
 
 Range = tuple[Array, Array]
 """The least and the greatest value of each channel. Zero lies between them."""
@@ -23,6 +23,8 @@ _ALONE = 1.0, 3.0
 """The pull and the margin when there is one sample, and so none to leave out."""
 _WIDE = 0.5, 4.0
 """The pull and the margin at 16 bits, where clipping costs far more than rounding."""
+_WIDE_FROM_HOST = 1.0, 4.0
+"""A channel that a gate on the host held shut in every sample may open as far as any other."""
 _CLIP_WEIGHT = 32.0
 """What clipping a peak costs against rounding: a peak has neighbours, and marks an object."""
 _GENEROUS_MARGIN = 2.0
@@ -31,18 +33,31 @@ _QUANTILE = 0.9
 """Where among a tensor's channels the leading ones begin: a few freaks must not set the pace."""
 
 
-def choose_range(seen: Observed, gain: Array, pixels: int, bits: int) -> Range:
+@dataclass(frozen=True, eq=False)
+class Observed:
+    """One map's statistics, each as (samples, channels)."""
+
+    lows: Array
+    highs: Array
+    positive: Array
+    """The share of values above zero."""
+
+
+def choose_range(seen: Observed, gain: Array, pixels: int, bits: int, *, host: bool) -> Range:
     """Widen what was seen by as much as unseen samples are likely to repay.
 
     Each channel is pulled towards the range at which its rounding would matter as much as that
     of the tensor's leading channels, and then given a margin. Of the pulls and margins, the pair
     wins that loses least to rounding and clipping when each sample in turn is left out.
+    `host` says that the host makes the tensor.
     """
     lows, highs = np.minimum(seen.lows, 0).astype(float), np.maximum(seen.highs, 0).astype(float)
     whole = lows.min(axis=0), highs.max(axis=0)
     widener = _Widener(whole, gain)
-    if bits == 16 or len(lows) == 1:
-        return widener.widen(whole, *(_WIDE if bits == 16 else _ALONE))
+    if bits == 16:
+        return widener.widen(whole, *(_WIDE_FROM_HOST if host else _WIDE))
+    if len(lows) == 1:
+        return widener.widen(whole, *_ALONE)
     others = -_greatest_of_others(-lows), _greatest_of_others(highs)
     # Zeros, which are all that a ReLU gives below its knee, are not rounded.
     rounded = pixels * np.where(whole[0] < 0, 1, seen.positive.mean(axis=0))

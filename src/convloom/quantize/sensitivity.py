@@ -1,164 +1,198 @@
-"""Precision `auto`: measures what each rounding costs at the outputs, and widens the worst."""
+"""Measures what each rounding costs at the last layers, with all else in float."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from itertools import count, pairwise
+from operator import or_
 
 import numpy as np
 
-from convloom.contract.arithmetic import WEIGHT_LIMIT
-from convloom.graph.core import Array, Node, Operator
+from convloom.contract.arithmetic import TABLE_ENTRIES, WEIGHT_LIMIT
+from convloom.graph.builder import pruned
+from convloom.graph.core import Array, Graph, Node
 from convloom.graph.execute import execute
 from convloom.graph.ops.conv import Conv
 from convloom.graph.ops.integer import IntConv
-from convloom.quantize.calibration import Progress, Samples
-from convloom.quantize.comparison import energy
+from convloom.quantize.calibration import Calibrated, Progress, Samples
+from convloom.quantize.comparison import Checks, energies, last_results, squared_errors
 from convloom.quantize.encoding import Encoding
-from convloom.quantize.lowering import Lowered
+from convloom.quantize.fitted import Fitted
+from convloom.quantize.fitting import tail_of
 from convloom.quantize.precision import Widths, widenable
 from convloom.quantize.rewriting import spread
+from convloom.quantize.stages import FINE_STEPS
 
 _SAMPLES = 4
 _TRIAL_MACS = 2 * 10**12
 """A network whose trials would take more multiplies than this is measured on fewer samples."""
-_NOISE_LEFT = 0.25
-"""Widening stops once this share of the noise is left, which is half of the error."""
-_MORE_WORK = 0.5
-"""It may add this share of the 8-bit graph's multiplies."""
-_MOST_WIDENED = 0.1
-"""It may take this share of the candidates."""
 _NEGLIGIBLE = 0.01
-"""A candidate with less than this share of the noise is never worth it."""
+"""A share of the noise that is not worth telling apart."""
+_RUINOUS = 10.0
+"""Noise counts only up to this, or one ruinous layer would make all others seem negligible."""
 _FIRST_TRIALS = 200
 """A trial runs the whole network. So where there are more candidates than this, neighbours are
 tried together, and a group is halved and tried again only if its noise is not negligible."""
 
 
 @dataclass(frozen=True)
-class _Candidate:
+class Candidate:
+    """Something to widen, and the noise that this removes: 1 is as much as is tolerated."""
+
     widths: Widths
     noise: float
 
 
-def measured_widths(
-    lowered: Lowered,
-    encodings: dict[str, Encoding],
-    operators: dict[str, Operator],
-    samples: Samples,
+@dataclass(frozen=True, eq=False)
+class Sensitivity:
+    """Every candidate, the noisiest first."""
+
+    candidates: list[Candidate]
+    singles: int
+    """How many there would be if none were tried together."""
+
+    @property
+    def total(self) -> float:
+        """The noise of all."""
+        return sum(each.noise for each in self.candidates)
+
+    @property
+    def notable(self) -> list[Candidate]:
+        """Those whose noise is not negligible."""
+        return [each for each in self.candidates if each.noise > _NEGLIGIBLE * self.total]
+
+
+def measure_sensitivity(
+    network: Calibrated,
+    narrow: Fitted,
+    split: Fitted,
+    checks: Checks,
+    order: Sequence[int],
     progress: Progress,
-) -> Widths:
-    """The widths to use, given the encodings and the operators of the 8-bit graph."""
+) -> Sensitivity:
+    """Try each candidate on the first few checks of `order`.
+
+    Both fits have 8 bits throughout. `narrow` has no table split, and `split` has all.
+    """
+    lowered, tables = network.lowered, split.widths.tables
     singles = [Widths(frozenset([n.output])) for n in lowered.nodes if n.output in lowered.layers]
     singles += [Widths(tensors=names) for names in widenable(lowered)]
-    work = _work_of(lowered)
-    widths, base = Widths(), work(Widths())
-    affordable = _TRIAL_MACS // (min(len(singles), _FIRST_TRIALS) * base + 1)
-    chosen = [samples[at] for at in spread(len(samples), min(_SAMPLES, max(1, affordable)))]
-    trials = _Trials(lowered, encodings, operators, chosen, progress)
-    candidates, total = _noisy(singles, trials)
-    left = total
-    for _ in range(max(1, int(_MOST_WIDENED * len(singles)))):
-        now = work(widths)
-        costs = {each: work(_joined([widths, each.widths])) - now for each in candidates}
-        allowed = [each for each in candidates if now + costs[each] <= (1 + _MORE_WORK) * base]
-        # One layer may be most of a small network: if it is most of the noise too, it is taken.
-        allowed += (each for each in candidates if each.noise > total / 2)
-        if not allowed or left <= _NOISE_LEFT * total:
-            break
-        best = max(allowed, key=lambda each: each.noise / (costs[each] + base / 100 + 1))
-        candidates.remove(best)
-        widths, left = _joined([widths, best.widths]), left - best.noise
-    return widths
+    singles += [Widths(tables=frozenset([n.output])) for n in lowered.nodes if n.output in tables]
+    macs = sum(map(lowered.graph.macs, lowered.nodes))
+    affordable = _TRIAL_MACS // (min(len(singles), _FIRST_TRIALS) * macs + 1)
+    chosen = [checks.samples[at] for at in order[: min(_SAMPLES, max(1, affordable))]]
+    trials = _Trials(network, narrow, split, chosen, progress)
 
+    def joined(span: range) -> Widths:
+        return reduce(or_, singles[span.start : span.stop])
 
-def _joined(parts: Sequence[Widths]) -> Widths:
-    weights = frozenset[str]().union(*(each.weights for each in parts))
-    return Widths(weights, frozenset[str]().union(*(each.tensors for each in parts)))
-
-
-def _work_of(lowered: Lowered) -> Callable[[Widths], int]:
-    """A function that counts the byte multiplies of a frame."""
-    layers = [(lowered.graph.macs(node), node.output, node.inputs[0]) for node in lowered.nodes]
-    return lambda widths: sum(
-        macs << (output in widths.weights) + (source in widths.tensors)
-        for macs, output, source in layers
-    )
-
-
-def _noisy(singles: list[Widths], trials: _Trials) -> tuple[list[_Candidate], float]:
-    """Those of `singles` whose noise is not negligible, and the noise of all."""
     starts = spread(len(singles), _FIRST_TRIALS)
     waiting = [range(*ends) for ends in pairwise([*starts, len(singles)])]
     noises: dict[range, float] = {}
     while waiting:
-        groups = [_joined(singles[span.start : span.stop]) for span in waiting]
-        noises.update(zip(waiting, trials.noises(groups), strict=True))
-        least = _NEGLIGIBLE * sum(noises.values())
+        found = trials.noises(list(map(joined, waiting))) / checks.tolerance**2
+        noises.update(zip(waiting, found.tolist(), strict=True))
+        least = _NEGLIGIBLE * min(sum(noises.values()), _RUINOUS)
         waiting = []
         for span in [span for span, noise in noises.items() if len(span) > 1 and noise > least]:
             del noises[span]
             waiting += span[: len(span) // 2], span[len(span) // 2 :]
-    total = sum(noises.values())
-    found = sorted((span.start, noise) for span, noise in noises.items())
-    return [_Candidate(singles[at], n) for at, n in found if n > _NEGLIGIBLE * total], total
+    candidates = []
+    for span in sorted(noises, key=lambda span: (-noises[span], span.start)):
+        widths = joined(span)
+        # Sixteen bits would not mend a table's coarse pieces.
+        candidates.append(Candidate(widths | Widths(tables=widths.tensors & tables), noises[span]))
+    return Sensitivity(candidates, len(singles))
 
 
-@dataclass(frozen=True, eq=False)
 class _Trials:
-    """Rounds some weights and tensors at a time, and leaves all else float."""
+    """Rounds some weights, tensors and tables at a time, and leaves all else float."""
 
-    lowered: Lowered
-    encodings: dict[str, Encoding]
-    operators: dict[str, Operator]
-    samples: Samples
-    progress: Progress
+    def __init__(
+        self,
+        network: Calibrated,
+        narrow: Fitted,
+        split: Fitted,
+        samples: Samples,
+        progress: Progress,
+    ) -> None:
+        self._network, self._narrow, self._split = network, narrow, split
+        self._samples, self._progress = samples, progress
+        graph, ends = network.lowered.graph, tuple(last_results(network.lowered))
+        self._graph = pruned(Graph(graph.inputs, graph.nodes, ends or graph.outputs))
+        self._operators = {node.name: split.operators[node.output] for node in split.lowered.nodes}
 
-    def noises(self, trials: Sequence[Widths]) -> list[float]:
-        """For each trial, the outputs' squared errors over their squared values."""
-        graph, done = self.lowered.graph, count(1)
-        noises, signal = np.zeros((len(trials), len(graph.outputs))), np.zeros(len(graph.outputs))
-        for sample in self.samples:
-            exact = execute(graph, sample, graph.types)
-            signal += [energy(exact[name]) for name in graph.outputs]
+    def noises(self, trials: Sequence[Widths]) -> Array:
+        """For each trial, the sum of the last layers' squared relative errors."""
+        graph, done, total = self._graph, count(1), len(self._samples) * len(trials)
+        sums = np.zeros((len(trials), len(graph.outputs), 2, 2))
+        for sample in self._samples:
+            exact = execute(graph, {name: sample[name] for name in graph.inputs}, graph.types)
             for at, trial in enumerate(trials):
                 results = self._rerun(trial, exact)
-                noises[at] += [energy(results[name] - exact[name]) for name in graph.outputs]
-                self.progress("measuring sensitivity", next(done), len(self.samples) * len(trials))
-        relative = noises @ np.divide(1, signal, out=np.zeros(len(signal)), where=signal > 0)
-        return list(map(float, relative))
+                sums[at] += [energies(results[name], exact[name]) for name in graph.outputs]
+                self._progress("measuring sensitivity", next(done), total)
+        result: Array = squared_errors(sums).max(axis=2).sum(axis=1)
+        return result
 
     def _rerun(self, trial: Widths, exact: dict[str, Array]) -> dict[str, Array]:
         """Every tensor, with only what the trial reaches computed again."""
-        graph, values = self.lowered.graph, dict(exact)
+        values = dict(exact)
 
         def round_off(name: str) -> None:
-            if name in trial.tensors and name in self.lowered.sources:
-                encoding = self.encodings[name]
-                values[name] = encoding.dequantize.run(encoding.quantize.run(values[name]))
+            if name in trial.tensors and name in self._network.lowered.sources:
+                values[name] = _rounded(values[name], self._split.encodings[name])
 
-        for name in graph.inputs:
+        for name in self._graph.inputs:
             round_off(name)
-        for node in graph.nodes:
-            inputs = [values[name] for name in node.inputs]
-            if node.output in trial.weights:
-                values[node.output] = self._rounded(node, exact[node.inputs[0]]).run(*inputs)
-            elif any(values[name] is not exact[name] for name in node.inputs):
-                values[node.output] = node.op.run(*inputs)
-            round_off(node.output)
+        for node in self._graph.nodes:
+            name, inputs = node.output, [values[name] for name in node.inputs]
+            if name in trial.weights:
+                node = replace(node, op=self._with_rounded_weights(node, exact[node.inputs[0]]))
+            if name in trial.tables:
+                values[name] = self._looked_up(node, inputs)
+            elif name in trial.weights or any(values[n] is not exact[n] for n in node.inputs):
+                values[name] = node.op.run(*inputs)
+            round_off(name)
         return values
 
-    def _rounded(self, node: Node, source: Array) -> Conv:
+    def _looked_up(self, node: Node, inputs: list[Array]) -> Array:
+        """A layer's result through its unsplit table, in 8 bits."""
+        conv, encodings = node.op, self._narrow.encodings
+        assert isinstance(conv, Conv)
+        tail, output = (
+            tail_of(node, conv, encodings, self._network.calibration),
+            encodings[node.output],
+        )
+        assert tail.stage.table is not None
+        late = inputs[1:] if conv.activation is not None else []
+        plain = replace(conv, activation=None, post_activation=None)
+        sums = plain.run(*inputs[: len(inputs) - len(late)])
+        knots = np.arange(TABLE_ENTRIES + 1) - TABLE_ENTRIES // 2
+        places = tail.origin + knots * FINE_STEPS * tail.fine_step[0]
+        heights = (tail.stage.table / FINE_STEPS - output.zero[0]) * output.step[0]
+        return _rounded(np.interp(sums, places, heights) + sum(late), output)
+
+    def _with_rounded_weights(self, node: Node, source: Array) -> Conv:
         """A convolution with the real values of its 8-bit weights, and its mean corrected."""
-        conv, integer = node.op, self.operators[node.output]
+        conv, integer = node.op, self._operators[node.name]
         assert isinstance(conv, Conv) and isinstance(integer, IntConv)
         shape = conv.groups, len(conv.weight) // conv.groups, conv.weight.shape[1], -1
-        steps = self.encodings[node.inputs[0]].step.reshape(conv.groups, 1, -1, 1)
+        steps = self._split.encodings[node.inputs[0]].step.reshape(conv.groups, 1, -1, 1)
         scaled, rounded = conv.weight.reshape(shape) * steps, integer.weight.reshape(shape)
-        unit = np.abs(scaled).max(axis=(2, 3), keepdims=True) / WEIGHT_LIMIT
-        error = (rounded * unit - scaled) / steps
+        # The unit is not always the largest weight over 127: a bias or a grid may have set it.
+        squares = np.square(rounded, dtype=float).sum(axis=(2, 3), keepdims=True)
+        peaks = np.abs(scaled).max(axis=(2, 3), keepdims=True)
+        fitted = (scaled * rounded).sum(axis=(2, 3), keepdims=True) / np.maximum(squares, 1)
+        full = np.abs(rounded).max(axis=(2, 3), keepdims=True) >= WEIGHT_LIMIT - 1
+        error = (rounded * np.where(full, peaks / WEIGHT_LIMIT, fitted) - scaled) / steps
         means = source.mean(axis=(0, 2, 3)).reshape(conv.groups, 1, -1, 1)
         weight = conv.weight + error.reshape(conv.weight.shape).astype(np.float32)
         bias = conv.bias - (error * means).sum(axis=(2, 3)).reshape(-1).astype(np.float32)
         return replace(conv, weight=weight, bias=bias)
+
+
+def _rounded(values: Array, encoding: Encoding) -> Array:
+    return encoding.dequantize.run(encoding.quantize.run(values))

@@ -16,7 +16,7 @@ from convloom.contract.arithmetic import (
 from convloom.graph.core import Array
 from convloom.graph.ops.activation import Activation, ActivationKind
 from convloom.graph.ops.conv import Conv
-from convloom.quantize.activations import LIMITS, bounds, is_clamp, slopes
+from convloom.quantize.activations import FLAT_FROM, LIMITS, Remainder, bounds, is_clamp, slopes
 from convloom.quantize.encoding import LARGEST_RATIO, Encoding
 
 FINE_STEPS = 256
@@ -25,7 +25,6 @@ _FARTHEST_OFFSET = 2.0**40
 """In fine steps: far into saturation, and still a bias that fits at the greatest multiplier."""
 _TABLE_MARGIN = 0.25
 _SEARCH_POINTS = 4096
-_FLAT_FROM = 12.0
 _KNOT_LIMITS = -32768, 32767
 
 
@@ -109,8 +108,8 @@ def table_reach(table: Activation, residual: Encoding | None, output: Encoding) 
     spans = [255 * float(each.step.max()) for each in (output, residual) if each is not None]
     if table.kind is ActivationKind.HARD_SIGMOID and table.slope:
         return (1 + abs(table.offset)) / float(np.abs(table.slope).min())
-    # Beyond this each curve is flat, or has left the output's range along the diagonal.
-    return max(_FLAT_FROM, sum(spans) if math.isinf(bounds(table)[1]) else 0)
+    # A curve that follows the diagonal matters until it has left the output's range.
+    return max(FLAT_FROM, sum(spans) if math.isinf(bounds(table)[1]) else 0)
 
 
 def table_tail(
@@ -131,11 +130,16 @@ def table_tail(
     low, high = seen
     margin = max(-low, high, 1e-6) * _TABLE_MARGIN * (output.bits // 8) ** 2
     points = np.linspace(low - margin, high + margin, _SEARCH_POINTS)
+    if isinstance(table, Remainder):
+        points = np.linspace(-FLAT_FROM, FLAT_FROM, _SEARCH_POINTS)
     # No knots are spent where the result has stopped changing.
     values = np.clip(curve(points), *_KNOT_LIMITS)
     start = max(np.argmax(np.abs(values - values[0]) > 1).item() - 1, 0)
     stop = max(np.argmax(np.abs(values[::-1] - values[-1]) > 1).item() - 1, 0)
     low, high = points[start], points[-1 - stop]
+    if isinstance(table, Remainder):
+        # It has a corner at zero, where the middle knot must lie.
+        low, high = -max(-low, high), max(-low, high)
     origin, step = (low + high) / 2, (high - low) / TABLE_ENTRIES
     if first and residual is not None:
         step = max(step, residual.step.max() / LARGEST_RATIO)

@@ -23,6 +23,7 @@ from convloom.graph.core import Graph, Node, TensorType
 from convloom.graph.window import Window
 from convloom.runtime.consistency import segment_faults
 from convloom.runtime.container import read_container, write_container
+from convloom.runtime.fidelity import Fidelity
 from convloom.runtime.serialize import UnknownTypeError, decode, encode, parse
 from convloom.vision.postprocess import STORED_TYPES, Postprocess
 from convloom.vision.preprocess import Preprocess
@@ -41,12 +42,14 @@ class Program:
     host_reasons: dict[str, str] = field(default_factory=dict)
     """Why a node runs on the host, by its name."""
     errors: dict[str, float] = field(default_factory=dict)
-    """Each layer's error against float on the calibration data, by its name."""
+    """Each layer's error against float on samples that did not set the ranges, by its name."""
     widened: tuple[str, ...] = ()
-    """The layers that use 16 bits."""
+    """The layers that use 16 bits, or whose table is split."""
     isa_version: int = ISA_VERSION
     integer_inputs: dict[str, tuple[str, float, int]] = field(default_factory=dict)
     """By input: the integer type, scale and zero point that a quantized model file gave it."""
+    fidelity: Fidelity | None = None
+    """What `compile` measured of the outputs."""
     trained_on: tuple[str, ...] = ()
     """The digests of the images that `finetune` trained the model on."""
 
@@ -74,6 +77,11 @@ class Program:
         if missing:
             raise CompileError(f"the host needs {missing[0]!r}, which no segment hands back")
         return steps
+
+    @property
+    def output_error(self) -> float | None:
+        """The worst output's relative error against float, where `compile` measured that."""
+        return self.fidelity.output_error if self.fidelity else None
 
     @property
     def host_nodes(self) -> tuple[Node, ...]:
@@ -139,7 +147,7 @@ def stored_types() -> dict[str, type]:
     A type is stored by its bare name, so it may move to another module but not be renamed.
     """
     kinds: list[type] = [
-        *(Program, Preprocess, *STORED_TYPES),
+        *(Program, Fidelity, Preprocess, *STORED_TYPES),
         *(Board, Part, MemoryModel, Accelerator),
         *(Segment, Port, Stream, LayerSummary, MapLayout),
         *(Graph, Node, TensorType, Window, OutputStage),

@@ -10,7 +10,8 @@ from pathlib import Path
 
 import torch
 
-from convloom.api.calibration import read_calibration
+from convloom.api.calibration import PhotoSamples, read_calibration
+from convloom.api.holdout import divide_images
 from convloom.api.model import Model
 from convloom.datasets.preparation import Prepared
 from convloom.errors import MissingToolError, UsageError
@@ -102,8 +103,9 @@ def train(
     if float_model is not None:
         graph = _as_compile_sees(float_model)
         photos = read_calibration(Model(graph, before), calibration_photos(parts["train"]))
-        pixels = PixelInput(before.mean, before.std)
-        graph, ranges = settle(graph, photos, pixels=pixels, progress=progress)
+        assert isinstance(photos, PhotoSamples)
+        pixels, fitting = PixelInput(before.mean, before.std), divide_images(photos).fitting
+        graph, ranges = settle(graph, fitting, pixels=pixels, progress=progress)
         trainer = phases.in_integers(graph, ranges, pixels)
         epochs, kept = trainer.refine(recipe.qat_schedule, *sets, checkpoints["int8"])
         history += epochs

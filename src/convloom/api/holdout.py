@@ -1,0 +1,117 @@
+"""Divides the calibration into samples that set the ranges, and samples that check the program."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+
+from convloom.api.calibration import PhotoSamples
+from convloom.api.frames import Frame
+from convloom.graph.core import Array
+from convloom.quantize.rewriting import spread
+from convloom.quantize.synthetic import dead_leaves
+from convloom.vision.contrast import DULL, measure_contrast, with_ordinary_contrast
+from convloom.vision.photos import Pixels
+
+_ONE_IN, _MOST_HELD = 5, 20
+_DULL_SHARE = 0.75
+"""A set is dull if this share of its images is."""
+_MOST_COPIES, _GENERATED = 16, 4
+_JITTER = 0.1
+
+_Item = TypeVar("_Item")
+
+
+@dataclass(frozen=True, eq=False)
+class Division:
+    """The two parts of a calibration."""
+
+    fitting: Sequence[Frame]
+    checks: Sequence[Frame]
+    source: str
+    """What the checks are, in words that follow their count."""
+    groups: list[int] | None = None
+    """A number for each check, where they are of kinds that must each be good."""
+    dull: bool = False
+    """Whether images of ordinary contrast were added to both parts."""
+    blank: bool = False
+    """Whether none of the samples shows anything."""
+
+
+def divide_arrays(samples: Sequence[Frame]) -> Division:
+    """The division of inputs that are not images."""
+    frames = _distinct(samples, lambda frame: frame.values())
+    plain = [all(x.size > 1 and x.min() == x.max() for x in frame.values()) for frame in frames]
+    fitting, held = _held_out(frames, lambda frame: sum(float(x.std()) for x in frame.values()))
+    if held:
+        return Division(fitting, held, "held out of the calibration", blank=all(plain))
+    copies = [{name: _altered(x) for name, x in frame.items()} for frame in frames]
+    return Division(fitting, copies, "altered from the calibration's", blank=all(plain))
+
+
+def divide_images(samples: PhotoSamples) -> Division:
+    """The division of images. Dull ones would set ranges that an ordinary image overflows."""
+    images = _distinct(samples.pixels, lambda pixels: [pixels])
+    measured = [(pixels, measure_contrast(pixels)) for pixels in images]
+    shown = [(pixels, contrast.levels) for pixels, contrast in measured if not contrast.blank]
+    blanks = sorted((pixels for pixels, contrast in measured if contrast.blank), key=np.mean)
+    fitting, held = (
+        [pixels for pixels, _ in part] for part in _held_out(shown, lambda pair: pair[1])
+    )
+    source = "held out of the calibration" if held else "mirrored from the calibration's"
+    checks = held or [_mirrored(pixels) for pixels in fitting]
+    groups, dull = None, not shown or np.quantile([c for _, c in shown], _DULL_SHARE) < DULL
+    if dull:
+        height, width, channels = images[0].shape
+        check, *generated = (
+            np.rint(255 * dead_leaves((channels, height, width), seed).transpose(1, 2, 0))
+            for seed in range(_GENERATED + 1)
+        )
+        copies = [with_ordinary_contrast(fitting[at]) for at in spread(len(fitting), _MOST_COPIES)]
+        ordinary = list(map(with_ordinary_contrast, checks)) or [check]
+        groups = [0] * len(checks) + [1] * len(ordinary)
+        fitting, checks = fitting + copies + generated, checks + ordinary
+        source = f"{source}, half with more contrast" if shown else "generated"
+    # The margins narrow as samples are added, which many blank ones must not bring about.
+    places = np.linspace(0, len(blanks) - 1, min(len(blanks), 2 + len(shown) // 4))
+    fitting += [blanks[round(at)] for at in places]
+    return Division(samples.of(fitting), samples.of(checks), source, groups, bool(dull), not shown)
+
+
+def _distinct(items: Iterable[_Item], arrays: Callable[[_Item], Iterable[Array]]) -> list[_Item]:
+    """Each item once, since a check's twin would have set the ranges."""
+    return list(
+        {
+            tuple(hashlib.sha256(each.tobytes()).digest() for each in arrays(item)): item
+            for item in items
+        }.values()
+    )
+
+
+def _held_out(
+    items: list[_Item], strength: Callable[[_Item], float]
+) -> tuple[list[_Item], list[_Item]]:
+    """The items that stay and those held out, evenly by strength. The extremes always stay."""
+    count = min(len(items) // _ONE_IN, _MOST_HELD)
+    ranked = sorted(range(len(items)), key=lambda at: strength(items[at]))
+    held = {ranked[(2 * place + 1) * len(items) // (2 * count)] for place in range(count)}
+    return [e for at, e in enumerate(items) if at not in held], [items[at] for at in sorted(held)]
+
+
+def _mirrored(pixels: Pixels) -> Pixels:
+    """Left and right swapped, and moved so that no stride meets the same pixels."""
+    rows, columns = (side // 16 | 1 for side in pixels.shape[:2])
+    return np.pad(pixels[:, ::-1], ((rows, 0), (columns, 0), (0, 0)), "reflect")[:-rows, :-columns]
+
+
+def _altered(tensor: Array) -> Array:
+    if tensor.ndim == 4 and tensor.shape[2] > 1:
+        return np.ascontiguousarray(tensor[:, :, ::-1])
+    if tensor.dtype.kind != "f":
+        return tensor
+    noise = np.random.default_rng(0).standard_normal(tensor.shape)
+    return np.asarray(tensor + _JITTER * tensor.std() * noise, tensor.dtype)
