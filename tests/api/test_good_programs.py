@@ -106,6 +106,22 @@ def test_what_no_width_mends_is_refused_by_its_layer(caplog):
     assert caplog.text.count("this program is poor") == 2
 
 
+def test_a_rare_sample_that_was_held_out_is_put_back_to_set_the_ranges():
+    net = Net()
+    weight = np.eye(4, dtype=np.float32)[:, :, None, None] * np.float32([1, 1, 1, 50]).reshape(
+        4, 1, 1
+    )
+    model = convloom.Model(net.graph([net.conv("x", 4, 1, weight=weight)]))
+    samples = net.samples(5)
+    for rank, sample in enumerate(samples):
+        sample["x"] *= 1 + rank / 2
+        sample["x"][0, 3] *= 0.01
+    samples[2]["x"][0, 3, 0, 0] = 15
+    assert divide_arrays(samples).checks[0] is samples[2]
+    program = convloom.compile(model, BOARD, samples)
+    assert relative_error(model.graph, program.graph, samples[2:3]) < 0.05
+
+
 def test_widen_gives_the_named_layers_sixteen_bits(caplog):
     net, model = with_offset(200)
     for widen in "back", ["back", "offset"]:

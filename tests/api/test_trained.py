@@ -27,6 +27,21 @@ def test_boxes_match_opencvs_detection_model(data, name):
         np.testing.assert_allclose(box.xyxy, (x, y, x + width, y + height), atol=2.5)
 
 
+def test_a_plain_compile_of_mobilenetv3_classifies_as_float_does(data):
+    file, images = data / "models/timm/mobilenetv3_small_100.onnx", data / "imagenet/calibration"
+    model = convloom.load(file, preprocess="imagenet", resize="stretch")
+    images = sorted(images.iterdir())
+    program = convloom.compile(model, "pynq-z2", images[:30])
+    assert 0 < len(program.widened) < len(program.errors) and program.output_error < 0.12
+    exact, found = (
+        [session.predict(image).labels[0].index for image in images[30:]]
+        for session in map(convloom.Session, (model, program))
+    )
+    assert np.mean(np.equal(exact, found)) > 0.9
+    with convloom.Session(program, "sim") as session:
+        assert session.predict(images[30]) == convloom.Session(program).predict(images[30])
+
+
 def test_a_trained_detector_keeps_its_map(data):
     model = load(data, "yolo-fastest-1.1")
     score = evaluate(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -15,6 +16,8 @@ from convloom.vision.preprocess import Placement
 CONFIDENT = 0.5
 _LEAST_OVERLAP = 0.5
 _MOST_BOXES = 100
+_LEAST_SIDE = 4
+"""In the input's pixels. A thinner box misses its twin when it moves by a pixel."""
 
 
 def agreement_of(model: Model) -> Callable[[Tensors, Tensors], tuple[int, int]] | None:
@@ -45,8 +48,9 @@ def _boxes_kept(
     whole = Placement(size, size, size, (0, 0))
     if not all(np.isfinite(tensor).all() for tensor in exact.values()):
         return 0, 0
-    wanted = head.decode(exact, whole, threshold=CONFIDENT, top=_MOST_BOXES).boxes or []
-    boxes, _, classes = head.candidates(got, size, DEFAULT_THRESHOLD)
+    found = head.decode(exact, whole, threshold=CONFIDENT, top=_MOST_BOXES).boxes or []
+    wanted = [b for b in found if np.subtract(b.xyxy[2:], b.xyxy[:2]).min() >= _LEAST_SIDE]
+    boxes, _, classes = replace(head, every_class=True).candidates(got, size, DEFAULT_THRESHOLD)
     boxes, kept = whole.to_photo(boxes), 0
     for box in wanted:
         own, others = np.array(box.xyxy), boxes[classes == box.index]

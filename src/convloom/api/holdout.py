@@ -17,6 +17,7 @@ from convloom.quantize.synthetic import dead_leaves
 from convloom.vision.contrast import DULL, measure_contrast, with_ordinary_contrast
 from convloom.vision.photos import Pixels
 
+HELD_OUT = "held out of the calibration"
 _ONE_IN, _MOST_HELD = 5, 20
 _DULL_SHARE = 0.75
 """A set is dull if this share of its images is."""
@@ -42,27 +43,27 @@ class Division:
     """Whether none of the samples shows anything."""
 
 
-def divide_arrays(samples: Sequence[Frame]) -> Division:
-    """The division of inputs that are not images."""
+def divide_arrays(samples: Sequence[Frame], turn: int = 0) -> Division:
+    """The division of inputs that are not images. A `turn` of 1 holds out others than 0 does."""
     frames = _distinct(samples, lambda frame: frame.values())
     plain = [all(x.size > 1 and x.min() == x.max() for x in frame.values()) for frame in frames]
-    fitting, held = _held_out(frames, lambda frame: sum(float(x.std()) for x in frame.values()))
+    fitting, held = _held_out(frames, lambda one: sum(float(x.std()) for x in one.values()), turn)
     if held:
-        return Division(fitting, held, "held out of the calibration", blank=all(plain))
+        return Division(fitting, held, HELD_OUT, blank=all(plain))
     copies = [{name: _altered(x) for name, x in frame.items()} for frame in frames]
     return Division(fitting, copies, "altered from the calibration's", blank=all(plain))
 
 
-def divide_images(samples: PhotoSamples) -> Division:
+def divide_images(samples: PhotoSamples, turn: int = 0) -> Division:
     """The division of images. Dull ones would set ranges that an ordinary image overflows."""
     images = _distinct(samples.pixels, lambda pixels: [pixels])
     measured = [(pixels, measure_contrast(pixels)) for pixels in images]
     shown = [(pixels, contrast.levels) for pixels, contrast in measured if not contrast.blank]
     blanks = sorted((pixels for pixels, contrast in measured if contrast.blank), key=np.mean)
     fitting, held = (
-        [pixels for pixels, _ in part] for part in _held_out(shown, lambda pair: pair[1])
+        [pixels for pixels, _ in part] for part in _held_out(shown, lambda pair: pair[1], turn)
     )
-    source = "held out of the calibration" if held else "mirrored from the calibration's"
+    source = HELD_OUT if held else "mirrored from the calibration's"
     checks = held or [_mirrored(pixels) for pixels in fitting]
     groups, dull = None, not shown or np.quantile([c for _, c in shown], _DULL_SHARE) < DULL
     if dull:
@@ -93,12 +94,12 @@ def _distinct(items: Iterable[_Item], arrays: Callable[[_Item], Iterable[Array]]
 
 
 def _held_out(
-    items: list[_Item], strength: Callable[[_Item], float]
+    items: list[_Item], strength: Callable[[_Item], float], turn: int
 ) -> tuple[list[_Item], list[_Item]]:
     """The items that stay and those held out, evenly by strength. The extremes always stay."""
     count = min(len(items) // _ONE_IN, _MOST_HELD)
     ranked = sorted(range(len(items)), key=lambda at: strength(items[at]))
-    held = {ranked[(2 * place + 1) * len(items) // (2 * count)] for place in range(count)}
+    held = {ranked[(2 * place + 1) * len(items) // (2 * count) - turn] for place in range(count)}
     return [e for at, e in enumerate(items) if at not in held], [items[at] for at in sorted(held)]
 
 

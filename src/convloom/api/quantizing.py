@@ -5,10 +5,11 @@ from __future__ import annotations
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from convloom.api.agreement import agreement_of
 from convloom.api.calibration import Calibration, as_images, read_calibration
-from convloom.api.holdout import Division, divide_arrays, divide_images
+from convloom.api.holdout import HELD_OUT, Division, divide_arrays, divide_images
 from convloom.api.model import Model
 from convloom.errors import UsageError
 from convloom.graph.core import Graph
@@ -16,6 +17,7 @@ from convloom.quantize import Checks, PixelInput, quantize
 from convloom.quantize.calibration import Progress
 from convloom.quantize.comparison import TOLERANCE, Comparison
 from convloom.quantize.quantizer import Quantized
+from convloom.quantize.widening import BeyondHelpError
 from convloom.runtime.fidelity import Fidelity
 
 _DETECTOR_TOLERANCE = 0.15
@@ -44,15 +46,36 @@ def quantize_model(
     progress: Progress | None = None,
 ) -> Checked:
     """With no precision, a good result or an error. With one, a note if the result is poor."""
-    before, head = model.preprocess, model.postprocess
+    before = model.preprocess
+
+    def checked(division: Division, *, images: bool) -> Checked:
+        return _checked(model, division, images, precision, widen, progress)
+
     if calibration is None and model.carries_scales:
-        division, images = Division((), (), "generated"), before is not None
-    else:
-        samples = read_calibration(model, calibration)
-        pixels = as_images(samples, before) if before else None
-        images = pixels is not None
-        division = divide_arrays(samples) if pixels is None else divide_images(pixels)
-        _check_shows_something(division, images, precision)
+        return checked(Division((), (), "generated"), images=before is not None)
+    samples = read_calibration(model, calibration)
+    pixels = as_images(samples, before) if before else None
+    divide = partial(divide_arrays, samples) if pixels is None else partial(divide_images, pixels)
+    division, images = divide(0), pixels is not None
+    _check_shows_something(division, images, precision)
+    try:
+        return checked(division, images=images)
+    except BeyondHelpError:
+        if not division.source.startswith(HELD_OUT):
+            raise
+    # A rare sample may have overflowed the ranges, which it will now help to set.
+    return checked(divide(1), images=images)
+
+
+def _checked(
+    model: Model,
+    division: Division,
+    images: bool,
+    precision: str | None,
+    widen: Sequence[str],
+    progress: Progress | None,
+) -> Checked:
+    before, head = model.preprocess, model.postprocess
     boxes = head is not None and head.head not in ("classify", "raw")
     tolerance = _DETECTOR_TOLERANCE if boxes else TOLERANCE
     quantized = quantize(

@@ -24,6 +24,8 @@ TOLERANCE = 0.12
 LAYER_SAMPLES = 4
 _ROW_TOLERANCE, _MAP_TOLERANCE = 1.25, 3.0
 """Multiples of the tolerance, for a row and a map that have had their mean taken off."""
+_ONE_OF_SEVERAL = 1.5
+"""The multiple for one of several last layers, such as a detector's smallest map."""
 _LEAST_ROW, _LEAST_MAP = 10, 16
 """Fewer values than these have no mean that is worth taking off."""
 _MOST_LOST, _LOST_BY_CHANCE = 0.15, 2
@@ -151,8 +153,10 @@ def compare(fitted: Fitted, checks: Checks, progress: Progress, *, layers: bool)
     last = by_group[..., 0].max(initial=0)
     output_error = _worst(np.array([last if name in chosen else own for name, own in pairs]))
     kept, total = answers.tolist()
+    together = by_group.sum(axis=1) / max(len(ends), 1)
+    error = max(_worst(together), _worst(by_group) / _ONE_OF_SEVERAL)
     # A model that was trained with its rounding may be nearer to that than to float.
-    error = min(_worst(by_group), output_error if checks.rounded else math.inf)
+    error = min(error, output_error if checks.rounded else math.inf)
     lost = (total - kept - _LOST_BY_CHANCE) / max(total, 1)
     return Comparison(
         output_error,

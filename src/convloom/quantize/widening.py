@@ -32,6 +32,10 @@ _MOST_WIDENED = 0.1
 """It may take this share of the candidates."""
 
 
+class BeyondHelpError(CompileError):
+    """A network that is poor at every width."""
+
+
 @dataclass(frozen=True, eq=False)
 class Attempt:
     """A quantized graph, and how it does on the checks."""
@@ -133,7 +137,7 @@ class Widener:
         return self._sensitivity
 
 
-def beyond_help(widest: Attempt, advice: str) -> CompileError:
+def beyond_help(widest: Attempt, advice: str) -> BeyondHelpError:
     """The refusal of a network that is poor in 16 bits. It names where the error grows most."""
     graph, errors = widest.fitted.lowered.graph, widest.comparison.errors
     ends = last_results(widest.fitted.lowered)
@@ -143,7 +147,7 @@ def beyond_help(widest: Attempt, advice: str) -> CompileError:
     node = max(graph.nodes, key=lambda n: min(errors.get(n.output, 0), 1) - min(before[n], 1))
     source = graph.producers.get(node.inputs[0]) if node.inputs else None
     reads = f", which reads {source.name!r}" if source else ""
-    return CompileError(
+    return BeyondHelpError(
         "no width gives a good program. With 16 bits throughout, the error against float still "
         f"jumps from {before[node]:.2%} to {errors[node.output]:.2%} at the layer {node.name!r}"
         f"{reads}. {advice}, or give --precision to have the program anyway"
