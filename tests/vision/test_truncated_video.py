@@ -86,7 +86,7 @@ def test_a_transport_stream_that_ends_with_a_packet_but_within_a_frame(tmp_path)
     assert len(frames_before_the_error(path)) == 12
 
 
-@pytest.mark.parametrize("name", ["a.mkv", "a.avi"])
+@pytest.mark.parametrize("name", ["a.mkv", "a.avi", "a.ts"])
 def test_a_download_that_left_zeros_is_truncated(tmp_path, name):
     path = encode(tmp_path / name, "mpeg4", {})
     content = path.read_bytes()
@@ -99,6 +99,13 @@ def test_a_variable_rate_and_a_phones_trailer_are_no_fault(tmp_path, name):
     path = encode(tmp_path / name, "mpeg4", {}, ticks=[0, 1, 2, 30, 31, 90])
     path.write_bytes(path.read_bytes() + b"Data that the camera appends")
     assert len(list(read_video(path))) == 6
+
+
+@pytest.mark.parametrize(("name", "codec"), [("a.ts", "mpeg2video"), ("a.y4m", "rawvideo")])
+def test_a_trailer_after_a_stream_of_equal_packets_is_no_cut(tmp_path, name, codec):
+    path = encode(tmp_path / name, codec, {})
+    path.write_bytes(path.read_bytes() + b"Data that the camera appends")
+    assert len(list(read_video(path))) == FRAMES
 
 
 def test_an_avi_that_counts_its_header_into_its_size_is_whole(tmp_path):

@@ -23,6 +23,7 @@ _ASF_DATA = bytes.fromhex("3626b2758e66cf11a6d900aa0062ce6c")
 _ASF_HEADER = bytes.fromhex("3026b2758e66cf11a6d900aa0062ce6c")
 _TAIL_BYTES = 1 << 17
 """Holds the longest Ogg page, or MPEG packet."""
+_SYNCED_PACKETS, _ZERO_BYTES = 5, 188
 
 
 def is_truncated(path: Path, container: str) -> bool:
@@ -114,11 +115,16 @@ def _flv(read: _Read, size: int) -> bool:
 
 
 def _transport_stream(read: _Read, size: int) -> bool:
-    tail = read(max(0, size - 2048), 2048)
-    # The last packets must each start with the sync byte. Some formats add bytes to each packet.
-    return not any(
-        set(tail[-rest::-length]) == {0x47} for length, rest in ((188, 188), (192, 188), (204, 204))
-    )
+    """Each packet starts with the sync byte. Some formats add bytes before or after each."""
+    tail = read(max(0, size - _TAIL_BYTES), _TAIL_BYTES)
+    ends = []
+    for length, rest in ((188, 188), (192, 188), (204, 204)):
+        run = re.match(rb"(?s).*G(?:.{%d}G){%d}" % (length - 1, _SYNCED_PACKETS), tail)
+        ends += [run.end() - 1 + rest] if run else []
+    if not ends:
+        return len(tail) == _TAIL_BYTES
+    # What follows the last packet is a recorder's trailer, or the zeros of a download that stopped.
+    return max(ends) > len(tail) or tail[max(ends) :].endswith(bytes(_ZERO_BYTES))
 
 
 def _program_stream(read: _Read, size: int) -> bool:
@@ -149,11 +155,12 @@ def _jpeg_frames(read: _Read, size: int) -> bool:
 
 
 def _y4m(read: _Read, size: int) -> bool:
-    """Every frame has the length of the first."""
+    """Every frame has the length of the first. Bytes after them that start no frame are none."""
     first = read(0, 1024).find(b"\nFRAME") + 1
     for at in range(first + 1, size, _TAIL_BYTES):
         if (found := read(at, _TAIL_BYTES + 5).find(b"FRAME\n")) >= 0:
-            return bool((size - first) % (at + found - first))
+            rest = (size - first) % (at + found - first)
+            return rest > 0 and b"FRAME".startswith(read(size - rest, 5))
     return False
 
 
