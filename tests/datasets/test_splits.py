@@ -181,6 +181,78 @@ def test_labels_tell_classes_with_subfolders_from_splits(tmp_path, folders, clas
     assert read_dataset(tmp_path, labels=classes).names == classes
 
 
+def each_class(root, counts, classes=("cat", "dog")):
+    """By subfolder, the images that every class gets there."""
+    return {
+        name: touch(root, *(f"{each}/{name}/{n}.png" for each in classes for n in range(count)))
+        for name, count in counts.items()
+    }
+
+
+@pytest.mark.parametrize("rest", [".", "mafunzo"])
+def test_a_test_folder_within_each_class_is_scored_alone(tmp_path, rest):
+    made = each_class(tmp_path, {rest: 1, "test": 1})
+    assert images(read_dataset(tmp_path, labels=("cat", "dog"))) == made["test"]
+
+
+@pytest.mark.parametrize(("train", "count"), [("train", 1), ("mafunzo", 3)])
+def test_unknown_splits_within_each_class_are_asked_about(tmp_path, train, count):
+    root, labels = tmp_path / "set", ("cat", "dog")
+    made = each_class(root, {train: count, "majaribio": 1})
+    with pytest.raises(UsageError, match=r"split into .*majaribio.*--split NAME.*--split all"):
+        read_dataset(root, labels=labels)
+    dataset = read_dataset(root, labels=labels, split="majaribio")
+    assert images(dataset) == made["majaribio"] and dataset.names == labels
+    assert images(read_dataset(root, labels=labels, split="all")) == below(root)
+
+
+def test_subfolders_of_the_classes_within_a_split_are_no_splits(tmp_path):
+    for split in ("train", "test"):
+        each_class(tmp_path / split, {"day": 3, "night": 1})
+    with pytest.raises(FileError, match=r"divided again.*are classes, give --labels"):
+        read_dataset(tmp_path)
+    for given in (tmp_path, tmp_path / "test"):
+        assert images(read_dataset(given, labels=("cat", "dog"))) == below(tmp_path / "test")
+
+
+def test_numbered_classes_with_like_subfolders_are_classes(tmp_path):
+    each_class(tmp_path, {"day": 1, "night": 1}, classes="01")
+    dataset = read_dataset(tmp_path, labels=("cat", "dog"))
+    assert images(dataset) == below(tmp_path) and dataset.names == ("0", "1")
+
+
+def test_five_folders_that_hold_the_same_five_classes_are_asked_about(tmp_path):
+    splits, classes = ("moja", "mbili", "tatu", "nne", "tano"), tuple("abcde")
+    each_class(tmp_path, dict.fromkeys(classes, 1), splits)
+    with pytest.raises(UsageError, match=r"which is for training.*give --labels"):
+        prepare(tmp_path)
+    assert read_dataset(tmp_path, split="tano").names == classes
+
+
+@pytest.mark.parametrize("others", [("bus", "car"), ("bike", "bus", "car", "taxi")])
+def test_a_train_among_other_vehicles_is_not_taken_for_the_training_split(tmp_path, others):
+    each_class(tmp_path, {"day": 1, "night": 1}, vehicles := (*others, "train"))
+    with pytest.raises(FileError, match=r"may be a split or a class.*give --labels"):
+        prepare(tmp_path)
+    assert read_dataset(tmp_path, labels=vehicles).names == vehicles
+    assert read_dataset(tmp_path / "train").names == ("day", "night")
+
+
+def test_a_training_folder_among_many_annotated_ones_is_not_scored(tmp_path):
+    for seed, name in enumerate(("train", "north", "south", "east", "west")):
+        boxed_photos(tmp_path / name, "voc", 1, seed)
+    with pytest.raises(UsageError, match="which is held out"):
+        read_dataset(tmp_path)
+    assert images(read_dataset(tmp_path, split="west")) == below(tmp_path / "west")
+
+
+def test_classes_that_are_named_like_splits_need_labels(tmp_path):
+    touch(tmp_path, *(f"{name}/1.png" for name in ("test_car", "train")))
+    with pytest.raises(FileError, match="are classes, give --labels"):
+        read_dataset(tmp_path)
+    assert images(read_dataset(tmp_path, labels=("test_car", "train"))) == below(tmp_path)
+
+
 @pytest.mark.parametrize("pattern", ["{split}/{name}", "{name}/{split}"])
 @pytest.mark.parametrize("labels", [(), ("bus", "train")])
 def test_a_class_called_train_within_splits_and_around_them(tmp_path, pattern, labels):

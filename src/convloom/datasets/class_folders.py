@@ -17,6 +17,8 @@ from convloom.datasets.splits import REST, Split, Splits
 from convloom.errors import FileError
 from convloom.vision.folders import visible_entries
 
+_IF_CLASSES = "If these folders are classes, give --labels with their names"
+
 
 @dataclass(eq=False)
 class _Folder:
@@ -73,12 +75,14 @@ def _divide(root: _Folder, labels: Sequence[str]) -> Splits:
     nested = [top for top in tops if top.classes()]
     outer, inner = [top.name for top in tops], {name for top in nested for name in top.classes()}
     # A class's name may be a split's too, as `train` is.
-    if _are_labels(outer, labels) and not _are_labels(inner, labels):
+    numbered = labels and all(map(str.isdecimal, outer)) and not all(map(str.isdecimal, inner))
+    if (numbered or _are_labels(outer, labels)) and not _are_labels(inner, labels):
         return _as_classes(root)
     if has_both_roles(outer) and not nested and len(tops) <= MOST_SPLITS:
         raise FileError(
             f"{root.path} has the splits {', '.join(outer)}, but no labels for their images: "
-            "put each split's images in a folder per class, or add their annotations"
+            "put each split's images in a folder per class, or add their annotations. "
+            + _IF_CLASSES
         )
     if len(tops) == len(nested) == 1:
         return _inside(root, tops[0], labels)
@@ -90,8 +94,14 @@ def _divide(root: _Folder, labels: Sequence[str]) -> Splits:
     if named and (all(map(role_of, outer)) or (has_both_roles(outer) and (few or alike))):
         return _as_splits(root, nested, labels)
     if not has_both_roles(inner):
+        uniform = alike and len(nested) == len(tops)
+        vehicle = [top.name.lower() for top in named] == ["train"] and len(tops) > 2
+        if vehicle and uniform and not _are_labels(inner, labels):
+            raise _split_or_class(named[0])
         if few and named and alike:
             return _as_splits(root, nested, labels)
+        # Datasets seldom have more splits than classes.
+        few = few or (uniform and not named and all(len(t.classes()) >= len(tops) for t in tops))
         # Among several other folders, a `train/` with subfolders is a class.
         may_be_split = alike or (named and sum(not role_of(name) for name in outer) == 1)
         mostly_nested = len(nested) >= len(tops) - 1
@@ -158,22 +168,24 @@ def _as_splits(
         if top not in labelled
     ]
     parts = [Split(t.name, role_of(t.name), partial(_read_split, t, labels)) for t in labelled]
-    advice = "If these folders are classes, give --labels with their names" if doubtful else ""
     if doubtful and len(parts) == 1 and not _are_labels(labelled[0].classes(), labels):
-        raise FileError(
-            f"{labelled[0].path} has subfolders, so it may be a split or a class. If it is a "
-            f"split, name it as the dataset. {advice}"
-        )
+        raise _split_or_class(labelled[0])
+    advice = _IF_CLASSES if doubtful else ""
     return Splits(root.path, tuple(parts), (*_loose_notes(root), *notes), advice)
+
+
+def _split_or_class(folder: _Folder) -> FileError:
+    return FileError(
+        f"{folder.path} has subfolders, so it may be a split or a class. If it is a split, name "
+        f"it as the dataset. {_IF_CLASSES}"
+    )
 
 
 def _read_split(folder: _Folder, labels: Sequence[str]) -> Dataset:
     splits = _divide(folder.unwrapped(), labels)
     if len(splits.parts) > 1:
-        raise FileError(
-            f"the split {folder.path} is divided again, into {splits.listing()}: "
-            "name it as the dataset"
-        )
+        fault = f"the split {folder.path} is divided again, into {splits.listing()}"
+        raise FileError(f"{fault}: name it as the dataset. {splits.other_reading}".rstrip(". "))
     return splits.read(splits.parts)
 
 

@@ -10,7 +10,7 @@ from itertools import takewhile
 from pathlib import Path
 
 from convloom.datasets.lists import listed_names
-from convloom.datasets.locating import LAYOUT_FOLDERS, folded, tails
+from convloom.datasets.locating import LAYOUT_FOLDERS, as_text, folded, tails
 from convloom.datasets.matching import plain_name
 from convloom.datasets.samples import Dataset, Sample
 from convloom.datasets.split_names import (
@@ -18,12 +18,15 @@ from convloom.datasets.split_names import (
     has_both_roles,
     is_series,
     role_of,
+    role_of_path,
 )
 from convloom.datasets.splits import REST, Split, Splits
 from convloom.errors import FileError
 from convloom.vision.folders import is_photo
 
 _Groups = Mapping[str, Sequence[Sample]]
+_TRAINING_SHARE = 0.6
+"""The least that is usual, as in a split of 60/20/20."""
 
 
 def by_folders(dataset: Dataset, root: Path) -> Splits | None:
@@ -66,6 +69,29 @@ def by_folder_names(dataset: Dataset, rows: Sequence[Sequence[str]] | None = Non
     if has_both_roles(names) or (groups and REST not in groups):
         return _splits(dataset, groups)
     return None
+
+
+def by_class_subfolders(dataset: Dataset) -> Splits | None:
+    """The splits that most class folders have as subfolders, where not all names are known.
+
+    They are splits if one has a split's name, as in `cat/` and `cat/test/`, or if one holds the
+    bulk of the images, as a training split does. Otherwise they are such as `day` and `night`.
+    """
+    rows = [each.photo.parts[len(Path(each.source).parts) : -1] for each in dataset.samples]
+    names = [_split_name(row) or as_text((*row, REST)[0]) for row in rows]
+    groups = _grouped(dataset, names)
+    classes = {name: {each.source for each in group} for name, group in groups.items()}
+    count = len(set().union(*classes.values()))
+    common = [name for name in groups if len(classes[name]) > max(1, count / 2)]
+    if len(common) < 2:
+        return None
+    if any(map(role_of, common)):
+        return _splits(dataset, groups)
+    few = REST not in groups and len(common) == len(groups) <= MOST_SPLITS
+    if not few or is_series(groups) or role_of_path(dataset.path):  # It may be a split itself.
+        return None
+    bulk = max(map(len, groups.values())) >= _TRAINING_SHARE * len(names)
+    return _splits(dataset, groups) if bulk else None
 
 
 def by_lists(dataset: Dataset, files: Sequence[Path]) -> Splits | None:
@@ -188,9 +214,12 @@ def _are_splits(dataset: Dataset, groups: _Groups) -> bool:
         return False
     if has_both_roles(groups):
         return True
-    if len(groups) > MOST_SPLITS or is_series(groups):
+    if is_series(groups):
         return False
-    if any(role_of(name) and not _is_class(dataset, name) for name in groups):
+    named = [name for name in groups if role_of(name) and not _is_class(dataset, name)]
+    if len(groups) > MOST_SPLITS:  # Among many, `train_station` is just a place.
+        return any(map(str.isalnum, named))
+    if named:
         return True
     by_class = all(_is_class(dataset, name) for name in groups) or _one_class_each(groups.values())
     return REST not in groups and not by_class

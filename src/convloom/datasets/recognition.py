@@ -12,6 +12,7 @@ from convloom.datasets.coco import is_coco, read_coco
 from convloom.datasets.data_yaml import is_data_yaml, read_data_yaml
 from convloom.datasets.grouping import (
     as_one_split,
+    by_class_subfolders,
     by_folder_names,
     by_folders,
     by_lists,
@@ -95,7 +96,8 @@ def _in_folder(folder: Path, faults: Faults, labels: Sequence[str]) -> Splits | 
         return _by_files(folder, found, [], faults)
     splits = find_class_folders(folder, photos, labels)
     if splits and len(splits.parts) == 1:
-        return by_lists(splits.read(splits.parts), lists) or splits
+        dataset = splits.read(splits.parts)
+        return by_lists(dataset, lists) or by_class_subfolders(dataset) or splits
     return splits
 
 

@@ -23,7 +23,7 @@ MOST_SPLITS = 4
 _WORDS: dict[Role, str] = {
     "trainval": r"trainval(?:id|no)?",
     "train": (
-        r"train(?:ings?)?|trn|learn(?:ing)?|entren(?:amiento|ar|o|ament)|trein(?:o|amento|ar)"
+        r"train(?:ings?|en)?|trn|learn(?:ing)?|entren(?:amiento|ar|o|ament)|trein(?:o|amento|ar)"
         r"|entrainement|apprentissage|addestramento|allenamento|antrenare|lern(?:en)?"
         r"|tren(?:ing|ink|ovaci)\w*|uczac[ye]|traning|egitim|(?:pe)?latih(?:an)?|huan luyen"
         r"|обуч\w+|трен(?:ир|ув)\w+|навча\w+|εκπαιδευση\w?|(?:ال)?تدريب|اموزش|אימון"
