@@ -38,6 +38,17 @@ def test_a_widened_curve_is_right_for_small_channels_too(kind, residual):
     assert "curve:remainder" in split.graph.types
 
 
+@pytest.mark.parametrize("residual", [None, "before", "after"])
+def test_a_parts_printed_name_widens_its_layer(residual):
+    net, graph = uneven(ActivationKind.SILU, residual)
+    samples = net.samples()
+    split = checked(graph, samples, widen=["curve"])
+    parts = [name for name in split.errors if name.startswith("curve:")]
+    assert parts
+    for name in parts:
+        assert checked(graph, samples, widen=[name]).errors == split.errors
+
+
 def test_int16_splits_its_tables_only_if_it_is_poor_without():
     net, graph = uneven(ActivationKind.HARD_SWISH)
     result = checked(graph, net.samples(), precision="int16")

@@ -46,6 +46,16 @@ def _widen(lowered: Lowered, weights: Iterable[str], tensors: Set[str]) -> Width
     return Widths(frozenset(weights), frozenset().union(*wide))
 
 
+def whole_layers(lowered: Lowered, names: Sequence[str]) -> list[str]:
+    """The names, with a split layer's own in place of a part's, such as `NAME:remainder`."""
+    layers = {
+        f"{stem}:{role}": node.name
+        for node in lowered.nodes
+        for stem, role in ((node.output, "remainder"), (node.name, "add"), (node.name, "relu"))
+    } | {node.name: node.name for node in lowered.nodes}
+    return [layers.get(name, name) for name in names]
+
+
 def named_widths(lowered: Lowered, names: Sequence[str], host: Mapping[str, str]) -> Widths:
     """Sixteen bits for the named nodes' weights, inputs and results. `host` has the others."""
     nodes = {node.name: node for node in lowered.nodes}

@@ -16,7 +16,7 @@ from convloom.quantize.fitted import fit
 from convloom.quantize.fitting import HELD_SAMPLES
 from convloom.quantize.lowering import Lowered, PixelInput, lower
 from convloom.quantize.placement import host_reasons
-from convloom.quantize.precision import PRECISIONS, Widths, fixed_widths, named_widths
+from convloom.quantize.precision import PRECISIONS, Widths, fixed_widths, named_widths, whole_layers
 from convloom.quantize.rewriting import spread
 from convloom.quantize.splitting import splittable
 from convloom.quantize.synthetic import generated_samples
@@ -75,6 +75,7 @@ def quantize(
         raise UsageError("--precision auto measures what to widen on samples: give --calibration")
     report: Progress = progress or (lambda what, done, total: None)
     lowered, reasons = lower(plain, pixels), host_reasons(plain)
+    widen = whole_layers(lowered, widen)
     asked = named_widths(lowered, widen, reasons)
     carried = carried_ranges(plain, lowered, ranges)
     if len(samples):
