@@ -96,10 +96,12 @@ def expected(ending, width=7, corners=True, objectness=False):
 
 
 @pytest.mark.parametrize("every_class", [False, True])
-@pytest.mark.parametrize("width", [7, 67])
-def test_the_advised_cut_gives_the_end_to_end_exports_own_rows(tmp_path, width, every_class):
+@pytest.mark.parametrize(("width", "tagged"), [(7, True), (67, True), (67, False)])
+def test_the_advised_cut_gives_the_end_to_end_exports_own_rows(
+    tmp_path, width, tagged, every_class
+):
     network = Detector(partial(top_k, every_class=every_class), width)
-    path = export(network, tmp_path / "m.onnx", ultralytics())
+    path = export(network, tmp_path / "m.onnx", ultralytics() if tagged else None)
     ((wanted,),) = onnx_runtime_outputs(path, {"x": blob(IMAGE)}).values()
     wanted[:, :4] = wanted[:, :4].clip(0, SIZE[::-1] * 2)
     with pytest.raises(ModelError, match="before its choice of boxes, with --outputs") as refusal:
@@ -231,3 +233,16 @@ def test_the_metadata_refuses_a_head_that_misreads_the_maps(tmp_path):
     assert convloom.load(path).postprocess is None
     with pytest.raises(UsageError, match="rotated boxes"):
         convloom.load(path, head="yolov8")
+
+
+def test_head_ssd_does_not_read_coordinates_as_scores(tmp_path):
+    def with_points(maps):
+        whole = table(maps)
+        return torch.cat([whole, whole[:, :2]], 1)
+
+    centres = partial(table, form="centres")
+    model = convloom.load(export(Detector(centres), tmp_path / "m.onnx"), head="ssd", std=255)
+    np.testing.assert_allclose(rows(model)[0], expected(centres, corners=False)[0], atol=1e-3)
+    path = export(Detector(with_points), tmp_path / "points.onnx")
+    with pytest.raises(UsageError, match="hold no decoded boxes"):
+        convloom.load(path, head="ssd", scores="sigmoid", std=255)

@@ -127,6 +127,9 @@ def _decoded(graph: Graph, seen: Probe, size: tuple[int, int]) -> Table | None:
             pair = _pair(graph, outputs, dict.fromkeys(outputs, planes))
             if pair and (found := seen.box_form(size, pair[0])):
                 boxes, scores = pair
+                at_rest = scores.read(seen.at_rest)
+                if seen.kind(scores) == "raw" and not np.allclose(at_rest, at_rest[:1]):
+                    continue  # Logits do not follow the grid: these are coordinates too.
                 if graph.types[boxes.output].shape[1 if planes else -1] == boxes.width:
                     y_first = runs_down_columns(found.centres)
                     return Table((boxes,), (scores,), found.form, found.fractions, y_first)
