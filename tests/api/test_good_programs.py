@@ -230,6 +230,37 @@ def test_images_that_show_nothing_are_refused_unless_a_precision_is_given(kind, 
     assert "likely to be poor" in caplog.text and error_on(model, program, scenes(4, 50)) < 0.06
 
 
+def test_a_stripe_on_a_plain_ground_is_no_letterbox():
+    model, stripes = edge_finder(), np.zeros((10, SIDE, SIDE, 3))
+    for at, stripe in enumerate(stripes):
+        stripe[:, at : at + 6] = 255
+    assert error_on(model, convloom.compile(model, BOARD, images(stripes[:8])), stripes[8:]) < 0.06
+
+
+@pytest.mark.parametrize(("factor", "shown"), [(255, r"2\d\d"), (1 / 255, r"0\.003\d*")])
+def test_arrays_in_other_units_than_the_preprocessing_are_refused(factor, shown, caplog):
+    model, arrays = edge_finder(), [PREPROCESS.tensor(each) for each in scenes(10)]
+    wrong = [each * factor for each in arrays]
+    with pytest.raises(UsageError, match=f"to {shown}, .* gives 0 to 1.* scale the arrays"):
+        convloom.compile(model, BOARD, wrong)
+    convloom.compile(model, BOARD, wrong, precision="int8")
+    assert "poor on images" in caplog.text
+    assert error_on(model, convloom.compile(model, BOARD, arrays), scenes(4, 50)) < 0.06
+
+
+def test_dnn_refuses_a_blob_in_other_units(tmp_path):
+    program, (scene,) = convloom.compile(edge_finder(), BOARD, images(scenes(5))), scenes(1, 50)
+    program.save(tmp_path / "m.loom")
+    net = convloom.dnn.readNet(str(tmp_path / "m.loom"))
+    net.setInput(convloom.dnn.blobFromImage(scene))
+    with pytest.raises(UsageError, match="takes 0 to 1"):
+        net.forward()
+    net.setInput(convloom.dnn.blobFromImage(scene, 1 / 255))
+    with convloom.Session(program) as session:
+        (wanted,) = session.run(PREPROCESS.tensor(scene)).values()
+    np.testing.assert_array_equal(net.forward(), wanted)
+
+
 def test_constant_arrays_are_refused():
     _, model = with_offset(0)
     with pytest.raises(UsageError, match="one value throughout"):

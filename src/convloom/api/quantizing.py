@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from functools import partial
 
 from convloom.api.agreement import agreement_of
-from convloom.api.calibration import Calibration, as_images, read_calibration
+from convloom.api.calibration import Calibration, PhotoSamples, as_images, read_calibration
+from convloom.api.frames import Frame
 from convloom.api.holdout import HELD_OUT, Division, divide_arrays, divide_images
 from convloom.api.model import Model
 from convloom.errors import UsageError
@@ -19,11 +20,14 @@ from convloom.quantize.comparison import TOLERANCE, Comparison
 from convloom.quantize.quantizer import Quantized
 from convloom.quantize.widening import BeyondHelpError
 from convloom.runtime.fidelity import Fidelity
+from convloom.vision.preprocess import Preprocess
 
 _DETECTOR_TOLERANCE = 0.15
 """Most of a detector's error lies where there is no object. Its boxes are counted besides."""
 _CARRIED_TOLERANCE = 0.25
 """A model's own scales are its makers' choice, and are often coarser than ours."""
+_OTHER_UNITS = 20
+"""Arrays that span this many times what images do would leave an image too few steps."""
 
 _log = logging.getLogger("convloom")
 
@@ -57,6 +61,8 @@ def quantize_model(
     pixels = as_images(samples, before) if before else None
     divide = partial(divide_arrays, samples) if pixels is None else partial(divide_images, pixels)
     division, images = divide(0), pixels is not None
+    if before and not isinstance(samples, PhotoSamples) and (division.blank or not images):
+        _check_units(samples, before, division.blank, precision)
     _check_shows_something(division, images, precision)
     try:
         return checked(division, images=images)
@@ -119,6 +125,30 @@ def _checked(
         )
     rejected = (first.fitted.assembled.graph, described(first.comparison)) if first else None
     return Checked(quantized, fidelity, rejected)
+
+
+def _check_units(
+    arrays: Sequence[Frame], steps: Preprocess, blank: bool, precision: str | None
+) -> None:
+    """Refuses arrays in other units than the pre-processing's, such as 0-255 for 0-1."""
+    tensors = [tensor for frame in arrays for tensor in frame.values()]
+    low, high = min(float(x.min()) for x in tensors), max(float(x.max()) for x in tensors)
+    pairs = zip(steps.mean, steps.std, strict=True)
+    ends = [(level - mean) / std for mean, std in pairs for level in (0, 255)]
+    ratio = (high - low) / (max(ends) - min(ends))
+    # Small arrays may be dark images, which are fine as long as they show something.
+    if ratio < _OTHER_UNITS and not (blank and 0 < ratio < 1 / _OTHER_UNITS):
+        return
+    fault = (
+        f"the calibration arrays run from {low:.4g} to {high:.4g}, and the model's pre-processing "
+        f"gives {min(ends):.4g} to {max(ends):.4g}"
+    )
+    if precision is None:
+        raise UsageError(
+            f"{fault}. Ranges from them would ruin the program for images: scale the arrays as "
+            "--mean and --std do, or give the images themselves"
+        )
+    _log.warning("%s, so this program is likely to be poor on images", fault)
 
 
 def _check_shows_something(division: Division, images: bool, precision: str | None) -> None:

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from convloom.api.engines import open_engine
 from convloom.api.frames import Frame, join, split
 from convloom.api.host_engine import HostEngine
+from convloom.api.input_range import InputRange
 from convloom.api.model import Model
 from convloom.backends import Options
 from convloom.dnn.sources import Sides, Source
@@ -26,6 +27,7 @@ class Plan:
 
     def __init__(self, network: Model | Program, options: Options) -> None:
         self.network, self.engine = network, open_engine(network, options)
+        self._range = InputRange(network.graph) if isinstance(network, Program) else None
         self.seconds: dict[str, float] = {}
         """What each node took in the last batch, by the tensor that it makes."""
 
@@ -42,6 +44,8 @@ class Plan:
         self.seconds = dict.fromkeys(graph.producers, 0.0)
         compiled = isinstance(self.network, Program)
         for frame in split(graph, blobs, finite=compiled, integers=self.network.integer_inputs):
+            if self._range is not None:
+                self._range.check(frame)
             start = time.perf_counter()
             results.append(join([self.engine.run(frame)]))
             self._count(time.perf_counter() - start)

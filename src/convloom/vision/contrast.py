@@ -31,7 +31,18 @@ class Contrast:
 
 def measure_contrast(pixels: Pixels) -> Contrast:
     """The contrast of height x width x channels, apart from any bars around it."""
-    rest = pixels[_within_bars(pixels)].astype(np.float32)
+    inner = _within_bars(pixels)
+    contrast = _contrast(pixels[inner])
+    centred = all(
+        part.start is None or abs(part.start + part.stop - side) <= 1
+        for part, side in zip(inner, pixels.shape[:2], strict=True)
+    )
+    # A letterbox is centred. A plain stripe elsewhere is what the image shows.
+    return _contrast(pixels) if contrast.blank and not centred else contrast
+
+
+def _contrast(pixels: Pixels) -> Contrast:
+    rest = pixels.astype(np.float32)
     rest -= rest.mean(axis=(0, 1), dtype=float)
     for axis in 0, 1:
         ramp = np.arange(rest.shape[axis]) - (rest.shape[axis] - 1) / 2
