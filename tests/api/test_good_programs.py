@@ -1,10 +1,12 @@
 """`compile` gives a good program, says that it is poor, or refuses."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from PIL import Image
+from PIL.ImageFilter import GaussianBlur
 from support.quantizing import RELU, Net, relative_error
 
 import convloom
@@ -12,13 +14,13 @@ from convloom.api.calibration import PhotoSamples
 from convloom.api.holdout import divide_arrays, divide_images
 from convloom.errors import CompileError, UsageError
 from convloom.graph.ops.activation import Activation, ActivationKind
-from convloom.graph.ops.elementwise import Softmax
+from convloom.graph.ops.elementwise import Constant, Softmax, Sub
 from convloom.graph.ops.layout import Reshape, Transpose
 from convloom.graph.ops.pool import AveragePool
 from convloom.graph.window import Window
 from convloom.quantize.synthetic import dead_leaves
 from convloom.vision.postprocess import Postprocess
-from convloom.vision.preprocess import Preprocess
+from convloom.vision.preprocess import PRESETS, Preprocess
 
 BOARD = "pynq-z2"
 SIDE = 32
@@ -149,6 +151,40 @@ def test_ruin_is_seen_behind_a_large_constant_and_a_softmax():
     assert narrow.fidelity.poor and not program.fidelity.poor
     assert narrow.fidelity.kept < program.fidelity.kept and program.fidelity.answers == 10
     assert relative_error(model.graph, program.graph, net.samples()) < 0.05
+
+
+def test_loud_samples_do_not_hide_the_ruin_of_ordinary_ones():
+    net = Net()
+    model, samples = convloom.Model(net.graph([net.conv(net.conv("x"))])), net.samples(4)
+    samples[0]["x"] *= 100
+    assert convloom.compile(model, BOARD, samples, precision="int8").fidelity.poor
+    program = convloom.compile(model, BOARD, samples)
+    assert relative_error(model.graph, program.graph, net.samples(4)) < 0.06
+
+
+def test_raw_outputs_count_after_what_the_host_does_to_them():
+    net = Net()
+    lifted = net.conv("x", bias=np.full(8, 100, np.float32))
+    centred = net.add("less", Sub(), lifted, net.add("level", Constant(np.float32([100]))))
+    model, samples = convloom.Model(net.graph([centred])), net.samples()
+    assert convloom.compile(model, BOARD, samples, precision="int8").fidelity.poor
+    assert convloom.compile(model, BOARD, samples).output_error < 0.02
+
+
+def test_random_arrays_calibrate_as_they_are(caplog):
+    model = replace(edge_finder(), preprocess=replace(PRESETS["imagenet"], size=(SIDE, SIDE)))
+    arrays = np.random.default_rng(0).random((10, 3, SIDE, SIDE), np.float32)
+    assert convloom.compile(model, BOARD, arrays).output_error < 0.05 and not caplog.text
+
+
+def test_images_with_no_edges_or_no_shapes_are_dull():
+    wide = replace(PREPROCESS, size=(256, 256))
+    blurred = [
+        np.uint8(each.resize((256, 256)).filter(GaussianBlur(25))) for each in images(scenes(5))
+    ]
+    assert divide_images(PhotoSamples("x", wide, blurred)).dull
+    noise = np.random.default_rng(0).integers(0, 256, (5, 256, 256, 3), np.uint8)
+    assert divide_images(PhotoSamples("x", wide, list(noise))).dull
 
 
 def test_a_model_that_carries_its_scales_is_checked_with_no_calibration(caplog):

@@ -14,7 +14,7 @@ from convloom.api.frames import Frame
 from convloom.graph.core import Array
 from convloom.quantize.rewriting import spread
 from convloom.quantize.synthetic import dead_leaves
-from convloom.vision.contrast import DULL, measure_contrast, with_ordinary_contrast
+from convloom.vision.contrast import measure_contrast, with_ordinary_contrast
 from convloom.vision.photos import Pixels
 
 HELD_OUT = "held out of the calibration"
@@ -23,6 +23,8 @@ _DULL_SHARE = 0.75
 """A set is dull if this share of its images is."""
 _MOST_COPIES, _GENERATED = 16, 4
 _JITTER = 0.1
+_SENSOR_NOISE = 10
+"""In levels of 0 to 255."""
 
 _Item = TypeVar("_Item")
 
@@ -54,6 +56,12 @@ def divide_arrays(samples: Sequence[Frame], turn: int = 0) -> Division:
     return Division(fitting, copies, "altered from the calibration's", blank=all(plain))
 
 
+def are_random(samples: PhotoSamples) -> bool:
+    """Whether arrays are random numbers, which stand for themselves and not for photographs."""
+    found = map(measure_contrast, samples.pixels)
+    return all(each.noise and each.levels > _SENSOR_NOISE for each in found)
+
+
 def divide_images(samples: PhotoSamples, turn: int = 0) -> Division:
     """The division of images. Dull ones would set ranges that an ordinary image overflows."""
     images = _distinct(samples.pixels, lambda pixels: [pixels])
@@ -65,7 +73,8 @@ def divide_images(samples: PhotoSamples, turn: int = 0) -> Division:
     )
     source = HELD_OUT if held else "mirrored from the calibration's"
     checks = held or [_mirrored(pixels) for pixels in fitting]
-    groups, dull = None, not shown or np.quantile([c for _, c in shown], _DULL_SHARE) < DULL
+    groups = None
+    dull = sum(each.dull and not each.blank for _, each in measured) >= _DULL_SHARE * len(shown)
     if dull:
         height, width, channels = images[0].shape
         check, *generated = (
@@ -80,7 +89,7 @@ def divide_images(samples: PhotoSamples, turn: int = 0) -> Division:
     # The margins narrow as samples are added, which many blank ones must not bring about.
     places = np.linspace(0, len(blanks) - 1, min(len(blanks), 2 + len(shown) // 4))
     fitting += [blanks[round(at)] for at in places]
-    return Division(samples.of(fitting), samples.of(checks), source, groups, bool(dull), not shown)
+    return Division(samples.of(fitting), samples.of(checks), source, groups, dull, not shown)
 
 
 def _distinct(items: Iterable[_Item], arrays: Callable[[_Item], Iterable[Array]]) -> list[_Item]:

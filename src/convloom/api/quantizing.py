@@ -10,7 +10,7 @@ from functools import partial
 from convloom.api.agreement import agreement_of
 from convloom.api.calibration import Calibration, PhotoSamples, as_images, read_calibration
 from convloom.api.frames import Frame
-from convloom.api.holdout import HELD_OUT, Division, divide_arrays, divide_images
+from convloom.api.holdout import HELD_OUT, Division, are_random, divide_arrays, divide_images
 from convloom.api.model import Model
 from convloom.errors import UsageError
 from convloom.graph.core import Graph
@@ -59,7 +59,10 @@ def quantize_model(
         return checked(Division((), (), "generated"), images=before is not None)
     samples = read_calibration(model, calibration)
     pixels = as_images(samples, before) if before else None
-    divide = partial(divide_arrays, samples) if pixels is None else partial(divide_images, pixels)
+    if pixels is None or (pixels is not samples and are_random(pixels)):
+        divide = partial(divide_arrays, samples)
+    else:
+        divide = partial(divide_images, pixels)
     division, images = divide(0), pixels is not None
     if before and not isinstance(samples, PhotoSamples) and (division.blank or not images):
         _check_units(samples, before, division.blank, precision)
@@ -96,6 +99,7 @@ def _checked(
             division.groups,
             # A generated image holds nothing to recognise, so every answer is a close call.
             agreement_of(model) if division.source != "generated" else None,
+            raw=head is None or head.head == "raw",
         ),
         pixels=PixelInput(before.mean, before.std) if before and images else None,
         progress=progress,
@@ -155,8 +159,8 @@ def _check_shows_something(division: Division, images: bool, precision: str | No
     if not division.blank:
         if division.dull:
             _log.warning(
-                "the calibration images are dark or flat, so copies with ordinary contrast are "
-                "added: the program then suits both kinds"
+                "the calibration images are dark, flat, blurred or noise, so images of ordinary "
+                "contrast are added. Unless it will see only such images, add sharp, bright ones"
             )
         return
     fault = (

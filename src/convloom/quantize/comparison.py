@@ -25,7 +25,7 @@ LAYER_SAMPLES = 4
 _ROW_TOLERANCE, _MAP_TOLERANCE = 1.25, 3.0
 """Multiples of the tolerance, for a row and a map that have had their mean taken off."""
 _ONE_OF_SEVERAL = 1.5
-"""The multiple for one of several last layers, such as a detector's smallest map."""
+"""The multiple for one of several last layers, such as a detector's smallest map, or samples."""
 _LEAST_ROW, _LEAST_MAP = 10, 16
 """Fewer values than these have no mean that is worth taking off."""
 _MOST_LOST, _LOST_BY_CHANCE = 0.15, 2
@@ -46,8 +46,10 @@ class Checks:
     """A number for each sample. Each group must be good by itself."""
     agreement: Callable[[Tensors, Tensors], tuple[int, int]] | None = None
     """From float's outputs and the integers': how many answers are kept, and how many there are."""
+    raw: bool = False
+    """Whether the outputs are themselves the answer, so that their error must be tolerable too."""
     rounded: Graph | None = None
-    """The graph of a pre-quantized model, with which the outputs are then compared."""
+    """The graph of a pre-quantized model. It stands for float, if the outputs are nearer to it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,8 +123,9 @@ def compare(fitted: Fitted, checks: Checks, progress: Progress, *, layers: bool)
     ends = last_results(fitted.lowered)
     inner = [name for name in graph.producers if graph.types[name].dtype == "float32"]
     detailed = spread(count, LAYER_SAMPLES) if layers else []
-    at_ends, at_outputs = np.zeros((count, len(ends), 2, 2)), np.zeros((len(graph.outputs), 2))
-    at_layers, answers = {name: np.zeros(2) for name in inner if layers}, np.zeros(2, int)
+    at_ends = np.zeros((count, len(ends), 2, 2))
+    at_layers = {name: np.zeros(2) for name in inner if layers}
+    plain, rounded = _Outputs(graph, checks), _Outputs(graph, checks)
     for index in range(count):
         sample = checks.samples[index]
         names = {name: _name(fitted, name) for name in (inner if index in detailed else ends)}
@@ -139,33 +142,56 @@ def compare(fitted: Fitted, checks: Checks, progress: Progress, *, layers: bool)
                 at_ends[index, ends.index(name)] = energies(real, value)
             if index in detailed:
                 at_layers[name] += [*map(_energy, _pair(real, value))]
-        exact = execute(checks.rounded, sample) if checks.rounded else exact
-        got, exact = ({name: each[name] for name in graph.outputs} for each in (got, exact))
-        at_outputs += [[*map(_energy, _pair(got[name], exact[name]))] for name in graph.outputs]
-        answers += checks.agreement(exact, got) if checks.agreement else 0
+        plain.add(exact, got)
+        if checks.rounded:
+            rounded.add(execute(checks.rounded, sample), got)
         progress("comparing", index + 1, count)
 
     groups = np.array(checks.groups or [0] * count)
     by_group = squared_errors(np.array([at_ends[groups == g].sum(0) for g in np.unique(groups)]))
-    # Where an output is sorted, it is the last layers' error that stands for it.
-    chosen = downstream(graph, lambda node: isinstance(node.op, _SELECTIONS))
-    pairs = zip(graph.outputs, squared_errors(at_outputs), strict=True)
-    last = by_group[..., 0].max(initial=0)
-    output_error = _worst(np.array([last if name in chosen else own for name, own in pairs]))
-    kept, total = answers.tolist()
-    together = by_group.sum(axis=1) / max(len(ends), 1)
-    error = max(_worst(together), _worst(by_group) / _ONE_OF_SEVERAL)
-    # A model that was trained with its rounding may be nearer to that than to float.
-    error = min(error, output_error if checks.rounded else math.inf)
-    lost = (total - kept - _LOST_BY_CHANCE) / max(total, 1)
+    by_sample = squared_errors(at_ends).max(axis=(1, 2), initial=0)
+    # The sums are those of the strongest samples, so the typical one is looked at as well.
+    apart = max(_worst(by_group), _worst(np.median(by_sample))) / _ONE_OF_SEVERAL
+    error = max(_worst(by_group.sum(axis=1) / max(len(ends), 1)), apart)
+    outputs, last = plain, _worst(by_group[..., 0])
+    if checks.rounded and rounded.error(last) < plain.error(last):
+        # A model that was trained with its rounding may be far from its float form.
+        outputs, error = rounded, min(error, rounded.error(last))
+    error = max(error, outputs.error(last) * checks.raw)
+    kept, total = outputs.answers.tolist()
     return Comparison(
-        output_error,
+        outputs.error(last),
         kept,
         total,
-        max(error / checks.tolerance, lost / _MOST_LOST),
-        squared_errors(at_ends).max(axis=(1, 2), initial=0) / checks.tolerance**2,
+        max(
+            error / checks.tolerance, (total - kept - _LOST_BY_CHANCE) / max(total, 1) / _MOST_LOST
+        ),
+        by_sample / checks.tolerance**2,
         {name: _worst(squared_errors(sums)) for name, sums in at_layers.items()},
     )
+
+
+class _Outputs:
+    """Sums up how the outputs differ from one reference's."""
+
+    def __init__(self, graph: Graph, checks: Checks) -> None:
+        self._agreement = checks.agreement
+        self._sums = {name: np.zeros(2) for name in graph.outputs}
+        self._sorted = downstream(graph, lambda node: isinstance(node.op, _SELECTIONS))
+        self.answers = np.zeros(2, int)
+
+    def add(self, exact: Tensors, got: Tensors) -> None:
+        got, exact = ({name: each[name] for name in self._sums} for each in (got, exact))
+        for name, sums in self._sums.items():
+            sums += [*map(_energy, _pair(got[name], exact[name]))]
+        self.answers += self._agreement(exact, got) if self._agreement else 0
+
+    def error(self, last: float) -> float:
+        """The worst output's. The `last` layers' error stands for that of a sorted output."""
+        return max(
+            last if name in self._sorted else _worst(squared_errors(sums))
+            for name, sums in self._sums.items()
+        )
 
 
 def _name(fitted: Fitted, name: str) -> str:
@@ -185,4 +211,4 @@ def _energy(values: Array) -> float:
 
 
 def _worst(squares: Array) -> float:
-    return math.sqrt(squares.max(initial=0))
+    return math.sqrt(np.max(squares, initial=0))

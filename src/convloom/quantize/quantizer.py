@@ -135,8 +135,12 @@ def _choose(
     if precision or generated:
         return first, None
     if network.carried:
-        raise beyond_help(widest, "Check that the model's own scales suit the calibration")
-    raise beyond_help(widest, "Calibrate on more samples, and check their pre-processing")
+        raise beyond_help(
+            widest, widener.checks, "Check that the model's own scales suit the calibration"
+        )
+    raise beyond_help(
+        widest, widener.checks, "Calibrate on more samples, and check their pre-processing"
+    )
 
 
 def _check_memory(lowered: Lowered, samples: int, precision: str) -> None:

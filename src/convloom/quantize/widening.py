@@ -51,7 +51,7 @@ class Widener:
         self, network: Calibrated, samples: Samples, checks: Checks, progress: Progress
     ) -> None:
         self._network, self._samples = network, samples
-        self._checks, self._progress = checks, progress
+        self.checks, self._progress = checks, progress
         self._all_split = Widths(tables=frozenset(splittable(network)))
         self._kept: dict[Widths, Attempt] = {}
         self._sensitivity: Sensitivity | None = None
@@ -61,7 +61,7 @@ class Widener:
         if widths in self._kept:
             return self._kept[widths]
         fitted = fit(self._network, widths, self._samples, self._progress)
-        result = Attempt(fitted, compare(fitted, self._checks, self._progress, layers=layers))
+        result = Attempt(fitted, compare(fitted, self.checks, self._progress, layers=layers))
         if widths == Widths():
             self._kept[widths] = result
         return result
@@ -132,15 +132,15 @@ class Widener:
             # Clipping shows on few samples, so the trials take those that fare worst.
             order = np.argsort(-split.comparison.by_sample, kind="stable").tolist()
             self._sensitivity = measure_sensitivity(
-                self._network, narrow.fitted, split.fitted, self._checks, order, self._progress
+                self._network, narrow.fitted, split.fitted, self.checks, order, self._progress
             )
         return self._sensitivity
 
 
-def beyond_help(widest: Attempt, advice: str) -> BeyondHelpError:
+def beyond_help(widest: Attempt, checks: Checks, advice: str) -> BeyondHelpError:
     """The refusal of a network that is poor in 16 bits. It names where the error grows most."""
     graph, errors = widest.fitted.lowered.graph, widest.comparison.errors
-    ends = last_results(widest.fitted.lowered)
+    ends = () if checks.raw else last_results(widest.fitted.lowered)
     graph = pruned(Graph(graph.inputs, graph.nodes, tuple(ends) or graph.outputs))
     before = {n: max((errors.get(name, 0) for name in n.inputs), default=0) for n in graph.nodes}
     # Once a tensor is all noise, what later layers add to that no longer matters.

@@ -8,8 +8,10 @@ import numpy as np
 
 from convloom.vision.photos import Pixels
 
-DULL = 35.0
+_DULL = 35.0
 """A contrast below which an image is dull. Most photographs have 40 to 70."""
+_BLURRED = 2.0
+"""The step between neighbouring pixels below which an image has no edges. Most have over 5."""
 _ORDINARY_MEAN, _ORDINARY_STD = 118.0, 60.0
 _BLOCK = 8
 _FAINT = 0.4
@@ -25,8 +27,12 @@ class Contrast:
 
     levels: float
     """Its root mean square, in levels of 0 to 255."""
+    noise: bool
+    """Whether it is all in the finest detail, with no shapes."""
     blank: bool
-    """Whether that is nothing, or only faint noise."""
+    """Whether it is nothing, or only faint noise."""
+    dull: bool
+    """Whether the image lacks a photograph's contrast, shapes or edges."""
 
 
 def measure_contrast(pixels: Pixels) -> Contrast:
@@ -52,8 +58,12 @@ def _contrast(pixels: Pixels) -> Contrast:
     side = max(1, min(_BLOCK, min(rest.shape[:2]) // _BLOCK))
     rows, columns = (length // side for length in rest.shape[:2])
     blocks = rest[: rows * side, : columns * side].reshape(rows, side, columns, side, -1)
-    noise = blocks.mean(axis=(1, 3)).std() < max(_FAINT, _NOISE_LEFT * levels)
-    return Contrast(levels, bool(noise and np.abs(rest).max() < _LOUDEST_NOISE))
+    noise = bool(blocks.mean(axis=(1, 3)).std() < max(_FAINT, _NOISE_LEFT * levels))
+    blurred = all(
+        np.diff(rest, axis=axis, append=rest.take([-1], axis)).std() < _BLURRED for axis in (0, 1)
+    )
+    blank = noise and bool(np.abs(rest).max() < _LOUDEST_NOISE)
+    return Contrast(levels, noise, blank, levels < _DULL or noise or blurred)
 
 
 def with_ordinary_contrast(pixels: Pixels) -> Pixels:
