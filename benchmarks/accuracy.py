@@ -1,19 +1,23 @@
-"""Measures what quantization costs trained networks, on the `reference` back end."""
+"""Measures what quantization costs trained networks, on the `cpu` back end."""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import networks
+from exactness import exact_reports
 
 import convloom
 from convloom.datasets import ClassifierScore, DetectorScore, evaluate, read_dataset
 
 BOARD = "pynq-z2"
 DETECTORS = ("yolo-fastest-1.1", "yolo-fastest-1.1-xl")
+MOBILE = ("mobilenetv3_small_100", "efficientnet_b0")
+"""Classifiers that int8 ruins."""
+DEFAULT = "default"
 PRECISIONS = ("int8", "mixed", "auto", "int16")
 
 Figures = dict[str, dict[str, float]]
@@ -24,6 +28,24 @@ def classifier(data: Path, name: str) -> Figures:
     """Top-1 and top-5 of a zoo network on ImageNet photos, and its agreement with float."""
     model = convloom.load(f"zoo:{name}", resize="stretch")
     return _compare(model, data / "imagenet/calibration", data / "imagenet/val.txt", ["int8"])
+
+
+def mobile_classifier(data: Path, name: str) -> Figures:
+    """The same for one of `MOBILE`, with the RTL's cycles in int8 and with no precision given."""
+    model = convloom.load(
+        data / f"models/timm/{name}.onnx", preprocess="imagenet", resize="stretch"
+    )
+    x = networks.photo_input(data, model)
+
+    def cycles(precision: str, program: convloom.Program) -> dict[str, float]:
+        if precision not in ("int8", DEFAULT):
+            return {}
+        return {"cycles": exact_reports(program, x, ["rtl"], ["rtl"])["rtl"].cycles}
+
+    precisions = DEFAULT, "int8", "auto", "int16"
+    return _compare(
+        model, data / "imagenet/calibration", data / "imagenet/val.txt", precisions, cycles
+    )
 
 
 def detector(data: Path, name: str) -> Figures:
@@ -38,25 +60,33 @@ def mask_detector(data: Path) -> Figures:
     return _compare(*networks.load(data, "mask-ssd"), data / "masks/test", ["int8"])
 
 
-def _compare(model: Any, calibration: Any, dataset: Path, precisions: Sequence[str]) -> Figures:
+def _compare(
+    model: Any,
+    calibration: Any,
+    dataset: Path,
+    precisions: Sequence[str],
+    more: Callable[[str, convloom.Program], dict[str, float]] = lambda *_: {},
+) -> Figures:
     exact, answers = _score(model, dataset)
     figures = {"float": exact}
     for precision in precisions:
-        start = time.perf_counter()
-        program = convloom.compile(model, BOARD, calibration, precision=precision)
-        seconds = time.perf_counter() - start
+        start = time.process_time()
+        given = None if precision == DEFAULT else precision
+        program = convloom.compile(model, BOARD, calibration, precision=given)
+        seconds = time.process_time() - start
         figures[precision], others = _score(program, dataset)
         if answers:
             same = sum(one == other for one, other in zip(answers, others, strict=True))
             figures[precision]["agreement"] = same / len(answers)
         figures[precision] |= {"widened": len(program.widened), "compile_seconds": seconds}
+        figures[precision] |= {"output_error": program.output_error} | more(precision, program)
     return figures
 
 
 def _score(network: Any, dataset: Path) -> tuple[dict[str, float], list[int]]:
     """The network's figures, and if it is a classifier, its answer for each photo."""
     answers: list[int] = []
-    with convloom.Session(network, backend="reference") as session:
+    with convloom.Session(network, backend="cpu", threads=1) as session:
 
         def predict(photo: Any, **limits: Any) -> Any:
             found = session.predict(photo, **limits)

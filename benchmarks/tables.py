@@ -30,6 +30,8 @@ _LEAST_MB = 1
 _TITLES = {
     "resnet50": "ResNet-50",
     "mobilenetv2": "MobileNetV2",
+    "mobilenetv3_small_100": "MobileNetV3-small",
+    "efficientnet_b0": "EfficientNet-B0",
     "yolov2": "YOLOv2-416",
     "yolov3-tiny": "YOLOv3-tiny",
     "yolov4-tiny": "YOLOv4-tiny",
@@ -93,12 +95,27 @@ def _compression(results: Results) -> Rows:
 def _accuracy(results: Results) -> Rows:
     yield f"network and measure | float | {' | '.join(accuracy.PRECISIONS)}"
     rows = [("resnet50", "top-1", "top1"), ("resnet50", "same answer as float", "agreement")]
+    rows += [(name, "top-1", "top1") for name in accuracy.MOBILE]
     rows += [(name, "mAP@0.5", "map50") for name in (*accuracy.DETECTORS, "mask-ssd")]
     for name, title, key in rows:
         r = results[f"accuracy.{name}"]
         values = (r.get(precision, {}).get(key) for precision in ("float", *accuracy.PRECISIONS))
         cells = " | ".join("" if value is None else f"{100 * value:.1f}" for value in values)
         yield f"{_TITLES[name]}, {title} | {cells}"
+
+
+def _widening(results: Results) -> Rows:
+    yield (
+        "network | top-1 | same answer as float | `output_error` | widened layers | cycles | "
+        "over int8's | CPU seconds to compile"
+    )
+    for name in accuracy.MOBILE:
+        r, narrow = (results[f"accuracy.{name}"][key] for key in (accuracy.DEFAULT, "int8"))
+        shares = " | ".join(f"{100 * r[key]:.1f}" for key in ("top1", "agreement", "output_error"))
+        yield (
+            f"{_TITLES[name]} | {shares} | {r['widened']} | {r['cycles']:,} | "
+            f"{r['cycles'] / narrow['cycles']:.2f}x | {r['compile_seconds']:.0f}"
+        )
 
 
 def _races(titles: dict[str, str]) -> list[tuple[str, str, str]]:
@@ -181,7 +198,7 @@ def rewrite(page: Path, results: Results) -> None:
     """Replace the table under each `<!-- name -->` line, if all of its figures are there."""
     text = page.read_text()
     tables = _speed, _imported, _resources, _compression, _accuracy, _frames, _ratios, _small, _host
-    for table in (*tables, _scaling):
+    for table in (*tables, _widening, _scaling):
         try:
             head, *rows = table(results)
         except KeyError as missing:
