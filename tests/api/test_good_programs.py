@@ -197,7 +197,7 @@ def test_a_model_that_carries_its_scales_is_checked_with_no_calibration(caplog):
 
     good, coarse = (convloom.compile(carrying(size), BOARD) for size in (8, 2000))
     assert (good.widened, good.fidelity.source) == ((), "images generated")
-    assert coarse.widened and error_on(model, coarse, scenes(4)) < 0.1
+    assert set(coarse.widened) == {edges, result} and error_on(model, coarse, scenes(4)) < 0.1
     clipping = convloom.compile(carrying(0.05), BOARD)
     assert clipping.fidelity.poor and "check with --calibration" in caplog.text
     with pytest.raises(CompileError, match=f"layer '{edges}'.*own scales"):

@@ -130,7 +130,8 @@ def _choose(
     if precision == "int16":
         return min(first, widest, key=lambda each: each.comparison.excess), None
     if not widest.comparison.poor:
-        return widener.fewest(first, widest), None if precision else first
+        # Generated inputs show that a program is ruined, but not which layers real ones need.
+        return widest if generated else widener.fewest(first, widest), None if precision else first
     # Generated inputs may leave ranges that real ones keep to, so they refuse nothing.
     if precision or generated:
         return first, None

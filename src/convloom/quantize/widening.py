@@ -12,14 +12,14 @@ from convloom.errors import CompileError
 from convloom.graph.builder import pruned
 from convloom.graph.core import Graph
 from convloom.quantize.calibration import Calibrated, Progress, Samples
-from convloom.quantize.comparison import Checks, Comparison, compare, last_results
+from convloom.quantize.comparison import TOLERANCE, Checks, Comparison, compare, last_results
 from convloom.quantize.fitted import Fitted, fit
 from convloom.quantize.precision import Widths, fixed_widths
 from convloom.quantize.sensitivity import Sensitivity, measure_sensitivity
 from convloom.quantize.splitting import splittable
 
 _AIM = 0.6
-"""The share of the tolerance that widening aims at, since the checks are few and also guide it."""
+"""The share of `TOLERANCE` that widening aims at, since the checks are few and also guide it."""
 _NEAR_WIDEST = 1.25
 """Where even the widest graph misses that aim, it is enough to come this near to its error."""
 _MOST_FITS = 6
@@ -80,7 +80,7 @@ class Widener:
         waiting = [each for each in self._measured().candidates if base | each.widths != base]
         left = np.cumsum([0, *(each.noise for each in reversed(waiting))])[::-1]
         floor = widest.comparison.excess
-        aim = min(max(_AIM, _NEAR_WIDEST * floor), 1)
+        aim = min(max(_AIM * TOLERANCE / self.checks.tolerance, _NEAR_WIDEST * floor), 1)
         best, scale, too_few, enough = widest, 1.0, 0, len(waiting)
         for fits in range(_MOST_FITS):
             if enough - too_few <= max(1, enough // 16):
