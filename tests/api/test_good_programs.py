@@ -108,7 +108,7 @@ def test_what_no_width_mends_is_refused_by_its_layer(caplog):
     assert caplog.text.count("this program is poor") == 2
 
 
-def test_a_rare_sample_that_was_held_out_is_put_back_to_set_the_ranges():
+def test_a_rare_sample_that_was_held_out_is_put_back_to_set_the_ranges(caplog):
     net = Net()
     weight = np.eye(4, dtype=np.float32)[:, :, None, None] * np.float32([1, 1, 1, 50]).reshape(
         4, 1, 1
@@ -122,6 +122,7 @@ def test_a_rare_sample_that_was_held_out_is_put_back_to_set_the_ranges():
     assert divide_arrays(samples).checks[0] is samples[2]
     program = convloom.compile(model, BOARD, samples)
     assert relative_error(model.graph, program.graph, samples[2:3]) < 0.05
+    assert "first held out overflowed" in caplog.text
 
 
 def test_widen_gives_the_named_layers_sixteen_bits(caplog):
@@ -280,7 +281,7 @@ def test_arrays_in_other_units_than_the_preprocessing_are_refused(factor, shown,
     with pytest.raises(UsageError, match=f"to {shown}, .* gives 0 to 1.* scale the arrays"):
         convloom.compile(model, BOARD, wrong)
     convloom.compile(model, BOARD, wrong, precision="int8")
-    assert "poor on images" in caplog.text
+    assert "likely to be poor" in caplog.text
     assert error_on(model, convloom.compile(model, BOARD, arrays), scenes(4, 50)) < 0.06
 
 

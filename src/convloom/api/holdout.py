@@ -17,7 +17,7 @@ from convloom.quantize.synthetic import dead_leaves
 from convloom.vision.contrast import measure_contrast, with_ordinary_contrast
 from convloom.vision.photos import Pixels
 
-HELD_OUT = "held out of the calibration"
+_HELD_OUT = "held out of the calibration"
 _ONE_IN, _MOST_HELD = 5, 20
 _DULL_SHARE = 0.75
 """A set is dull if this share of its images is."""
@@ -43,6 +43,8 @@ class Division:
     """Whether images of ordinary contrast were added to both parts."""
     blank: bool = False
     """Whether none of the samples shows anything."""
+    held_out: bool = False
+    """Whether the checks are samples of the calibration, and not copies."""
 
 
 def divide_arrays(samples: Sequence[Frame], turn: int = 0) -> Division:
@@ -51,7 +53,7 @@ def divide_arrays(samples: Sequence[Frame], turn: int = 0) -> Division:
     plain = [all(x.size > 1 and x.min() == x.max() for x in frame.values()) for frame in frames]
     fitting, held = _held_out(frames, lambda one: sum(float(x.std()) for x in one.values()), turn)
     if held:
-        return Division(fitting, held, HELD_OUT, blank=all(plain))
+        return Division(fitting, held, _HELD_OUT, blank=all(plain), held_out=True)
     copies = [{name: _altered(x) for name, x in frame.items()} for frame in frames]
     return Division(fitting, copies, "altered from the calibration's", blank=all(plain))
 
@@ -71,7 +73,7 @@ def divide_images(samples: PhotoSamples, turn: int = 0) -> Division:
     fitting, held = (
         [pixels for pixels, _ in part] for part in _held_out(shown, lambda pair: pair[1], turn)
     )
-    source = HELD_OUT if held else "mirrored from the calibration's"
+    source = _HELD_OUT if held else "mirrored from the calibration's"
     checks = held or [_mirrored(pixels) for pixels in fitting]
     groups = None
     dull = sum(each.dull and not each.blank for _, each in measured) >= _DULL_SHARE * len(shown)
@@ -89,7 +91,9 @@ def divide_images(samples: PhotoSamples, turn: int = 0) -> Division:
     # The margins narrow as samples are added, which many blank ones must not bring about.
     places = np.linspace(0, len(blanks) - 1, min(len(blanks), 2 + len(shown) // 4))
     fitting += [blanks[round(at)] for at in places]
-    return Division(samples.of(fitting), samples.of(checks), source, groups, dull, not shown)
+    return Division(
+        samples.of(fitting), samples.of(checks), source, groups, dull, not shown, bool(held)
+    )
 
 
 def _distinct(items: Iterable[_Item], arrays: Callable[[_Item], Iterable[Array]]) -> list[_Item]:

@@ -8,11 +8,10 @@ from dataclasses import dataclass
 from functools import partial
 
 from convloom.api.agreement import agreement_of
-from convloom.api.calibration import Calibration, PhotoSamples, as_images, read_calibration
-from convloom.api.frames import Frame
-from convloom.api.holdout import HELD_OUT, Division, are_random, divide_arrays, divide_images
+from convloom.api.calibration import Calibration, as_images, read_calibration
+from convloom.api.calibration_faults import check_calibration
+from convloom.api.holdout import Division, are_random, divide_arrays, divide_images
 from convloom.api.model import Model
-from convloom.errors import UsageError
 from convloom.graph.core import Graph
 from convloom.quantize import Checks, PixelInput, quantize
 from convloom.quantize.calibration import Progress
@@ -20,14 +19,11 @@ from convloom.quantize.comparison import TOLERANCE, Comparison
 from convloom.quantize.quantizer import Quantized
 from convloom.quantize.widening import BeyondHelpError
 from convloom.runtime.fidelity import Fidelity
-from convloom.vision.preprocess import Preprocess
 
 _DETECTOR_TOLERANCE = 0.15
 """Most of a detector's error lies where there is no object. Its boxes are counted besides."""
 _CARRIED_TOLERANCE = 0.25
 """A model's own scales are its makers' choice, and are often coarser than ours."""
-_OTHER_UNITS = 20
-"""Arrays that span this many times what images do would leave an image too few steps."""
 
 _log = logging.getLogger("convloom")
 
@@ -64,16 +60,19 @@ def quantize_model(
     else:
         divide = partial(divide_images, pixels)
     division, images = divide(0), pixels is not None
-    if before and not isinstance(samples, PhotoSamples) and (division.blank or not images):
-        _check_units(samples, before, division.blank, precision)
-    _check_shows_something(division, images, precision)
+    check_calibration(samples, division, before, images=images, insisted=precision is not None)
     try:
         return checked(division, images=images)
     except BeyondHelpError:
-        if not division.source.startswith(HELD_OUT):
+        if not division.held_out:
             raise
     # A rare sample may have overflowed the ranges, which it will now help to set.
-    return checked(divide(1), images=images)
+    second = checked(divide(1), images=images)
+    _log.warning(
+        "the samples first held out overflowed the others' ranges, so they now set the ranges too, "
+        "and others are the check. New inputs may overflow likewise: calibrate on more samples"
+    )
+    return second
 
 
 def _checked(
@@ -98,7 +97,7 @@ def _checked(
             _CARRIED_TOLERANCE if model.carries_scales else tolerance,
             division.groups,
             # A generated image holds nothing to recognise, so every answer is a close call.
-            agreement_of(model) if division.source != "generated" else None,
+            agreement_of(model) if len(division.checks) and not division.blank else None,
             raw=head is None or head.head == "raw",
         ),
         pixels=PixelInput(before.mean, before.std) if before and images else None,
@@ -129,48 +128,3 @@ def _checked(
         )
     rejected = (first.fitted.assembled.graph, described(first.comparison)) if first else None
     return Checked(quantized, fidelity, rejected)
-
-
-def _check_units(
-    arrays: Sequence[Frame], steps: Preprocess, blank: bool, precision: str | None
-) -> None:
-    """Refuses arrays in other units than the pre-processing's, such as 0-255 for 0-1."""
-    tensors = [tensor for frame in arrays for tensor in frame.values()]
-    low, high = min(float(x.min()) for x in tensors), max(float(x.max()) for x in tensors)
-    pairs = zip(steps.mean, steps.std, strict=True)
-    ends = [(level - mean) / std for mean, std in pairs for level in (0, 255)]
-    ratio = (high - low) / (max(ends) - min(ends))
-    # Small arrays may be dark images, which are fine as long as they show something.
-    if ratio < _OTHER_UNITS and not (blank and 0 < ratio < 1 / _OTHER_UNITS):
-        return
-    fault = (
-        f"the calibration arrays run from {low:.4g} to {high:.4g}, and the model's pre-processing "
-        f"gives {min(ends):.4g} to {max(ends):.4g}"
-    )
-    if precision is None:
-        raise UsageError(
-            f"{fault}. Ranges from them would ruin the program for images: scale the arrays as "
-            "--mean and --std do, or give the images themselves"
-        )
-    _log.warning("%s, so this program is likely to be poor on images", fault)
-
-
-def _check_shows_something(division: Division, images: bool, precision: str | None) -> None:
-    if not division.blank:
-        if division.dull:
-            _log.warning(
-                "the calibration images are dark, flat, blurred or noise, so images of ordinary "
-                "contrast are added. Unless it will see only such images, add sharp, bright ones"
-            )
-        return
-    fault = (
-        "the calibration images show nothing: each is one colour, a ramp or faint noise"
-        if images
-        else "each calibration array holds one value throughout"
-    )
-    if precision is None:
-        raise UsageError(
-            f"{fault}. Ranges from them would ruin the program: give --calibration samples like "
-            "those that it will see, or give --precision to have the program anyway"
-        )
-    _log.warning("%s, so this program is likely to be poor on anything else", fault)
