@@ -1,0 +1,29 @@
+"""What the tests of split datasets share."""
+
+from support.scenes import boxed_photos
+from support.toys import save_photo
+
+UNKNOWN = ("mafunzo", "majaribio")
+"""Names that do not say which split is which."""
+
+
+def images(dataset):
+    return {sample.photo for sample in dataset.samples}
+
+
+def below(folder):
+    return set(folder.rglob("*.png"))
+
+
+def touch(root, *names):
+    return {save_photo(root / name, "red") for name in names}
+
+
+def yolo_set(root, folder, count, seed, labels=None):
+    """Images in `folder`, and their labels in its twin."""
+    made = boxed_photos(root / folder, "yolo", count, seed)
+    (made / "classes.txt").unlink()
+    (twin := root / (labels or folder.replace("images", "labels"))).mkdir(parents=True)
+    for file in made.glob("*.txt"):
+        file.rename(twin / file.name)
+    return below(made)
