@@ -85,7 +85,9 @@ class CpuRunner:
 
     def close(self) -> None:
         """End the threads, and let go of the memory."""
-        self._helpers.shutdown()
+        # The helpers are idle, and are not joined: the garbage collector may call this while
+        # `threading` holds the lock that a join needs.
+        self._helpers.shutdown(wait=False)
         self._tensors, self._scratch = {}, []
         self.memory.blocks.clear()
 
