@@ -18,7 +18,8 @@ from convloom.runtime.driver import Driver
 
 
 def board_like(name, **parameters):
-    board = load_board("pynq-z2")
+    """The board pynq-z2 with other parameters. It has one clock unless they say otherwise."""
+    board, parameters = load_board("pynq-z2"), {"twin_passes": 0, "twin_lanes": 0} | parameters
     return replace(board, name=name, accelerator=replace(board.accelerator, **parameters))
 
 
@@ -35,14 +36,22 @@ TINY = board_like(
     weight_bytes=512,
     address_bits=40,
 )
+# The same on two clocks, with as many lanes as rows.
+TINY_TWIN = replace(
+    TINY,
+    name="tiny-twin",
+    accelerator=replace(
+        TINY.accelerator, lanes=8, activation_banks=4, twin_passes=1, twin_lanes=1, weight_bytes=1024
+    ),
+)
 
 
 class NetworkBuilder:
     """Builds a random integer graph. It runs each node, to choose shifts that avoid saturation."""
 
-    def __init__(self, seed, shape, bits=8, wide_share=0.0):
+    def __init__(self, seed, shape, bits=8, wide_share=0.0, epilogue_share=0.0):
         self.random = np.random.default_rng(seed)
-        self.wide_share = wide_share
+        self.wide_share, self.epilogue_share = wide_share, epilogue_share
         self.nodes = []
         self.values = {"x": self.integers((1, *shape), bits)}
 
@@ -106,6 +115,19 @@ class NetworkBuilder:
             table = np.clip(np.cumsum(self.between(-3000, 3000, 257)), -32768, 32767)
         return OutputStage(**values, bits=self.bits(), residual_first=self.chance(0.5), table=table)
 
+    def scaled_table(self, stage):
+        """The stage with a table that has tails and a gain, and steps as steep as they may be."""
+        steps = self.integers(256, 8).astype(int) * 4
+        table = np.clip(np.cumsum([self.between(-8000, 8000) * 4, *steps]), -32768, 32764)
+        shift = np.maximum(stage.shift - self.between(2, 6), 0)
+        slope = np.where(stage.slope < 0, stage.slope, self.between(0, 4000, len(shift)))
+        return replace(stage, table=table, scaled_table=True, shift=shift, slope=slope)
+
+    def product(self, stage):
+        """The stage with its residual as a factor."""
+        multiplier = np.minimum(stage.residual_multiplier, 1 << 16)
+        return replace(stage, table=None, residual_multiplies=True, residual_multiplier=multiplier)
+
     def conv(self, source, outputs, window=None, groups=1, residual=None):
         x, window = self.values[source], window or self.window(source)
         shape = outputs, x.shape[1] // groups, *window.kernel
@@ -115,6 +137,8 @@ class NetworkBuilder:
             weight = np.maximum(self.integers(shape, 8), -127)
         weight *= self.random.random(shape) < self.random.choice([1, 1, 0.4, 0.1])
         stage = self.stage(outputs, int(8000 * np.sqrt(weight[0].size)))
+        if self.epilogue_share and self.chance(self.epilogue_share):
+            stage = self.product(stage) if residual and self.chance(0.5) else self.scaled_table(stage)
         conv = IntConv(weight, window, groups, self.integers(x.shape[1], 8 * x.itemsize), stage)
         return self.add(conv, source, *([residual] if residual else []))
 
@@ -196,6 +220,48 @@ def random_network(seed):
     last = "x"
     for _ in range(builder.between(3, 7)):
         last = builder.grow(last)
+    return builder.graph(), builder.values["x"]
+
+
+def mobile_network(seed):
+    """A graph like a mobile network's first layers, with tall maps of few channels, and its input.
+
+    Such a graph is folded and runs in strips. It also has scaled tables and products.
+    """
+    random = np.random.default_rng([seed, 2])
+    shape = int(random.choice([3, 3, 8])), int(random.integers(30, 90)), 4 * int(random.integers(2, 13))
+    builder = NetworkBuilder(seed, shape, wide_share=0.3 * (seed % 4 == 3), epilogue_share=0.3)
+
+    def same(size, stride=1):
+        return Window((size, size), (stride, stride), pads=(size // 2,) * 4)
+
+    def narrow():
+        return int(random.choice([2, 3, 4, 8, 12, 16, 24]))
+
+    last = builder.conv("x", narrow(), same(3, builder.between(1, 2)))
+    for _ in range(builder.between(2, 4)):
+        _, channels, height, width = builder.values[last].shape
+        kind = random.choice(["inverted", "inverted", "pool", "split", "upsample", "any"])
+        if kind == "inverted":
+            stride, wide = int(random.choice([1, 1, 2])), narrow() * builder.between(1, 3)
+            inner = builder.conv(last, wide, Window())
+            inner = builder.conv(inner, wide, same(int(random.choice([3, 3, 5])), stride), wide)
+            residual = last if stride == 1 else None
+            last = builder.conv(inner, channels if residual else narrow(), Window(), 1, residual)
+        elif kind == "pool":
+            window = same(int(random.choice([3, 5])), builder.between(1, 2))
+            last = builder.add(MaxPool(window), builder.conv(last, narrow(), same(3)))
+        elif kind == "split":
+            half = int(random.choice([8, 12, 16]))
+            whole = builder.conv(last, 2 * half, Window())
+            parts = [builder.add(Slice(1, at, at + half), whole) for at in (0, half)]
+            made = builder.conv(builder.conv(parts[1], half, same(3)), half, same(3), 1, parts[1])
+            parts += [made] * (builder.values[made].dtype == builder.values[whole].dtype)
+            last = builder.conv(builder.add(Concat(1), *parts), narrow(), Window())
+        elif kind == "upsample" and height * width < 1000:
+            last = builder.conv(builder.add(Upsample((2, 2)), last), narrow(), same(3))
+        else:
+            last = builder.conv(last, narrow())
     return builder.graph(), builder.values["x"]
 
 

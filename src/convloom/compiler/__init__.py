@@ -30,12 +30,12 @@ def compile_graph(graph: Graph, board: Board, *, trace: bool = False) -> tuple[S
     for nodes in segment_nodes(graph, capabilities_of(board.accelerator)):
         network = lower(graph, nodes, board.accelerator)
         plan = place(network, board)
-        check_plan(network, plan, board.accelerator)
-        best = search(network, plan, board)
+        check_plan(plan, board.accelerator)
+        best = search(plan, board)
         if trace:
             plan = best.plan.traced()
-            check_plan(network, plan, board.accelerator)
-            best = generate(network, plan, board)
+            check_plan(plan, board.accelerator)
+            best = generate(plan, board)
         segments.append(emit(network, best))
     return tuple(segments)
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 
 from convloom import limits
-from convloom.compiler.loop_nests import Network
 from convloom.compiler.place import Plan
 from convloom.compiler.spaces import Space
 from convloom.contract.hardware import Accelerator, Board
@@ -76,13 +75,13 @@ def check_node(graph: Graph, node: Node, accelerator: Accelerator) -> None:
         require_memory(4 * values + 28 * min(channels, word_bytes) * height * width, work)
 
 
-def check_plan(network: Network, plan: Plan, accelerator: Accelerator) -> None:
+def check_plan(plan: Plan, accelerator: Accelerator) -> None:
     """Refuse a plan whose tensors or instructions would not fit."""
     words = sum(plan.space_words[space] for space in (Space.INPUT, Space.SCRATCH, Space.OUTPUT))
     check_bytes("its tensors in DRAM", words * accelerator.word_bytes)
     count = 0
-    for layer, own in zip(network.layers, plan.layers, strict=True):
+    for own in plan.stages:
         count += own.instructions
-        check_instructions(count, layer.name)
+        check_instructions(count, own.stage.layers[-1].name)
     # Synchronising keeps two marks of four bytes for each word.
     require_memory(_SEARCH_BYTES * count + 8 * words, "compiling the network")

@@ -10,12 +10,21 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from convloom.contract.arithmetic import Integers
+from convloom.contract.arithmetic import Integers, OutputStage
 from convloom.contract.isa import Mode
 from convloom.contract.layout import Bytes, MapLayout
+
+
+class Padding(NamedTuple):
+    """Spare words on chip, which keep the two reads of a twin pass on different banks."""
+
+    banks: int = 0
+    """The buffer's banks, if blocks are padded."""
+    rows: bool = False
 
 
 @dataclass(eq=False)
@@ -29,6 +38,10 @@ class Tensor:
     layout: MapLayout
     within: Tensor | None = None
     first_block: int = 0
+    unfolded: MapLayout | None = None
+    """If the map is folded, its true shape. `layout` is then that of its words."""
+    padding: Padding = Padding()  # noqa: RUF009
+    """That of a root tensor on chip."""
 
     @property
     def root(self) -> Tensor:
@@ -36,9 +49,42 @@ class Tensor:
         return self.within or self
 
     @property
-    def offset_bytes(self) -> int:
-        """Where it starts in its root."""
-        return self.first_block * self.layout.block_bytes
+    def root_blocks(self) -> range:
+        """Where it lies in its root."""
+        return range(self.first_block, self.first_block + self.layout.blocks)
+
+    @property
+    def chip_words(self) -> int:
+        """The room on chip for all of it."""
+        return self.layout.blocks * self.window_words(self.layout.height, self.layout.width)
+
+    def lies_like(self, other: Tensor) -> bool:
+        """Whether each pixel lies at the same place in both, so that one may overwrite the other."""
+        return (self.layout, self.root.padding) == (other.layout, other.root.padding)
+
+    def pitches(self, rows: int, columns: int) -> tuple[int, int]:
+        """The bytes from row to row and from block to block, in a window of it on chip."""
+        layout, (banks, pads_rows) = self.layout, self.root.padding
+        word_bytes, row_bytes = layout.word_bytes, columns * layout.pixel_bytes
+        if layout.pixels:
+            if columns < layout.width:
+                # Rows are loaded one by one in whole words, which must not overlap.
+                row_bytes += word_bytes + (layout.row_bytes - row_bytes) % word_bytes
+            while pads_rows and not 2 <= row_bytes // word_bytes % banks <= banks - 2:
+                row_bytes += word_bytes
+            # A window may start anywhere in a word.
+            return row_bytes, (rows * row_bytes // word_bytes + 2) * word_bytes
+        if pads_rows and row_bytes % (banks * word_bytes) == 0:
+            row_bytes += word_bytes
+        return row_bytes, (rows * row_bytes // word_bytes | bool(banks)) * word_bytes
+
+    def window_words(self, rows: int, columns: int) -> int:
+        """The room on chip for one block of a window that is no larger than this."""
+        layout = self.layout
+        rows, columns = min(rows, layout.height), min(columns, layout.width)
+        words = self.pitches(rows, columns)[1] // layout.word_bytes
+        # The rows of an image's narrower window have more slack.
+        return words + rows * (2 + self.root.padding.banks) * layout.pixels
 
     def skip_to_root(self) -> None:
         """Make this tensor, and each one around it, lie directly within the outermost."""
@@ -67,7 +113,12 @@ class Term:
     shifts: bool = False
     """Whether the sums so far are shifted right first."""
     reach: int = 1
-    """How many neighbouring pixels one word covers."""
+    """How many neighbouring pixels one tap covers: by one word of an image, or with its history."""
+    history: int = 0
+    """How many earlier words of its row a pixel takes too. Their weights follow its own."""
+    twin: tuple[int, int, int] | None = None
+    """The blocks, rows and columns from a pass's first word to its second, if it has one. The
+    second's weights and pad word follow the first's."""
 
     @property
     def kernel(self) -> tuple[int, int]:
@@ -75,22 +126,38 @@ class Term:
         return self.weights.shape[1], self.weights.shape[2]
 
     @property
+    def squares(self) -> int:
+        """The weight words for one tap: one for each column, or for each diagonal."""
+        return int(self.weights.shape[3]) // (1 + self.history) // (2 if self.twin else 1)
+
+    @cached_property
     def extent(self) -> tuple[int, int]:
         """The source rows and columns under one output pixel."""
         (rows, columns), (down, across) = self.kernel, self.dilation
-        return (rows - 1) * down + 1, (columns - 1) * across + self.reach
+        _, below, beside = self.twin or (0, 0, 0)
+        return (rows - 1) * down + below + 1, (columns - 1) * across + beside + self.reach
 
     @cached_property
-    def stream(self) -> Bytes:
-        """What the weight queue must deliver, a row for each block."""
+    def derived(self) -> dict[object, list[Term]]:
+        """Other forms of the same work, which every tile and every trial schedule then shares."""
+        return {}
+
+    @cached_property
+    def stream(self) -> bytes:
+        """What the weight queue must deliver, a block after the other."""
         rows = self.weights.reshape(len(self.blocks), -1)
         whole = rows if self.pad_value is None else np.concatenate([self.pad_value, rows], axis=1)
-        return np.ascontiguousarray(whole, np.int8).view(np.uint8)
+        return whole.astype(np.int8, copy=False).tobytes()
 
     def cut(self, rows: int, columns: int) -> list[Term]:
         """The same work, as terms whose kernels are no larger than given."""
         if rows >= self.kernel[0] and columns >= self.kernel[1]:
             return [self]
+        if (rows, columns) not in self.derived:
+            self.derived[rows, columns] = self._cut(rows, columns)
+        return self.derived[rows, columns]
+
+    def _cut(self, rows: int, columns: int) -> list[Term]:
         (y, x), (down, across) = self.origin, self.dilation
         return [
             replace(
@@ -118,7 +185,8 @@ class LoopNest:
     word: int | None = None
     """The one word of a 16-bit pixel that it writes, if it copies bytes without arithmetic."""
     stack: int = 1
-    """How many output rows it computes from each of `rows` down, on columns otherwise idle."""
+    """How many output rows it computes at once, on columns that would idle. Its terms then have
+    the taps of them all."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,8 +223,8 @@ class Layer:
     groups: tuple[Group, ...]
     macs: int = 0
     residual: Tensor | None = None
-    residual_first: bool = True
-    table: Bytes | None = None
+    stage: OutputStage | None = None
+    """A convolution's. Its coefficients are in the loop nests."""
     shares_source: bool = False
     """Whether all groups read the same window of the source, which is then worth holding."""
 
@@ -164,6 +232,11 @@ class Layer:
     def tensors(self) -> tuple[Tensor, ...]:
         """Its source, its result, and its residual if it has one."""
         return self.source, self.result, *([self.residual] if self.residual else [])
+
+    @cached_property
+    def nests(self) -> list[LoopNest]:
+        """Those of all its groups."""
+        return [nest for group in self.groups for nest in group.nests]
 
 
 @dataclass(eq=False)
@@ -175,3 +248,9 @@ class Network:
     outputs: list[Tensor] = field(default_factory=list)
     made: list[Tensor] = field(default_factory=list)
     """The result of each of the segment's nodes."""
+
+
+def positions(lattice: range, span: range) -> range:
+    """The positions in `lattice` of its members that lie in `span`."""
+    low, high = (-(-(edge - lattice.start) // lattice.step) for edge in (span.start, span.stop))
+    return range(max(low, 0), min(high, len(lattice)))

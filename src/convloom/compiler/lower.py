@@ -10,23 +10,29 @@ from typing import Any
 import numpy as np
 
 from convloom.compiler.capacity import check_instructions, check_node
+from convloom.compiler.fold import choose_folds, folded_groups
 from convloom.compiler.loop_nests import Layer, LayerKind, Network, Tensor
 from convloom.compiler.lower_data_movement import data_movement_groups
-from convloom.compiler.lower_windows import average_groups, conv_groups, is_depthwise, max_groups
+from convloom.compiler.lower_windows import Filter, average_groups, max_groups
+from convloom.compiler.twins import pad_for_twins
 from convloom.contract.hardware import Accelerator
-from convloom.contract.layout import MapLayout, pack_table
+from convloom.contract.layout import MapLayout
 from convloom.errors import CompileError
 from convloom.graph.core import Array, Graph, Node, Operator
 from convloom.graph.ops.integer import INTEGER_TYPES, IntAveragePool, IntConv
 from convloom.graph.ops.layout import DATA_MOVEMENTS, Concat, DataMovement, Slice
 from convloom.graph.ops.pool import MaxPool
+from convloom.graph.window import Window
 
 _MOST_IMAGE_CHANNELS = 4
+_WORTH_TWO_POOLS = 0.7
+"""A max pool takes rows and then columns if that brings its reads below this share."""
 
 
 class _Lowering:
     def __init__(self, graph: Graph, accelerator: Accelerator) -> None:
         self.graph, self.accelerator = graph, accelerator
+        self.folds: dict[str, int] = {}
         self.network = Network()
         self.tensors: dict[str, Tensor] = {}
         self.from_host: set[Tensor] = set()
@@ -38,12 +44,20 @@ class _Lowering:
         bits = INTEGER_TYPES[tensor.dtype]
         return MapLayout(channels, height, width, bits, self.accelerator.word_bytes)
 
+    def host_layout(self, name: str) -> MapLayout:
+        layout = self.layout(name)
+        return replace(layout, pixels=layout.bits == 8 and layout.channels <= _MOST_IMAGE_CHANNELS)
+
+    def fold(self, nodes: Sequence[Node]) -> None:
+        convs = [node for node in nodes if isinstance(node.op, IntConv)]
+        layouts = {node.inputs[0]: self.host_layout(node.inputs[0]) for node in convs}
+        layouts |= {node.output: self.layout(node.output) for node in nodes}
+        self.folds = choose_folds(self.graph, nodes, layouts, self.accelerator)
+
     def read(self, name: str) -> Tensor:
         """A node's input. One that the segment does not make comes from the host."""
         if name not in self.tensors:
-            layout = self.layout(name)
-            pixels = layout.bits == 8 and layout.channels <= _MOST_IMAGE_CHANNELS
-            self.tensors[name] = Tensor(name, replace(layout, pixels=pixels))
+            self.tensors[name] = Tensor(name, self.host_layout(name))
             self.network.inputs.append(self.tensors[name])
             self.from_host.add(self.tensors[name])
         return self.tensors[name]
@@ -70,26 +84,47 @@ class _Lowering:
         self.network.layers.append(Layer(name, LayerKind.DATA_MOVEMENT, source, result, groups))
 
     def conv(self, node: Node, conv: IntConv, result: Tensor) -> None:
-        depthwise = is_depthwise(conv)
+        depthwise = Filter.of(conv, range(1), range(1)).is_depthwise
         source = (self.read_blocked if depthwise else self.read)(node.inputs[0])
+        conv.check_no_overflow(source.layout.bits)
+        layouts = (each.unfolded or each.layout for each in (source, result))
         self.network.layers.append(
             Layer(
                 node.name,
                 LayerKind.DEPTHWISE if depthwise else LayerKind.CONV,
                 source,
                 result,
-                conv_groups(conv, source.layout, result.layout, self.accelerator),
+                folded_groups(conv, *layouts, accelerator=self.accelerator),
                 self.graph.macs(node),
                 self.read_blocked(node.inputs[1]) if len(node.inputs) > 1 else None,
-                conv.stage.residual_first,
-                None if conv.stage.table is None else pack_table(conv.stage.table),
+                conv.stage,
                 shares_source=not depthwise,
             )
         )
 
+    def rejoined(self, names: Sequence[str]) -> list[str]:
+        """The parts of a concatenation, with the slices of a whole map replaced by that map."""
+        parts: list[str] = []
+        whole, first, covered = "", 0, 0
+        for name in names:
+            parts.append(name)
+            node = self.graph.producers.get(name) if name in self.tensors else None
+            if not (node and isinstance(node.op, Slice) and (node.op.axis, node.op.step) == (1, 1)):
+                whole = ""
+                continue
+            if node.op.start == 0:
+                whole, first, covered = node.inputs[0], len(parts) - 1, 0
+            if (node.inputs[0], node.op.start) != (whole, covered) or whole not in self.tensors:
+                whole = ""
+                continue
+            covered += self.graph.types[name].shape[1]
+            if covered == self.graph.types[whole].shape[1]:
+                parts[first:], whole = [whole], ""
+        return parts
+
     def concat(self, node: Node, op: Concat, result: Tensor) -> None:
         """Each part is made in place. A part's last block may leave a gap, which a copy closes."""
-        parts = [self.read_blocked(name) for name in node.inputs]
+        parts = [self.read_blocked(name) for name in self.rejoined(node.inputs)]
         word_bytes = self.accelerator.word_bytes
         starts = np.cumsum([0, *(part.layout.blocks for part in parts)]).tolist()
         whole = result
@@ -108,9 +143,18 @@ class _Lowering:
             self.copy(node.name, whole, result, lambda values: values[:, kept])
 
     def max_pool(self, node: Node, op: MaxPool, result: Tensor) -> None:
-        groups = max_groups(op.window, result.layout, self.accelerator)
-        source = self.read_blocked(node.inputs[0])
-        self.network.layers.append(Layer(node.name, LayerKind.MAX_POOL, source, result, groups))
+        source, window = self.read_blocked(node.inputs[0]), op.window
+        (rows, columns), (top, left, bottom, right) = window.kernel, window.pads
+        height, pools = result.layout.height, [(node.name, window, result)]
+        if source.layout.height * columns + height * rows < _WORTH_TWO_POOLS * height * rows * columns:
+            half = Tensor(f"{result.name} by rows", replace(result.layout, height=source.layout.height))
+            along = Window((1, columns), (1, window.stride[1]), window.dilation, (0, left, 0, right))
+            down = Window((rows, 1), (window.stride[0], 1), window.dilation, (top, 0, bottom, 0))
+            pools = [(f"{node.name} (rows)", along, half), (node.name, down, result)]
+        for name, own, made in pools:
+            groups = max_groups(own, made.layout, self.accelerator)
+            self.network.layers.append(Layer(name, LayerKind.MAX_POOL, source, made, groups))
+            source = made
 
     def average_pool(self, node: Node, op: IntAveragePool, result: Tensor) -> None:
         source = self.read_blocked(node.inputs[0])
@@ -131,12 +175,15 @@ class _Lowering:
         else:
             self.data_movement(node, op, result)
 
-    def node(self, node: Node) -> None:
-        if (lowering := _LOWERINGS.get(type(node.op))) is None:
+    def check(self, node: Node) -> None:
+        if type(node.op) not in _LOWERINGS:
             raise CompileError("the accelerator has no such operator")
-        result = Tensor(node.output, self.layout(node.output))
         check_node(self.graph, node, self.accelerator)
-        lowering(self, node, node.op, result)
+
+    def node(self, node: Node) -> None:
+        layout = replace(self.layout(node.output), fold=self.folds.get(node.output, 1))
+        result = Tensor(node.output, layout.folded, unfolded=layout if layout.fold > 1 else None)
+        _LOWERINGS[type(node.op)](self, node, node.op, result)
         self.tensors[node.output] = result
         self.network.made.append(result)
 
@@ -151,14 +198,20 @@ _LOWERINGS: dict[type[Operator], Callable[[_Lowering, Node, Any, Tensor], None]]
 }
 
 
+def _for_each(nodes: Sequence[Node], action: Callable[[Node], None]) -> None:
+    for node in nodes:
+        try:
+            action(node)
+        except CompileError as error:
+            raise CompileError(f"node {node.name!r} ({type(node.op).__name__}): {error}") from error
+
+
 def lower(graph: Graph, nodes: Sequence[Node], accelerator: Accelerator) -> Network:
     """The layers of one of `segment_nodes`, and the tensors that they exchange with the host."""
     lowering = _Lowering(graph, accelerator)
-    for node in nodes:
-        try:
-            lowering.node(node)
-        except CompileError as error:
-            raise CompileError(f"node {node.name!r} ({type(node.op).__name__}): {error}") from error
+    _for_each(nodes, lowering.check)
+    lowering.fold(nodes)
+    _for_each(nodes, lowering.node)
     inside, outputs, network = set(nodes), set(graph.outputs), lowering.network
     for tensor in (*network.made, *(each for layer in network.layers for each in layer.tensors)):
         tensor.skip_to_root()
@@ -167,4 +220,5 @@ def lower(graph: Graph, nodes: Sequence[Node], accelerator: Accelerator) -> Netw
         for tensor in network.made
         if tensor.name in outputs or not inside.issuperset(graph.consumers[tensor.name])
     ]
+    pad_for_twins(network, accelerator)
     return network

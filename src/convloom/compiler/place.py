@@ -3,20 +3,26 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
 
+from convloom.compiler.effort import Effort
+from convloom.compiler.fuse import Stage, fuse
 from convloom.compiler.loop_nests import Network, Tensor
 from convloom.compiler.spaces import Place, Space
-from convloom.compiler.tile import Streamed, Tiler, Tiling
+from convloom.compiler.strips import Strips
+from convloom.compiler.tile import Tiler, Tiling
 from convloom.contract.hardware import Board
+from convloom.contract.isa import TABLES
 from convloom.contract.layout import TABLE_BYTES
 from convloom.errors import CompileError
 from convloom.passes.intervals import Block, pack
 
 _DRAM_ALIGNMENT_BYTES = 256
 _MOST_STEPS_A_USE = 32
-"""A tensor that waits more layers than this for each use stays in DRAM. Weighing one takes as
+"""A tensor that waits more stages than this for each use stays in DRAM. Weighing one takes as
 long as its life, so this keeps the work in proportion to the layers."""
 
 
@@ -28,24 +34,25 @@ class _Storage:
     steps: list[int] = field(default_factory=list)
     space: Space = Space.SCRATCH
 
-    @property
+    @cached_property
     def words(self) -> int:
-        layout = self.roots[0].layout
-        return layout.size_bytes // layout.word_bytes
+        """On chip, with its padding."""
+        return self.roots[0].chip_words
 
     @property
     def life(self) -> range:
         return range(self.steps[0], self.steps[-1] + 1)
 
 
-@dataclass(frozen=True)
-class LayerPlan:
-    """How one layer runs."""
+@dataclass(frozen=True, eq=False)
+class StagePlan:
+    """How one stage runs."""
 
-    tiling: Tiling
-    runners_up: tuple[Tiling, ...]
+    stage: Stage
+    cut: Tiling | Strips
+    runners_up: tuple[Tiling | Strips, ...]
     room: range
-    """The words on chip that its slots may use."""
+    """The words on chip that its slots or buffers may use."""
     instructions: int
     """About how many its busiest unit runs."""
     packed: bool = False
@@ -54,11 +61,11 @@ class LayerPlan:
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """Where tensors lie and how layers are cut."""
+    """Where tensors lie and how stages are cut."""
 
     homes: dict[Tensor, Place]
-    """By root tensor."""
-    layers: list[LayerPlan]
+    """By root tensor. Those that live only in strips have none."""
+    stages: list[StagePlan]
     space_words: dict[Space, int]
     copies: dict[Tensor, Place] | None = None
     """For a trace: where the host finds those root tensors whose home it cannot read."""
@@ -66,29 +73,32 @@ class Plan:
     def traced(self) -> Plan:
         """The same plan, with every result also stored in the output region."""
         copies, sizes = {}, dict(self.space_words)
-        for root, home in self.homes.items():
-            if home.space in (Space.CHIP, Space.SCRATCH):
+        layers = (layer for own in self.stages for layer in own.stage.layers)
+        for root in dict.fromkeys(layer.result.root for layer in layers):
+            if root not in self.homes or self.homes[root].space is not Space.OUTPUT:
                 copies[root] = Place(Space.OUTPUT, sizes[Space.OUTPUT])
                 sizes[Space.OUTPUT] += root.layout.size_bytes // root.layout.word_bytes
         return replace(self, space_words=sizes, copies=copies)
 
 
-def _storages(network: Network) -> dict[Tensor, _Storage]:
+def _storages(network: Network, stages: Sequence[Stage]) -> dict[Tensor, _Storage]:
     """By root tensor. A result takes over its residual's storage if nothing reads that again."""
     storages: dict[Tensor, _Storage] = {}
-    for step, layer in enumerate(network.layers):
-        for tensor in layer.tensors:
+    for step, stage in enumerate(stages):
+        for tensor in filter(None, stage.tensors):
             storages.setdefault(tensor.root, _Storage([tensor.root])).steps.append(step)
     for space, tensors in ((Space.INPUT, network.inputs), (Space.OUTPUT, network.outputs)):
         for tensor in tensors:
             storages[tensor.root].space = space
-    for step, layer in enumerate(network.layers):
+    for step, stage in enumerate(stages):
+        # A strip reads rows again that the one before it would have overwritten.
+        layer, *chained = stage.layers
         residual, result = layer.residual, layer.result
-        if not residual or residual.within or result.within or residual.layout != result.layout:
+        if chained or not residual or residual.within or result.within:
             continue
         old, new = storages[residual], storages[result]
         dies = old.steps[-1] == step and old is not storages[layer.source.root]
-        if dies and old.space is new.space is Space.SCRATCH:
+        if dies and result.lies_like(residual) and old.space is new.space is Space.SCRATCH:
             old.roots.append(result)
             old.steps += new.steps
             storages[result] = old
@@ -114,38 +124,31 @@ def _without(gaps: tuple[range, ...], span: range) -> tuple[range, ...]:
 class _Chip:
     """One choice of the storages that are on chip."""
 
-    def __init__(
-        self, network: Network, storages: dict[Tensor, _Storage], tilers: list[Tiler], size: int
-    ) -> None:
-        self._tilers, self._size = tilers, size
-        self._used = [
-            [
-                tensor and storages[tensor.root]
-                for tensor in (each.source, each.residual, each.result)
-            ]
-            for each in network.layers
-        ]
-        self._free: list[tuple[range, ...]] = [(range(size),)] * len(network.layers)
+    def __init__(self, stages: Sequence[Stage], storages: dict[Tensor, _Storage], size: int) -> None:
+        self.stages, self.storages, self._size = stages, storages, size
+        self._used = [[t and storages[t.root] for t in stage.tensors] for stage in stages]
+        self._free: list[tuple[range, ...]] = [(range(size),)] * len(stages)
         self.spans: dict[_Storage, range] = {}
 
     def room(self, step: int) -> range:
         return max(self._free[step], key=len, default=range(0))
 
-    def _streamed(self, step: int) -> Streamed:
-        return Streamed(*[each is not None and each not in self.spans for each in self._used[step]])
+    def _streamed(self, step: int) -> list[bool]:
+        return [each is not None and each not in self.spans for each in self._used[step]]
 
-    def tiling(self, step: int) -> Tiling | None:
-        return self._tilers[step].best(self._streamed(step), len(self.room(step)))
+    def cut(self, step: int) -> Tiling | Strips | None:
+        return self.stages[step].best(self._streamed(step), len(self.room(step)))
 
-    def layer_plan(self, step: int) -> LayerPlan:
-        tiler, tiling, room = self._tilers[step], self.tiling(step), self.room(step)
-        assert tiling is not None
-        runners_up = tiler.runners_up(self._streamed(step), len(room))
-        return LayerPlan(tiling, runners_up, room, tiler.instructions(tiling))
+    def stage_plan(self, step: int) -> StagePlan:
+        stage: Any = self.stages[step]
+        cut, room = self.cut(step), self.room(step)
+        assert cut is not None
+        runners_up = stage.runners_up(self._streamed(step), len(room))
+        return StagePlan(stage, cut, runners_up, room, stage.instructions(cut))
 
-    def cycles(self, steps: Iterable[int]) -> float:
-        tilings = (self.tiling(step) for step in steps)
-        return sum(tiling.cycles if tiling else math.inf for tiling in tilings)
+    def cycles(self, steps: Iterable[int] | None = None) -> float:
+        cuts = map(self.cut, range(len(self.stages)) if steps is None else steps)
+        return sum(cut.cycles if cut else math.inf for cut in cuts)
 
     def offer(self, storage: _Storage) -> None:
         """Keep the storage on chip, at one end of a gap, if that saves cycles."""
@@ -172,17 +175,9 @@ class _Chip:
             self._free[life] = before
 
 
-def _choose(network: Network, storages: dict[Tensor, _Storage], board: Board) -> _Chip:
+def _choose(network: Network, stages: Sequence[Stage], size: int) -> _Chip:
     """The best of a few greedy orders."""
-    tilers = [Tiler(layer, board) for layer in network.layers]
-    size, steps = board.accelerator.activation_words, range(len(network.layers))
-    empty = _Chip(network, storages, tilers, size)
-    for step, layer in enumerate(network.layers):
-        if empty.tiling(step) is None:
-            raise CompileError(
-                f"not one pixel of layer {layer.name!r} fits an activation buffer of "
-                f"{board.accelerator.activation_bytes} bytes"
-            )
+    storages = _storages(network, stages)
     free = [
         s
         for s in dict.fromkeys(storages.values())
@@ -195,30 +190,51 @@ def _choose(network: Network, storages: dict[Tensor, _Storage], board: Board) ->
         sorted(free, key=lambda s: (-len(s.steps) / len(s.life), -s.words)),
         sorted(free, key=lambda s: s.words),
     ):
-        chips.append(_Chip(network, storages, tilers, size))
+        chips.append(_Chip(stages, storages, size))
         for storage in order:
             chips[-1].offer(storage)
-    return min(chips, key=lambda chip: chip.cycles(steps))
+    return min(chips, key=_Chip.cycles)
+
+
+def _arrange(network: Network, board: Board) -> _Chip:
+    """Places the tensors for single layers, and then again for the chains that this suggests."""
+    size = board.accelerator.activation_words
+    tilers = [Tiler(layer, Effort(layer, board.accelerator), board) for layer in network.layers]
+    for tiler in tilers:
+        if tiler.best([tensor is not None for tensor in tiler.tensors], size) is None:
+            raise CompileError(
+                f"not one pixel of layer {tiler.layers[0].name!r} fits an activation buffer of "
+                f"{board.accelerator.activation_bytes} bytes"
+            )
+    single = _choose(network, tilers, size)
+    on_chip = {root for storage in single.spans for root in storage.roots}
+    cycles = [single.cycles([step]) for step in range(len(tilers))]
+    stages = fuse(network, tilers, cycles, on_chip, board)
+    if len(stages) == len(tilers):
+        return single
+    return min(single, _choose(network, stages, size), key=_Chip.cycles)
 
 
 def place(network: Network, board: Board) -> Plan:
     """Tensors in DRAM share the scratch region as their lives allow."""
-    storages, accelerator = _storages(network), board.accelerator
-    chip, steps = _choose(network, storages, board), range(len(network.layers))
+    chip, accelerator = _arrange(network, board), board.accelerator
     places = {storage: Place(Space.CHIP, span.start) for storage, span in chip.spans.items()}
     sizes = {
         Space.CHIP: accelerator.activation_words,
-        Space.TABLE: TABLE_BYTES // accelerator.word_bytes,
+        Space.TABLE: TABLES * TABLE_BYTES // accelerator.word_bytes,
     }
     alignment = _DRAM_ALIGNMENT_BYTES // accelerator.word_bytes
     for space in (Space.SCRATCH, Space.INPUT, Space.OUTPUT):
-        members = [s for s in dict.fromkeys(storages.values()) if s.space is space]
+        members = [s for s in dict.fromkeys(chip.storages.values()) if s.space is space]
         members = [storage for storage in members if storage not in places]
-        # One step longer, so that a layer's first stores need not wait for the last one's loads.
+        # One step longer, so that a stage's first stores need not wait for the last one's loads.
         lives = [(s.life.start, s.life.stop) if space is Space.SCRATCH else (0, 0) for s in members]
-        blocks = [Block(s.words, *life) for s, life in zip(members, lives, strict=True)]
+        blocks = [
+            Block(s.roots[0].layout.size_bytes // accelerator.word_bytes, *life)
+            for s, life in zip(members, lives, strict=True)
+        ]
         starts, sizes[space] = pack(blocks, alignment)
         places |= {s: Place(space, start) for s, start in zip(members, starts, strict=True)}
 
-    homes = {root: places[storage] for root, storage in storages.items()}
-    return Plan(homes, [chip.layer_plan(step) for step in steps], sizes)
+    homes = {root: places[storage] for root, storage in chip.storages.items()}
+    return Plan(homes, [chip.stage_plan(step) for step in range(len(chip.stages))], sizes)

@@ -1,4 +1,4 @@
-"""Resolves close calls by the timing model, which sees what a layer's own estimate cannot."""
+"""Resolves close calls by the timing model, which sees what a stage's own estimate cannot."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from convloom.compiler.loop_nests import Layer, Network
+from convloom.compiler.loop_nests import Layer
 from convloom.compiler.place import Plan
 from convloom.compiler.schedule import schedule
 from convloom.compiler.synchronise import synchronise
@@ -19,7 +19,7 @@ from convloom.contract.isa import Instruction, Unit
 from convloom.contract.timing.timeline import Timeline
 
 _WORTH_ANOTHER_TRY = 1.03
-"""A layer within this factor of its array's own work is left as it is."""
+"""A stage within this factor of its array's own work is left as it is."""
 _WORTH_A_CHANGE = 0.998
 _LEAST_ZEROS = 0.25
 """Below this share of zero bytes, masks and filler eat what packing saves."""
@@ -34,15 +34,15 @@ class Candidate:
     instructions: list[Instruction]
 
 
-def generate(network: Network, plan: Plan, board: Board) -> Candidate:
+def generate(plan: Plan, board: Board) -> Candidate:
     """The instructions of a plan, with their tokens."""
-    work = schedule(network, plan, board.accelerator)
+    work = schedule(plan, board.accelerator)
     return Candidate(plan, work, synchronise(work.steps, plan.space_words))
 
 
 class _Timed:
-    def __init__(self, network: Network, plan: Plan, board: Board) -> None:
-        self.candidate = candidate = generate(network, plan, board)
+    def __init__(self, plan: Plan, board: Board) -> None:
+        self.candidate = candidate = generate(plan, board)
         streams: list[list[Instruction]] = [[] for _ in Unit]
         for step, instruction in zip(candidate.work.steps, candidate.instructions, strict=True):
             streams[step.unit].append(instruction)
@@ -53,48 +53,48 @@ class _Timed:
         self.busy = [after["busy"] - before["busy"] for before, after in pairwise(marks)]
 
 
-def _is_sparse(layer: Layer) -> bool:
-    streams = [t.stream for group in layer.groups for nest in group.nests for t in nest.terms]
-    present = int(sum(map(np.count_nonzero, streams)))
-    return present < (1 - _LEAST_ZEROS) * sum(s.size for s in streams)
+def _is_sparse(layers: Sequence[Layer]) -> bool:
+    weights = [term.weights for layer in layers for nest in layer.nests for term in nest.terms]
+    present = int(sum(map(np.count_nonzero, weights)))
+    return present < (1 - _LEAST_ZEROS) * sum(each.size for each in weights)
 
 
-def _merge(network: Network, board: Board, base: _Timed, plans: Sequence[Plan]) -> _Timed:
-    """Each layer as in the plan where it ran fastest, unless that makes the whole slower."""
-    tried = [_Timed(network, plan, board) for plan in plans if plan.layers != base.plan.layers]
-    layers = list(base.plan.layers)
-    for step in range(len(layers)) if tried else ():
+def _merge(board: Board, base: _Timed, plans: Sequence[Plan]) -> _Timed:
+    """Each stage as in the plan where it ran fastest, unless that makes the whole slower."""
+    tried = [_Timed(plan, board) for plan in plans if plan.stages != base.plan.stages]
+    stages = list(base.plan.stages)
+    for step in range(len(stages)) if tried else ():
         best = min(tried, key=lambda timed: timed.cycles[step])
         if best.cycles[step] < _WORTH_A_CHANGE * base.cycles[step]:
-            layers[step] = best.plan.layers[step]
-    if layers == base.plan.layers:
+            stages[step] = best.plan.stages[step]
+    if stages == base.plan.stages:
         return base
-    merged = next((timed for timed in tried if timed.plan.layers == layers), None)
-    merged = merged or _Timed(network, replace(base.plan, layers=layers), board)
+    merged = next((timed for timed in tried if timed.plan.stages == stages), None)
+    merged = merged or _Timed(replace(base.plan, stages=stages), board)
     return min(base, merged, key=lambda timed: timed.total)
 
 
-def search(network: Network, plan: Plan, board: Board) -> Candidate:
-    """The plan with its slow layers' runner-up tilings tried, and then packed weights."""
-    best = _Timed(network, plan, board)
+def search(plan: Plan, board: Board) -> Candidate:
+    """The plan with its slow stages' runner-up cuts tried, and then packed weights."""
+    best = _Timed(plan, board)
 
     def slow(step: int) -> bool:
         return best.cycles[step] > _WORTH_ANOTHER_TRY * best.busy[step]
 
     variants = [
         [
-            replace(layer, tiling=layer.runners_up[rank])
-            if slow(step) and rank < len(layer.runners_up)
-            else layer
-            for step, layer in enumerate(plan.layers)
+            replace(own, cut=own.runners_up[rank])
+            if slow(step) and rank < len(own.runners_up)
+            else own
+            for step, own in enumerate(plan.stages)
         ]
-        for rank in range(max(len(layer.runners_up) for layer in plan.layers))
+        for rank in range(max(len(own.runners_up) for own in plan.stages))
     ]
-    best = _merge(network, board, best, [replace(plan, layers=layers) for layers in variants])
+    best = _merge(board, best, [replace(plan, stages=stages) for stages in variants])
     if Capability.PACKED_WEIGHTS in capabilities_of(board.accelerator):
         packed = [
-            replace(layer, packed=_is_sparse(network.layers[step]))
-            for step, layer in enumerate(best.plan.layers)
+            replace(own, packed=True) if _is_sparse(own.stage.layers) else own
+            for own in best.plan.stages
         ]
-        best = _merge(network, board, best, [replace(plan, layers=packed)])
+        best = _merge(board, best, [replace(plan, stages=packed)])
     return best.candidate

@@ -57,6 +57,10 @@ class Box(NamedTuple):
     rows: range
     columns: range
 
+    def holds(self, other: Box) -> bool:
+        """Whether all of another box lies in this one."""
+        return all(a.start <= b.start and b.stop <= a.stop for a, b in zip(self, other, strict=True))
+
 
 @dataclass(frozen=True)
 class View:
@@ -74,18 +78,20 @@ class View:
         """A tensor whose root lies at `home`."""
         layout = tensor.layout
         box = Box(range(layout.blocks), range(layout.height), range(layout.width))
-        start = home.word * layout.word_bytes + tensor.offset_bytes
-        return cls(home.space, box, start, layout.block_bytes, layout.row_bytes, layout)
+        row_bytes, block_bytes = layout.row_bytes, layout.block_bytes
+        if home.space is Space.CHIP:
+            row_bytes, block_bytes = tensor.pitches(layout.height, layout.width)
+        start = home.word * layout.word_bytes + tensor.first_block * block_bytes
+        return cls(home.space, box, start, block_bytes, row_bytes, layout)
 
-    def slot(self, box: Box, word: int) -> View:
-        """A place on chip for a box of this view, with each byte at the same place in its word."""
-        word_bytes = self.layout.word_bytes
-        row_bytes = len(box.columns) * self.layout.pixel_bytes
-        if self.layout.pixels and len(box.columns) < self.layout.width:
-            # Rows are loaded one by one in whole words, which must not overlap.
-            row_bytes += word_bytes + (self.row_bytes - row_bytes) % word_bytes
-        start = word * word_bytes + self.address(*(span.start for span in box)) % word_bytes
-        return View(Space.CHIP, box, start, len(box.rows) * row_bytes, row_bytes, self.layout)
+    @classmethod
+    def window(cls, tensor: Tensor, box: Box, word: int) -> View:
+        """A place on chip for a box of a tensor, with each byte where it is in its word in DRAM."""
+        layout = tensor.layout
+        row_bytes, block_bytes = tensor.pitches(len(box.rows), len(box.columns))
+        first = box.rows.start * layout.row_bytes + box.columns.start * layout.pixel_bytes
+        start = word * layout.word_bytes + first % layout.word_bytes
+        return cls(Space.CHIP, box, start, block_bytes, row_bytes, layout)
 
     def address(self, block: int, row: int, column: int) -> int:
         """The first byte of a pixel."""
@@ -111,7 +117,7 @@ def copies(dram: View, chip: View, box: Box) -> Iterator[tuple[Access, Access]]:
     blocks, rows, columns = box
     word_bytes = dram.layout.word_bytes
     full_rows = len(columns) == dram.layout.width and dram.row_bytes == chip.row_bytes
-    if full_rows or dram.layout.pixels or len(rows) <= len(blocks):
+    if full_rows or dram.row_bytes % word_bytes or len(rows) <= len(blocks):
         for part in [rows] if full_rows else [range(row, row + 1) for row in rows]:
             for at in range(0, len(blocks), _MOST_RUNS):
                 piece = Box(blocks[at : at + _MOST_RUNS], part, columns)

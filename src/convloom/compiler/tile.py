@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
+from convloom.compiler.effort import Effort, Totals
 from convloom.compiler.loop_nests import Layer
 from convloom.contract.hardware import Board
-from convloom.contract.isa import COUNT_BITS, Compute, Fetch, Mode, Output
-from convloom.contract.layout import block_coefficient_words
+from convloom.contract.isa import COUNT_BITS
 from convloom.contract.timing import costs
 
-LONGEST_LOOP = (1 << COUNT_BITS) - 1
+LONGEST_LOOP = (1 << COUNT_BITS) - 2
+"""The greatest even count."""
 HELD_PIECES = 8
 """A held window is loaded in this many pieces, so that work can start on the first."""
 
@@ -34,8 +33,7 @@ class Streamed(NamedTuple):
     result: bool
 
 
-@dataclass(frozen=True)
-class Tiling:
+class Tiling(NamedTuple):
     """How a layer is cut. A tile is `rows` x `columns` output pixels, a group at a time."""
 
     rows: int
@@ -55,34 +53,7 @@ class Tiling:
     cycles: float
 
 
-class _Kind(NamedTuple):
-    """What the cost of a loop nest depends on."""
-
-    rows: int
-    columns: int
-    period: tuple[int, int]
-    passes: int
-    terms: int
-    blocks_read: int
-    weight_words: int
-    blocks_made: int
-    slots: int
-
-
-class _Work(NamedTuple):
-    """A layer's totals for one tile size."""
-
-    compute: float
-    drain: float
-    constant_bytes: float
-    block_windows: float
-    """How many times a tile's window of one block is read."""
-    terms: int
-    blocks_made: int
-    """Both over all tiles."""
-
-
-def _sizes(length: int, most: int) -> list[int]:
+def even_sizes(length: int, most: int) -> list[int]:
     """Tile sizes that cut `length` into nearly equal parts, largest first, about 15% apart."""
     sizes: list[int] = []
     parts = math.ceil(length / most)
@@ -92,48 +63,41 @@ def _sizes(length: int, most: int) -> list[int]:
     return sizes
 
 
+def overlapped(array_cycles: float, dram_cycles: float) -> float:
+    """How long the array and the memory take together."""
+    shorter, longer = sorted((array_cycles, dram_cycles))
+    return longer + _CONTENTION * shorter * dram_cycles / longer
+
+
 class Tiler:
     """The tilings of one layer."""
 
-    def __init__(self, layer: Layer, board: Board) -> None:
-        self._layer, self._board = layer, board
-        nests = [(group, nest) for group in layer.groups for nest in group.nests]
-        self._kinds = Counter(
-            _Kind(
-                len(nest.rows),
-                len(nest.columns),
-                (nest.rows.step, nest.columns.step),
-                sum(len(term.blocks) * math.prod(term.kernel) for term in nest.terms),
-                len(nest.terms),
-                sum(len(term.blocks) for term in nest.terms),
-                nest.terms[0].weights.shape[3],
-                len(group.blocks) * nest.stack,
-                2 if nest.mode is Mode.WIDE_MAX else 1,
-            )
-            for group, nest in nests
-        )
-        terms = [term for _, nest in nests for term in nest.terms]
+    def __init__(self, layer: Layer, effort: Effort, board: Board) -> None:
+        self._layer, self.effort, self._board = layer, effort, board
+        self.layers = [layer]
+        self.tensors = layer.source, layer.residual, layer.result
+        terms = [term for nest in layer.nests for term in nest.terms]
         self._term = max(terms, key=lambda term: term.extent)
         self._term_blocks = max(len(term.blocks) for term in terms)
-        self._stride = [max(nest.stride[axis] for _, nest in nests) for axis in (0, 1)]
-        self._stack = nests[0][1].stack
+        self._extent = [max(term.extent[axis] for term in terms) for axis in (0, 1)]
+        self._steps = {(n.stride, n.rows.step, n.columns.step, n.stack) for n in layer.nests}
         self._group_blocks = max(len(group.blocks) for group in layer.groups)
-        widths = [tensor.layout.bits for tensor in layer.tensors[1:]]
-        self._output_beats = 1 if layer.kind.copies_bytes else max(widths) // 8
+        self._speed = costs.read_bytes_per_cycle(board)
+        self._windows: dict[tuple[int, int, tuple[int, int]], int] = {}
         self._plenty_words = self._most_words()
-        self._work: dict[tuple[int, int], _Work] = {}
+        self._costs: dict[tuple[tuple[Any, ...], Streamed], Tiling] = {}
         self._found: dict[tuple[Streamed, int], Tiling | None] = {}
 
-    def best(self, streamed: Streamed, room_words: int) -> Tiling | None:
-        """The cheapest tiling whose slots fit the room, if any does."""
-        key = streamed, min(room_words, self._plenty_words) if any(streamed) else 0
+    def best(self, streamed: Sequence[bool], room_words: int) -> Tiling | None:
+        """The cheapest tiling whose slots fit the room, with these of `tensors` in DRAM."""
+        key = Streamed(*streamed), min(room_words, self._plenty_words) if any(streamed) else 0
         if key not in self._found:
             self._found[key] = min(self.tilings(*key), key=lambda t: t.cycles, default=None)
         return self._found[key]
 
-    def runners_up(self, streamed: Streamed, room_words: int) -> tuple[Tiling, ...]:
+    def runners_up(self, streamed: Sequence[bool], room_words: int) -> tuple[Tiling, ...]:
         """The next cheapest, each of another shape, if they come close."""
-        ranked = sorted(self.tilings(streamed, room_words), key=lambda tiling: tiling.cycles)
+        ranked = sorted(self.tilings(Streamed(*streamed), room_words), key=lambda t: t.cycles)
         shapes: dict[tuple[int, bool, bool, bool], Tiling] = {}
         for t in ranked:
             shapes.setdefault(
@@ -145,18 +109,16 @@ class Tiler:
     def tilings(self, streamed: Streamed, room_words: int) -> Iterator[Tiling]:
         """The tilings worth a look. Narrow tiles and cut kernels are a last resort."""
         result, kernel = self._layer.result.layout, self._term.kernel
-        pixels = self._board.accelerator.accumulator_depth // max(k.slots for k in self._kinds)
-        kernels = [(rows, min(kernel[1], LONGEST_LOOP)) for rows in _sizes(kernel[0], LONGEST_LOOP)]
-        kernels += [(1, columns) for columns in _sizes(kernel[1], LONGEST_LOOP)[1:]]
+        (down, across), units = self.effort.unit, self.effort.most_units
+        kernels = [(rows, min(kernel[1], LONGEST_LOOP)) for rows in even_sizes(kernel[0], LONGEST_LOOP)]
+        kernels += [(1, columns) for columns in even_sizes(kernel[1], LONGEST_LOOP)[1:]]
         for piece in kernels:
             widths_that_fit = 0
-            for columns in _sizes(result.width, pixels):
+            for columns in even_sizes(math.ceil(result.width / across), units):
                 found = [
                     tiling
-                    for rows in _sizes(math.ceil(result.height / self._stack), pixels // columns)
-                    for tiling in self._fit(
-                        rows * self._stack, columns, piece, streamed, room_words
-                    )
+                    for rows in even_sizes(math.ceil(result.height / down), units // columns)
+                    for tiling in self._fit(rows * down, columns * across, piece, streamed, room_words)
                 ]
                 yield from found
                 widths_that_fit += bool(found)
@@ -168,8 +130,8 @@ class Tiler:
     def instructions(self, tiling: Tiling) -> int:
         """About how many instructions the busiest unit runs."""
         source, result = self._layer.source.layout, self._layer.result.layout
-        work = self._totals(tiling.rows, tiling.columns)
-        computes, loads = float(work.terms * self._cuts(tiling)), 0.0
+        work = self._totals(tiling)
+        computes, loads = float(work.computes * self._cuts(tiling)), 0.0
         if tiling.source_slots:
             loads = self._tiles(tiling)
             if not tiling.held:
@@ -178,7 +140,7 @@ class Tiler:
                 )
             if tiling.columns < result.width:  # Each row or each block is a load of its own.
                 loads *= tiling.rows if source.pixels else min(tiling.rows, tiling.blocks)
-        return int(max(computes, loads, work.blocks_made))
+        return int(max(computes, loads, work.outputs))
 
     def _tiles(self, tiling: Tiling) -> int:
         result = self._layer.result.layout
@@ -187,89 +149,81 @@ class Tiler:
     def _cuts(self, tiling: Tiling) -> int:
         return math.prod(math.ceil(self._term.kernel[at] / tiling.kernel[at]) for at in (0, 1))
 
+    def _totals(self, tiling: Tiling) -> Totals:
+        height, by_blocks = self._layer.result.layout.height, tiling.blocks > 1
+        return self.effort.totals(height, tiling.rows, tiling.columns, by_blocks=by_blocks)
+
     def _most_words(self) -> int:
         """A room beyond which no tiling changes: every slot is there, and holds a whole map."""
-        source, result = self._layer.source.layout, self._layer.result.layout
-        rows = result.height + self._stack
-        window = self._window_words(rows, result.width, self._term.kernel)
-        source_slot = window * max(source.blocks, self._term_blocks)
-        result_slot = 4 * rows * result.width * self._group_blocks  # With a 16-bit residual.
+        layer = self._layer
+        whole = [t.window_words(t.layout.height, t.layout.width) for t in layer.tensors]
+        source_slot = whole[0] * max(layer.source.layout.blocks, self._term_blocks)
+        result_slot = sum(whole[1:]) * self._group_blocks
         return _MOST_SOURCE_SLOTS * source_slot + _MOST_RESULT_SLOTS * result_slot
 
     def _window_words(self, rows: int, columns: int, kernel: tuple[int, int]) -> int:
         """Room for one block of the source under a tile."""
-        source, term = self._layer.source.layout, self._term
-        down = (rows // self._stack - 1) * self._stride[0] + (kernel[0] - 1) * term.dilation[0] + 1
-        across = (columns - 1) * self._stride[1] + (kernel[1] - 1) * term.dilation[1] + term.reach
-        row_bytes = min(across, source.width) * source.pixel_bytes
-        # An image's rows start anywhere in a word.
-        slack_words = 3 if source.pixels else 0
-        return min(down, source.height) * (row_bytes // source.word_bytes + slack_words)
+        if (rows, columns, kernel) not in self._windows:
+            term = self._term
+            down, across = (
+                self._extent[axis] - (term.kernel[axis] - kernel[axis]) * term.dilation[axis]
+                for axis in (0, 1)
+            )
+            self._windows[rows, columns, kernel] = max(
+                self._layer.source.window_words(
+                    (math.ceil(rows / (row_step * stack)) - 1) * stack * stride[0] + down,
+                    (math.ceil(columns / column_step) - 1) * stride[1] + across,
+                )
+                for stride, row_step, column_step, stack in self._steps
+            )
+        return self._windows[rows, columns, kernel]
+
+    def _result_slot(self, rows: int, columns: int, streamed: Streamed) -> tuple[int, int]:
+        """The words of a result slot, and where a streamed residual lies in it."""
+        result, residual = self._layer.result, self._layer.residual
+        words = result.window_words(rows, columns) * self._group_blocks if streamed.result else 0
+        if not (residual and streamed.residual):
+            return words, 0
+        offset = 0 if result.lies_like(residual) else words
+        return offset + residual.window_words(rows, columns) * self._group_blocks, offset
 
     def _fit(
         self, rows: int, columns: int, kernel: tuple[int, int], streamed: Streamed, room: int
     ) -> Iterator[Tiling]:
         layer = self._layer
-        area = rows * columns * self._group_blocks
-        result_words = area * layer.result.layout.bits // 8 if streamed.result else 0
-        offset = 0
-        if streamed.residual and layer.residual:
-            offset = 0 if layer.residual.layout.bits == layer.result.layout.bits else result_words
-            result_words = offset + area * layer.residual.layout.bits // 8
+        result_words, offset = self._result_slot(rows, columns, streamed)
         window = self._window_words(rows, columns, kernel) if streamed.source else 0
-        all_blocks = layer.source.layout.blocks
+        all_blocks, most_blocks = layer.source.layout.blocks, min(self._term_blocks, LONGEST_LOOP)
 
         choices = set()
         for result_slots in (1, 2, 3, 4) if result_words else (0,):
             spare = room - result_slots * result_words
             if not window:
-                choices.add((False, min(self._term_blocks, LONGEST_LOOP), 0, spare >= 0))
+                choices.add((False, most_blocks, 0, spare >= 0))
                 continue
             if layer.shares_source and kernel == self._term.kernel:
                 slots = min(spare // (window * all_blocks), _MOST_SOURCE_SLOTS)
                 choices.add((True, all_blocks, slots, slots > 0))
-            blocks = max(1, min(self._term_blocks, LONGEST_LOOP, spare // (4 * window)))
+            # Blocks come in pairs where there is room, so that they can be twins.
+            blocks = min(most_blocks, max(1 + (spare >= 4 * window), spare // (8 * window) * 2))
             slots = min(spare // (window * blocks), _MOST_SOURCE_SLOTS)
             choices.add((False, blocks, slots, slots > 0))
         for held, blocks, slots, fits in sorted(choices):
             if fits:
                 spare = room - slots * window * blocks
                 result_slots = min(spare // result_words, _MOST_RESULT_SLOTS) if result_words else 0
-                shape = rows, columns, held, blocks, kernel
-                sizes = slots, window * blocks, result_slots, result_words, offset
-                yield Tiling(*shape, *sizes, self._cycles(Tiling(*shape, *sizes, 0), streamed))
-
-    def _totals(self, rows: int, columns: int) -> _Work:
-        if (rows, columns) in self._work:
-            return self._work[rows, columns]
-        accelerator = self._board.accelerator
-        compute = drain = constant_bytes = block_windows = 0.0
-        terms = blocks_made = 0
-        for kind, count in self._kinds.items():
-            down = min(kind.rows, math.ceil(kind.rows * kind.period[0] / rows))
-            across = min(kind.columns, math.ceil(kind.columns * kind.period[1] / columns))
-            visits = count * down * across
-            slots = kind.rows * kind.columns * kind.slots / (down * across)
-            compute += visits * kind.passes * costs.pass_cycles(slots, kind.weight_words)
-            drained = costs.output_cycles(slots * self._output_beats, accelerator)
-            drain += visits * kind.blocks_made * drained
-            words = kind.passes * kind.weight_words
-            words += kind.blocks_made * block_coefficient_words(accelerator)
-            listed = kind.terms * Compute.SIZE_BYTES + kind.blocks_made * Output.SIZE_BYTES
-            constant_bytes += visits * (words * accelerator.word_bytes + listed + Fetch.SIZE_BYTES)
-            block_windows += visits * kind.blocks_read
-            terms += visits * kind.terms
-            blocks_made += visits * kind.blocks_made
-        work = _Work(compute, drain, constant_bytes, block_windows, terms, blocks_made)
-        self._work[rows, columns] = work
-        return work
+                shape = rows, columns, held, blocks, kernel, slots, window * blocks
+                key = (*shape, result_slots, result_words, offset), streamed
+                if key not in self._costs:
+                    self._costs[key] = Tiling(*key[0], self._cycles(Tiling(*key[0], 0), streamed))
+                yield self._costs[key]
 
     def _cycles(self, tiling: Tiling, streamed: Streamed) -> float:
         layer, memory = self._layer, self._board.memory
         source, result = layer.source.layout, layer.result.layout
-        work = self._totals(tiling.rows, tiling.columns)
+        work = self._totals(tiling)
         tiles, narrow = self._tiles(tiling), tiling.columns < result.width
-        speed = costs.read_bytes_per_cycle(self._board)
+        speed = self._speed
         round_trip = 2 * costs.transfer_latency_cycles(self._board)
         group_count = tiles * len(layer.groups)
 
@@ -281,7 +235,7 @@ class Tiler:
             window_bytes = tiling.source_slot_words // tiling.blocks * source.word_bytes
             cuts = self._cuts(tiling)
             windows = tiles * source.blocks if tiling.held else work.block_windows * cuts
-            runs = windows * (tiling.rows // self._stack * self._stride[0] if narrow else 1)
+            runs = windows * (tiling.rows * source.height / result.height if narrow else 1)
             loads = (windows * window_bytes + waste(runs)) / speed
             pieces = windows / tiling.blocks
             first = loads / pieces
@@ -307,7 +261,7 @@ class Tiler:
 
         dram = loads + stores + work.constant_bytes / speed
         array = max(work.compute, work.drain)
-        steady = max(array, dram) + _CONTENTION * min(array, dram) * dram / max(array, dram)
+        steady = overlapped(array, dram)
         # A result slot is loaded, written and stored before it is free again.
         occupied = (2 * stores + work.drain) + group_count * round_trip
         if tiling.result_slots:

@@ -12,8 +12,7 @@ import numpy as np
 
 from convloom.compiler.spaces import Access, Box, Space, View, copies
 from convloom.contract.hardware import Accelerator
-from convloom.contract.isa import CHIP_BITS, Fetch, Instruction, Load, Output, Region, Store, Unit
-from convloom.contract.layout import Bytes
+from convloom.contract.isa import CHIP_BITS, TABLES, Fetch, Instruction, Load, Output, Region, Store, Unit
 from convloom.contract.packing import BLOCK_WORDS, pack_weights
 
 _LONGEST_FETCH_WORDS = (1 << CHIP_BITS) - 1
@@ -39,8 +38,7 @@ class _Pool:
     def content(self) -> bytes:
         return b"".join(self.offsets)
 
-    def add(self, values: Bytes) -> int:
-        content = values.tobytes()
+    def add(self, content: bytes) -> int:
         if content not in self.offsets:
             self.offsets[content] = self.words
             self.words += len(content) // self.word_bytes
@@ -52,26 +50,27 @@ class Work:
 
     def __init__(self, accelerator: Accelerator) -> None:
         self.steps: list[Step] = []
-        self.layer_ends: list[int] = []
+        self.stage_ends: list[int] = []
         self.last_used = np.zeros(accelerator.activation_words, np.int32)
         """For each word on chip, how many steps there were once it was last touched."""
         self._word_bytes = accelerator.word_bytes
         self._pool = self._weights = _Pool(accelerator.word_bytes)
         self._open_fetches: dict[Unit, int] = {}
-        self._table: int | None = None
+        self._tables: dict[int, int] = {}
+        """The place on chip of each table that is there, by its word. The last was used last."""
 
     @property
     def constants(self) -> bytes:
         """The start of the program region."""
         return self._pool.content
 
-    def weights(self, values: Bytes) -> int:
+    def weights(self, values: bytes) -> int:
         """The word from which `fetch` gives these weights."""
         return self._weights.add(values)
 
-    def fetch_records(self, records: Bytes) -> None:
+    def fetch_records(self, records: bytes) -> None:
         """Queue one block's coefficients."""
-        self.fetch(Unit.COEFFICIENTS, self._pool.add(records), records.size // self._word_bytes)
+        self.fetch(Unit.COEFFICIENTS, self._pool.add(records), len(records) // self._word_bytes)
 
     def add(self, step: Step) -> None:
         """Append a step."""
@@ -113,18 +112,23 @@ class Work:
             source, target = (there, here) if unit is Unit.LOAD else (here, there)
             self.add(Step(unit, instruction, (source,), (target,)))
 
-    def use_table(self, table: Bytes) -> Access:
-        """Load the activation table unless it is the one in place."""
-        word, access = self._pool.add(table), Access(Space.TABLE, 0, table.size // self._word_bytes)
-        if word != self._table:
-            self._table = word
-            load = Load(region=Region.PROGRAM, dram=word, words=access.words, table=1)
-            self.add(Step(Unit.LOAD, load, writes=(access,)))
-        return access
+    def use_table(self, table: bytes) -> Access:
+        """Load an activation table unless it is on chip, over the one that has been idle longer."""
+        word, words = self._pool.add(table), len(table) // self._word_bytes
+        if word in self._tables:
+            place = self._tables.pop(word)
+        else:
+            place = len(self._tables) * words
+            if len(self._tables) == TABLES:
+                place = self._tables.pop(next(iter(self._tables)))
+            load = Load(region=Region.PROGRAM, dram=word, chip=place, words=words, table=1)
+            self.add(Step(Unit.LOAD, load, writes=(Access(Space.TABLE, place, words),)))
+        self._tables[word] = place
+        return Access(Space.TABLE, place, words)
 
     @contextmanager
-    def layer(self, *, packed: bool) -> Iterator[None]:
-        """Brackets a layer's steps. Its last output instruction is made to log the counters."""
+    def stage(self, *, packed: bool) -> Iterator[None]:
+        """Brackets a stage's steps. Its last output instruction is made to log the counters."""
         start = len(self.steps)
         # Weights that will be packed reach the program only in that form.
         self._weights = _Pool(self._word_bytes) if packed else self._pool
@@ -136,7 +140,7 @@ class Work:
         assert isinstance(last, Output)
         steps[at] = steps[at]._replace(instruction=replace(last, mark=1))
         self.steps[start:] = self._packed(steps) if packed else steps
-        self.layer_ends.append(len(self.steps))
+        self.stage_ends.append(len(self.steps))
 
     def _packed(self, steps: list[Step]) -> Iterator[Step]:
         plain = np.frombuffer(self._weights.content, np.uint8).reshape(-1, self._word_bytes)
@@ -152,7 +156,7 @@ class Work:
             ):
                 runs = [(packed, blocks), (words[blocks * BLOCK_WORDS :], 0)]
             return [
-                Fetch(dram=self._pool.add(run), words=len(run), packed_blocks=n)
+                Fetch(dram=self._pool.add(run.tobytes()), words=len(run), packed_blocks=n)
                 for run, n in runs
                 if len(run)
             ]

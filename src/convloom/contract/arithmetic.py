@@ -29,6 +29,12 @@ FRACTION_BITS = 15
 """Fraction bits of `multiplier`, `slope` and `residual_multiplier`."""
 UNIT_MULTIPLIER = 1 << FRACTION_BITS
 TABLE_ENTRIES = 256
+SCALED_TABLE_SHIFT = 4
+"""A scaled table's knots, and the spaces between them, are worth this many bits more."""
+SCALED_RISE_BITS = 10
+"""A scaled table's steps fit this. Their two lowest bits are zero, and so are its argument's."""
+FACTOR_BITS = 18
+"""The narrow input of a DSP multiplier."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +44,8 @@ class Coefficient:
     name: str
     bits: int
     signed: bool
+    stages: range
+    """The stages of a lane's pipeline that read it."""
 
     @property
     def limits(self) -> tuple[int, int]:
@@ -52,15 +60,15 @@ class Coefficient:
 
 
 COEFFICIENTS = (
-    Coefficient("bias", 32, True),
-    Coefficient("shift", 5, False),
-    Coefficient("multiplier", 16, False),
-    Coefficient("slope", 18, True),
-    Coefficient("residual_multiplier", 24, False),
-    Coefficient("residual_zero_point", 8, True),
-    Coefficient("zero_point", 8, True),
-    Coefficient("low", 16, True),
-    Coefficient("high", 16, True),
+    Coefficient("bias", 32, True, range(1)),
+    Coefficient("shift", 5, False, range(1, 3)),
+    Coefficient("multiplier", 16, False, range(4, 5)),
+    Coefficient("slope", 18, True, range(13, 14)),
+    Coefficient("residual_multiplier", 24, False, range(1, 2)),
+    Coefficient("residual_zero_point", 8, True, range(1)),
+    Coefficient("zero_point", 8, True, range(13, 14)),
+    Coefficient("low", 16, True, range(17, 19)),
+    Coefficient("high", 16, True, range(17, 19)),
 )
 
 
@@ -89,6 +97,11 @@ class OutputStage:
     """Whether the residual is added before the activation or after it."""
     table: Integers | None = None
     """A lookup table, linearly interpolated: 257 knots at -32768, -32512, ... 32768 (1/256 LSB)."""
+    scaled_table: bool = False
+    """Whether ReLU continues the table beyond its ends, and `slope` then multiplies every value.
+    That gives each channel a scale of its own after SiLU or hard-swish."""
+    residual_multiplies: bool = False
+    """Whether the residual is a factor, which takes the place of the activation."""
 
     def __post_init__(self) -> None:
         for coefficient in COEFFICIENTS:
@@ -106,6 +119,15 @@ class OutputStage:
             _check_range("table knot", self.table, -32768, 32767)
             knots = self.table.astype(np.int64)
             _check_range("table step", knots[1:] - knots[:-1], -32768, 32767)
+        if self.scaled_table:
+            if self.table is None or (np.diff(self.table) % 4).any():
+                raise CompileError("a scaled table needs steps that are multiples of 4")
+            most = 1 << SCALED_RISE_BITS - 1
+            _check_range("scaled table's step", np.diff(self.table.astype(np.int64)), -most, most - 1)
+        if self.residual_multiplies:
+            if self.table is not None:
+                raise CompileError("a product has no activation table")
+            _check_range("factor's multiplier", self.residual_multiplier, 0, 2 * UNIT_MULTIPLIER)
 
     @classmethod
     def identity(cls, channels: int) -> OutputStage:
@@ -139,30 +161,45 @@ class OutputStage:
             addend -= column(self.residual_zero_point) << 8
             addend *= column(self.residual_multiplier)
             addend >>= FRACTION_BITS
-        if addend is not None and self.residual_first:
-            value += addend
-        value = self._activate(value)
-        if addend is not None and not self.residual_first:
-            value += addend
+        if addend is None:
+            value = self._activate(value)
+        elif self.residual_multiplies:
+            _saturate(value, OPERAND_BITS)
+            value = value * addend >> FRACTION_BITS
+        elif self.residual_first:
+            value = self._activate(value + addend)
+        else:
+            value = self._activate(value) + addend
         value += (column(self.zero_point) << 8) + (128 if self.bits == 8 else 0)
         np.maximum(value, column(self.low), out=value)
         np.minimum(value, column(self.high), out=value)
         return (value >> 8).astype(np.int8) if self.bits == 8 else value.astype(np.int16)
 
     def _activate(self, value: Integers) -> Integers:
-        if self.table is not None:
-            _saturate(value, 16)
-            knots = self.table.astype(np.int64)
-            index = (value >> 8) + TABLE_ENTRIES // 2
-            between: Integers = knots[index] + (np.diff(knots)[index] * (value & 255) >> 8)
-            return between
+        if self.table is not None and not self.scaled_table:
+            return _interpolate(self.table, value)
         _saturate(value, OPERAND_BITS)
+        if self.table is not None:
+            argument = value >> SCALED_TABLE_SHIFT & ~3
+            inside = (argument >= -32768) & (argument < 32768)
+            curve = _interpolate(self.table, argument) << SCALED_TABLE_SHIFT
+            value = np.where(inside, curve, np.maximum(value, 0))
+            scaled: Integers = value * self.slope.astype(np.int64)[:, None] >> FRACTION_BITS
+            return scaled
         if (self.slope == UNIT_MULTIPLIER).all():
             return value
         positive: Integers = np.maximum(value, 0)
         if self.slope.any():
             positive += np.minimum(value, 0) * self.slope.astype(np.int64)[:, None] >> FRACTION_BITS
         return positive
+
+
+def _interpolate(table: Integers, argument: Integers) -> Integers:
+    _saturate(argument, 16)
+    knots = table.astype(np.int64)
+    index = (argument >> 8) + TABLE_ENTRIES // 2
+    between: Integers = knots[index] + (np.diff(knots)[index] * (argument & 255) >> 8)
+    return between
 
 
 def _saturate(value: Integers, bits: int) -> None:

@@ -11,7 +11,7 @@ _MOST_CELLS = 10**9
 
 def out_of_range(board: Board) -> list[str]:
     """A message for each value that is out of range. An `Accelerator` checks its own."""
-    memory, part = board.memory, board.part
+    memory, part, twin = board.memory, board.part, board.accelerator.twin_passes
     latency, rate, block = memory.latency_cycles, memory.bytes_per_cycle, memory.block_bytes
     rules = [
         ("name", board.name, bool(board.name.strip()), "a name"),
@@ -24,6 +24,12 @@ def out_of_range(board: Board) -> list[str]:
             block,
             1 <= block <= 4096 and block & block - 1 == 0,
             "a power of two up to 4096",
+        ),
+        (
+            "accelerator.twin_passes",
+            twin,
+            not twin or part.family != "ecp5",
+            "0 on an ECP5, whose open tools time one clock",
         ),
     ]
     for key in ("lut", "bram36", "uram", "dsp"):

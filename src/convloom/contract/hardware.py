@@ -32,6 +32,10 @@ class Accelerator:
     address_bits: int
     weight_decoder: int = 0
     """1 to build the decoder of compressed weights, 0 to leave it out."""
+    twin_passes: int = 0
+    """1 to run the array on a second clock of twice the rate, so that it takes two words a cycle."""
+    twin_lanes: int = 0
+    """1 to run the output stage's multipliers on that clock too, each for two lanes."""
 
     def __post_init__(self) -> None:
         def need(holds: bool, name: str, rule: str) -> None:
@@ -68,6 +72,13 @@ class Accelerator:
         power_of_two("port_bytes", max(4, self.inputs // 4), self.inputs)
         need(32 <= self.address_bits <= 64, "address_bits", "from 32 to 64")
         need(self.weight_decoder in (0, 1), "weight_decoder", "0 or 1")
+        need(self.twin_passes in (0, 1), "twin_passes", "0 or 1")
+        need(self.twin_lanes in (0, self.twin_passes), "twin_lanes", "0, or 1 with twin_passes")
+        need(
+            self.activation_banks >= 4 * self.twin_passes,
+            "activation_banks",
+            "at least 4 with twin_passes",
+        )
 
     @property
     def word_bytes(self) -> int:
@@ -76,8 +87,26 @@ class Accelerator:
 
     @property
     def macs_per_cycle(self) -> int:
-        """The peak of the array."""
-        return self.inputs * self.outputs
+        """The peak of the array, in a cycle of the bus clock."""
+        return self.inputs * self.outputs * (1 + self.twin_passes)
+
+    @property
+    def dsps(self) -> int:
+        """The multipliers of the array, two columns to each, and three for each output lane."""
+        in_array = self.inputs * (self.outputs - self.lut_columns) // 2
+        return in_array + 3 * self.lanes // (1 + self.twin_lanes)
+
+    def history_row(self, column: int, age: int) -> int:
+        """The row on which a column of a diagonal takes its channel from `age` words ago."""
+        return (column + age * self.inputs // 4) % self.inputs
+
+    def twins_fit(self, step_bytes: int, *, aligned: bool) -> bool:
+        """Whether two reads this far apart never share a bank. An unaligned one takes two."""
+        if not self.twin_passes:
+            return False
+        stripe = self.activation_banks * self.word_bytes
+        least = self.word_bytes * (1 if aligned else 2)
+        return least <= step_bytes % stripe <= stripe - least
 
     @property
     def activation_words(self) -> int:

@@ -14,7 +14,7 @@ from typing import Any, ClassVar, TypeVar
 
 from convloom.errors import CompileError, DeviceError
 
-ISA_VERSION = 1
+ISA_VERSION = 2
 OPCODE_BITS = 4
 TOKEN_BITS = 20
 CHIP_BITS = 20
@@ -24,6 +24,10 @@ DRAM_BITS = 28
 BYTE_BITS = 24
 """A byte address or coordinate in the activation buffer."""
 COUNT_BITS = 12
+TABLES = 2
+"""Activation tables on chip: one can be loaded while the other is in use."""
+MOST_HISTORY = 2
+"""How many earlier words of a row the array's delay line holds."""
 STREAM_ALIGNMENT_BYTES = 512
 """A unit's list starts at a multiple of this."""
 
@@ -130,11 +134,11 @@ class Transfer(Instruction):
 
 @dataclass(frozen=True)
 class Load(Transfer):
-    """Copies from DRAM to the activation buffer, or to the activation table."""
+    """Copies from DRAM to the activation buffer, or to the activation tables."""
 
     OPCODE = 1
 
-    table: int = _bits(1, "write the activation table instead of the buffer")
+    table: int = _bits(1, "write the activation tables instead of the buffer")
 
 
 @dataclass(frozen=True)
@@ -146,10 +150,11 @@ class Store(Transfer):
 
 @dataclass(frozen=True)
 class Fetch(Instruction):
-    """Appends words of the program region to the unit's queue."""
+    """Appends words from DRAM to the unit's queue."""
 
     OPCODE = 3
 
+    region: int = _bits(2, "0 program, 1 scratch, 2 input, 3 output")
     dram: int = _bits(DRAM_BITS, "the first word")
     words: int = _bits(CHIP_BITS, "words", least=1)
     packed_blocks: int = _bits(CHIP_BITS, "if not 0, the words unpack to this many weight blocks")
@@ -160,7 +165,9 @@ class Compute(Instruction):
     """For each channel block and kernel tap, loads weights and streams the pixels past them.
 
     The word for a pixel is read at byte `base + block * block_step + y + x`, aligned or not.
-    A byte whose `y` or `x` lies outside its limit is replaced from the pad word.
+    A byte whose `y` or `x` lies outside its limit is replaced from the pad word. A `twin` pass adds
+    the products of a second word, which has weights and a pad word of its own. With `history`, each
+    row starts that many words early, and a pixel also takes the words that came before its own.
     """
 
     OPCODE = 4
@@ -187,6 +194,11 @@ class Compute(Instruction):
     row_step: int = _bits(BYTE_BITS - 1, "what each adds to `y`")
     columns: int = _bits(COUNT_BITS, "output columns", least=1)
     column_step: int = _bits(BYTE_BITS - 1, "what each adds to `x`")
+    history: int = _bits(2, "earlier words of its row that a pixel takes too, in diagonal mode")
+    twin: int = _bits(1, "each pass reads a second word for each pixel")
+    twin_step: int = _bits(BYTE_BITS, "bytes from the first word's address to the second's")
+    twin_y: int = _bits(BYTE_BITS - 1, "what the second word adds to `y`, to find its padding")
+    twin_x: int = _bits(BYTE_BITS - 1, "what it adds to `x`")
 
     @property
     def passes(self) -> int:
@@ -199,21 +211,31 @@ class Compute(Instruction):
         return self.rows * self.columns * (2 if self.mode == Mode.WIDE_MAX else 1)
 
     @property
+    def reads(self) -> int:
+        """The cycles in which a pass streams pixels."""
+        return self.slots + self.rows * self.history
+
+    @property
+    def pass_words(self) -> int:
+        """The weight words of one pass."""
+        return self.weight_words * (1 + self.history) * (1 + self.twin)
+
+    @property
     def queue_words(self) -> int:
         """What it takes from the weight queue."""
-        return self.passes * self.weight_words + self.blocks * self.padded
+        return self.passes * self.pass_words + self.blocks * self.padded * (1 + self.twin)
 
     @property
     def last_y(self) -> int:
         """The greatest `y` of its loops, which must fit that field too."""
         taps = (self.kernel_rows - 1) * self.kernel_row_step
-        return self.y + taps + (self.rows - 1) * self.row_step
+        return self.y + self.twin_y + taps + (self.rows - 1) * self.row_step
 
     @property
     def last_x(self) -> int:
         """The greatest `x` of its loops, which must fit that field too."""
         taps = (self.kernel_columns - 1) * self.kernel_column_step
-        return self.x + taps + (self.columns - 1) * self.column_step
+        return self.x + self.twin_x + taps + (self.columns + self.history - 1) * self.column_step
 
 
 @dataclass(frozen=True)
@@ -229,10 +251,13 @@ class Output(Instruction):
     block: int = _bits(4, "which channel block of the array's columns")
     release: int = _bits(1, "this is the last use of these sums")
     wide: int = _bits(1, "write 16 bits: a word of high bytes, then one of low bytes")
-    table: int = _bits(1, "activate by the table instead of the slope")
+    table: int = _bits(2, "0 to activate by the slope, or else by table 1 or table 2")
     residual: int = _bits(1, "add a residual")
     residual_wide: int = _bits(1, "the residual has 16 bits")
     residual_first: int = _bits(1, "add it before the activation")
+    residual_multiplies: int = _bits(1, "multiply by it, in place of the activation")
+    scaled_table: int = _bits(1, "the table has tails, and the slope multiplies its result")
+    same_coefficients: int = _bits(1, "keep the last ones; only with as many lanes as rows")
     mark: int = _bits(1, "a layer ends here: log the counters")
     rows: int = _bits(COUNT_BITS, "rows", least=1)
     columns: int = _bits(COUNT_BITS, "columns", least=1)

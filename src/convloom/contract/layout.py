@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -20,17 +20,18 @@ from convloom.contract.hardware import Accelerator
 
 Bytes = NDArray[np.uint8]
 
-RECORD_BYTES = sum(coefficient.size_bytes for coefficient in COEFFICIENTS)
+RECORD = tuple(
+    (coefficient, byte)
+    for coefficient in sorted(COEFFICIENTS, key=lambda each: each.stages.start)
+    for byte in range(coefficient.size_bytes)
+)
+"""The bytes of a channel's coefficient record, in the order in which a lane needs them."""
+RECORD_BYTES = len(RECORD)
 TABLE_BYTES = 4 * TABLE_ENTRIES
 
 # What each byte of a record is worth in each coefficient, and each coefficient's range.
 _BYTE_WEIGHTS = np.array(
-    [
-        [256**byte * (c is other) for other in COEFFICIENTS]
-        for c in COEFFICIENTS
-        for byte in range(c.size_bytes)
-    ],
-    np.int64,
+    [[256**byte * (c is other) for other in COEFFICIENTS] for c, byte in RECORD], np.int64
 )
 _LEAST = np.array([[c.limits[0]] for c in COEFFICIENTS], np.int64)
 _SPANS = np.array([[1 << c.bits] for c in COEFFICIENTS], np.int64)
@@ -42,7 +43,8 @@ class MapLayout:
 
     A channel block is as many channels as a word has bytes. An 8-bit map has one byte a value. A
     16-bit map has its high byte, then its low byte less 128. With `pixels`, the map is instead an
-    image as cameras give it: [row][column][channel], unsigned.
+    image as cameras give it: [row][column][channel], unsigned. A map of few channels may be
+    *folded*: each word then holds `fold` neighbouring pixels of a row, in equal shares.
     """
 
     channels: int
@@ -51,6 +53,14 @@ class MapLayout:
     bits: int
     word_bytes: int
     pixels: bool = False
+    fold: int = 1
+
+    @property
+    def folded(self) -> MapLayout:
+        """The plain map that has the same bytes: one whose pixels are this one's words."""
+        if self.fold == 1:
+            return self
+        return replace(self, channels=self.word_bytes, width=self.width // self.fold, fold=1)
 
     @property
     def blocks(self) -> int:
@@ -59,13 +69,13 @@ class MapLayout:
 
     @property
     def pixel_bytes(self) -> int:
-        """The stride from one column to the next."""
+        """The stride from one column to the next, or from one word of a folded map."""
         return self.channels if self.pixels else self.word_bytes * self.bits // 8
 
     @property
     def row_bytes(self) -> int:
         """The stride from one row to the next."""
-        return self.width * self.pixel_bytes
+        return self.width // self.fold * self.pixel_bytes
 
     @property
     def block_bytes(self) -> int:
@@ -83,9 +93,11 @@ class MapLayout:
         if self.pixels:
             packed[: values.size] = values[0].transpose(1, 2, 0).reshape(-1).view(np.uint8) ^ 128
             return packed
-        whole = np.zeros((self.blocks * self.word_bytes, self.height, self.width), values.dtype)
+        share = self.word_bytes // self.fold
+        whole = np.zeros((self.blocks * share, self.height, self.width), values.dtype)
         whole[: self.channels] = values[0]
-        blocked = whole.reshape(self.blocks, self.word_bytes, -1).transpose(0, 2, 1)
+        blocked = whole.reshape(self.blocks, share, -1).transpose(0, 2, 1)
+        blocked = blocked.reshape(self.blocks, -1, self.word_bytes)
         packed[:] = np.stack(activation_bytes(blocked)[::-1], axis=2).reshape(-1).view(np.uint8)
         return packed
 
@@ -95,10 +107,11 @@ class MapLayout:
             image = (packed[: self.height * self.row_bytes] ^ np.uint8(128)).view(np.int8)
             return image.reshape(1, self.height, self.width, -1).transpose(0, 3, 1, 2).copy()
         parts = np.asarray(packed[: self.size_bytes]).view(np.int8)
-        parts = parts.reshape(self.blocks, self.height * self.width, -1, self.word_bytes)
+        parts = parts.reshape(self.blocks, -1, self.bits // 8, self.word_bytes)
         blocked: Integers = parts[:, :, 0]
         if self.bits == 16:
             blocked = join_activation_bytes(parts[:, :, 1], blocked)
+        blocked = blocked.reshape(self.blocks, self.height * self.width, -1)
         whole = blocked.transpose(0, 2, 1).reshape(1, -1, self.height, self.width)
         return whole[:, : self.channels].copy()
 
@@ -114,27 +127,28 @@ def block_coefficient_words(accelerator: Accelerator) -> int:
 
 
 def pack_coefficients(stage: OutputStage, accelerator: Accelerator) -> Bytes:
-    """A row of coefficient records for each channel block. Padding channels output zero."""
+    """A row of coefficient records for each channel block. Padding channels output zero.
+
+    A lane group's records are interleaved: the first byte of each, then the second, and so on.
+    """
     channels, lanes = len(stage.bias), accelerator.lanes
     blocks = -(-channels // accelerator.inputs)
     records = np.zeros((blocks * accelerator.inputs, RECORD_BYTES), np.uint8)
-    records[:channels] = np.concatenate(
-        [
-            getattr(stage, c.name).astype("<i4").view(np.uint8).reshape(-1, 4)[:, : c.size_bytes]
-            for c in COEFFICIENTS
-        ],
-        axis=1,
-    )
+    for at, (coefficient, byte) in enumerate(RECORD):
+        records[:channels, at] = getattr(stage, coefficient.name).astype(np.int64) >> 8 * byte & 255
     group_bytes = lane_group_words(accelerator) * accelerator.word_bytes
     groups = np.zeros((len(records) // lanes, group_bytes), np.uint8)
-    groups[:, : lanes * RECORD_BYTES] = records.reshape(len(groups), -1)
+    groups[:, : lanes * RECORD_BYTES] = (
+        records.reshape(-1, lanes, RECORD_BYTES).swapaxes(1, 2).reshape(len(groups), -1)
+    )
     return groups.reshape(blocks, -1)
 
 
 def unpack_coefficients(packed: Bytes, accelerator: Accelerator) -> dict[str, Any]:
     """The coefficients of one channel block, by name."""
     groups = packed.reshape(accelerator.inputs // accelerator.lanes, -1)
-    records = groups[:, : accelerator.lanes * RECORD_BYTES].reshape(-1, RECORD_BYTES)
+    used = groups[:, : accelerator.lanes * RECORD_BYTES].reshape(len(groups), RECORD_BYTES, -1)
+    records = used.swapaxes(1, 2).reshape(-1, RECORD_BYTES)
     raw = (records.astype(np.int64) @ _BYTE_WEIGHTS).T
     values = (raw - _LEAST) % _SPANS + _LEAST
     return {c.name: row for c, row in zip(COEFFICIENTS, values, strict=True)}

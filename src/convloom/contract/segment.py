@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 from convloom.contract.isa import INSTRUCTIONS, Instruction, Unit, decode, disassemble
 from convloom.contract.layout import Bytes, MapLayout
@@ -28,7 +29,7 @@ class Stream:
 
 @dataclass(frozen=True)
 class LayerSummary:
-    """One layer of a segment. Its last output instruction writes an entry of the counter log."""
+    """One layer of a segment."""
 
     name: str
     kind: str
@@ -36,7 +37,10 @@ class LayerSummary:
     plan: str
     """The tiling and memory placement that the compiler chose, as text."""
     ends: tuple[int, ...]
-    """For each `Unit`, how many instructions it has run once this layer is done."""
+    """For each `Unit`, how many instructions it has run once this layer is done. Layers that run in
+    strips take turns, and all their instructions count as the last one's."""
+    share: float = 1.0
+    """For a layer that runs in strips: its share of the work that it and the rest of them do."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +65,16 @@ class Segment:
         kind, stream = INSTRUCTIONS[unit], self.streams[unit]
         encoded = self.image[stream.offset_bytes :][: stream.count * kind.SIZE_BYTES]
         return [decode(kind, row.tobytes()) for row in encoded.reshape(-1, kind.SIZE_BYTES)]
+
+    def stages(self) -> list[list[LayerSummary]]:
+        """The layers, with those that run in strips together. Each stage writes an entry of the
+        counter log as it ends."""
+        stages: list[list[LayerSummary]] = [[]]
+        for before, layer in pairwise([None, *self.layers]):
+            stages[-1].append(layer)
+            if layer.ends[Unit.OUTPUT] > (before.ends[Unit.OUTPUT] if before else 0):
+                stages.append([])
+        return list(filter(None, stages))
 
     def layer_of(self, unit: Unit, index: int) -> LayerSummary:
         """The layer to which an instruction belongs."""

@@ -1,14 +1,17 @@
 """The activation buffer: banks that interleave word by word, shared by five clients.
 
 The array's reads and the output unit's writes never wait. The others take the banks that those
-leave free in a cycle, and sequential streams soon line up on different banks.
+leave free in a cycle, and sequential streams soon line up on different banks. A twin pass makes two
+reads in a cycle, which the program must keep on different banks.
 """
 
 from __future__ import annotations
 
+from functools import reduce
+from operator import or_
 from typing import Any
 
-from amaranth import Array, Cat, Module, Mux, Signal
+from amaranth import Array, Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
@@ -40,7 +43,7 @@ def read_signature(accelerator: Accelerator) -> wiring.Signature:
 
 
 def stream_signature(accelerator: Accelerator) -> wiring.Signature:
-    """The array's read port: one word from any byte address, aligned or not, every cycle."""
+    """A read port of the array: one word from any byte address, aligned or not, every cycle."""
     return wiring.Signature(
         {
             "valid": Out(1),
@@ -74,7 +77,7 @@ class ActivationBuffer(wiring.Component):
         self._bank_bits = exact_log2(accelerator.activation_banks)
         super().__init__(
             {
-                "array": In(stream_signature(accelerator)),
+                "array": In(stream_signature(accelerator)).array(1 + accelerator.twin_passes),
                 "residual": In(read_signature(accelerator)),
                 "store": In(read_signature(accelerator)),
                 "output": In(lane_write_signature(accelerator)),
@@ -113,19 +116,12 @@ class ActivationBuffer(wiring.Component):
                 ]
 
     def _read(self, m: Module, banks: list[list[Ram]]) -> None:
-        bits, word_bytes = self._bank_bits, self._accelerator.word_bytes
-        offset = self.array.address[: exact_log2(word_bytes)]
-        word = self.array.address[len(offset) :]
-        first, row = word[:bits], word[bits:]
-        # An unaligned read also takes the next word, which lies in the next bank.
+        bits, residual, store = self._bank_bits, self.residual.addresses, self.store.addresses
+        words = [Cat(ram.read_data for ram in bank) for bank in banks]
+        streams = [self._stream(m, port, words) for port in self.array]
         streamed = Signal(len(banks))
-        for index in range(len(banks)):
-            follows = (first == (index - 1) % len(banks)) & offset.any()
-            m.d.sync += streamed[index].eq(self.array.valid & ((first == index) | follows))
-        row_now, row_wrapped = delay(m, row), delay(m, (row + first.any())[: len(row)])
-
-        residual, store = self.residual.addresses, self.store.addresses
         clash = residual.valid & (residual.payload[:bits] == store.payload[:bits])
+        m.d.sync += streamed.eq(reduce(or_, (wanted for wanted, _ in streams)))
         m.d.comb += [
             residual.ready.eq(~streamed.bit_select(residual.payload[:bits], 1)),
             store.ready.eq(~streamed.bit_select(store.payload[:bits], 1) & ~clash),
@@ -134,12 +130,14 @@ class ActivationBuffer(wiring.Component):
             for_residual = residual.valid & (residual.payload[:bits] == index)
             for_store = store.valid & (store.payload[:bits] == index)
             other = Mux(for_residual, residual.payload[bits:], store.payload[bits:])
-            address = delay(m, Mux(streamed[index], row_now if index else row_wrapped, other))
+            row = streams[0][1][index]
+            for wanted, rows in streams[1:]:
+                row = Mux(delay(m, wanted[index]), rows[index], row)
+            address = delay(m, Mux(streamed[index], row, other))
             read = delay_valid(m, streamed[index] | for_residual | for_store)
             for ram in bank:
                 m.d.comb += [ram.read.eq(read), ram.read_address.eq(address)]
 
-        words = [Cat(ram.read_data for ram in bank) for bank in banks]
         latency = read_latency(self._ram)
         for client in (self.residual, self.store):
             source = delay(m, client.addresses.payload[:bits], latency - 1)
@@ -147,6 +145,19 @@ class ActivationBuffer(wiring.Component):
                 client.words.payload.eq(delay(m, Cat(Array(words)[source]))),
                 client.words.valid.eq(delay_valid(m, fire(client.addresses), latency)),
             ]
+
+    def _stream(self, m: Module, port: Any, words: list[Value]) -> tuple[Value, list[Value]]:
+        """Serves one of the array's ports. Gives the banks that it wants, and then their rows."""
+        bits, word_bytes = self._bank_bits, self._accelerator.word_bytes
+        offset = port.address[: exact_log2(word_bytes)]
+        word = port.address[len(offset) :]
+        first, row = word[:bits], word[bits:]
+        # An unaligned read also takes the next word, which lies in the next bank.
+        wanted = Cat(
+            port.valid & ((first == bank) | (first == (bank - 1) % len(words)) & offset.any())
+            for bank in range(len(words))
+        )
+        rows = [delay(m, (row + first.any())[: len(row)]), *[delay(m, row)] * (len(words) - 1)]
 
         # Each byte column comes from the first word or the next, and then the whole is rotated.
         first, offset = (delay(m, at, stream_latency(self._ram) - 3) for at in (first, offset))
@@ -160,4 +171,5 @@ class ActivationBuffer(wiring.Component):
             turned = Signal.like(rotated)
             m.d.comb += turned.eq(Mux(offset[bit], rotated.rotate_right(8 << bit), rotated))
             rotated = turned
-        m.d.comb += self.array.data.eq(delay(m, rotated))
+        m.d.comb += port.data.eq(delay(m, rotated))
+        return wanted, rows

@@ -108,13 +108,14 @@ class Core(wiring.Component):
 
         m.submodules.buffer = buffer = ActivationBuffer(accelerator, bank)
         wiring.connect(m, load.buffer, buffer.load)
-        wiring.connect(m, compute.buffer, buffer.array)
+        for reader_port, stream_port in zip(compute.buffer, buffer.array, strict=True):
+            wiring.connect(m, reader_port, stream_port)
         wiring.connect(m, output.residual, buffer.residual)
         wiring.connect(m, output.buffer, buffer.output)
         wiring.connect(m, store.buffer, buffer.store)
         wiring.connect(m, compute.weights, weights.weights)
         wiring.connect(m, output.results, compute.results)
-        wiring.connect(m, coefficients.words, output.coefficients)
+        wiring.connect(m, output.coefficients, coefficients.words)
         wiring.connect(m, load.table, output.table)
 
         m.d.comb += [frame.events[name].eq(compute.activity[name]) for name in ACTIVITY.members]

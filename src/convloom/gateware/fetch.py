@@ -1,4 +1,4 @@
-"""The two units that stream constants from the program region into queues."""
+"""The two units that stream weights and coefficients from DRAM into queues."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from amaranth.lib.wiring import In, Out
 
 from convloom.contract.hardware import Accelerator
 from convloom.contract.isa import Fetch
+from convloom.contract.layout import lane_group_words
 from convloom.contract.rams import RAM_LATENCY, RamPlan, plan_ram
 from convloom.gateware.bus.bursts import Prefetcher
 from convloom.gateware.bus.reader import client_signature
@@ -32,10 +33,19 @@ def weight_signature(accelerator: Accelerator) -> wiring.Signature:
     return _ring_signature(8 * accelerator.word_bytes)
 
 
+def coefficient_signature(accelerator: Accelerator) -> wiring.Signature:
+    """The read port of the coefficient queue. `data` is its oldest word, which `take` removes.
+
+    `available` says that it held all of a lane group's records a cycle ago.
+    """
+    return _ring_signature(8 * accelerator.word_bytes)
+
+
 def _prefetch(m: Module, unit: Any, accelerator: Accelerator, depth_words: int) -> Prefetcher:
     m.submodules.prefetcher = prefetcher = Prefetcher(accelerator, depth_words)
     wiring.connect(m, prefetcher.bursts, wiring.flipped(unit.dram.bursts))
     m.d.comb += [
+        prefetcher.runs.payload.region.eq(unit.instructions.payload.region),
         prefetcher.runs.payload.dram.eq(unit.instructions.payload.dram),
         prefetcher.runs.payload.words.eq(unit.instructions.payload.words),
         prefetcher.runs.valid.eq(unit.instructions.valid),
@@ -145,16 +155,18 @@ class CoefficientUnit(wiring.Component):
             unit_members(Fetch)
             | {
                 "dram": Out(client_signature(accelerator)),
-                "words": Out(stream.Signature(8 * accelerator.word_bytes)),
+                "words": In(coefficient_signature(accelerator)),
             }
         )
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         prefetcher = _prefetch(m, self, self._accelerator, _COEFFICIENT_QUEUE_WORDS)
-        m.submodules.queue = queue = Queue(len(self.words.payload), _COEFFICIENT_QUEUE_WORDS)
-        wiring.connect(m, queue.head, wiring.flipped(self.words))
+        m.submodules.queue = queue = Queue(len(self.words.data), _COEFFICIENT_QUEUE_WORDS)
+        m.d.sync += self.words.available.eq(queue.level >= lane_group_words(self._accelerator))
         m.d.comb += [
+            self.words.data.eq(queue.head.payload),
+            queue.head.ready.eq(self.words.take),
             queue.tail.payload.eq(self.dram.words.payload.data),
             queue.tail.valid.eq(self.dram.words.valid),
             prefetcher.freed.eq(delay_valid(m, fire(queue.head))),

@@ -25,11 +25,25 @@ def data_register(shape: Any, name: str | None = None) -> Any:
     return _named(Signal(shape, reset_less=True, name=name, src_loc_at=1))
 
 
-def delay(m: Module, value: Any, cycles: int = 1, *, shape: Any = None) -> Any:
-    """`value`, `cycles` later, through registers without a reset."""
+def delay(
+    m: Module,
+    value: Any,
+    cycles: int = 1,
+    *,
+    shape: Any = None,
+    domain: str = "sync",
+    keep: bool = False,
+) -> Any:
+    """`value`, `cycles` later, through registers without a reset.
+
+    With `keep` they stay flip-flops of their own: synthesis neither merges them with their equals,
+    nor moves them into a DSP or a shift register.
+    """
+    attrs = {"keep": "true"} if keep else {}
     for _ in range(cycles):
-        later = Signal(value.shape() if shape is None else shape, reset_less=True, src_loc_at=1)
-        m.d.sync += later.eq(value)
+        shape = value.shape() if shape is None else shape
+        later = Signal(shape, reset_less=True, attrs=attrs, src_loc_at=1)
+        m.d[domain] += later.eq(value)
         value = _named(later)
     return value
 
@@ -43,11 +57,11 @@ def delay_valid(m: Module, flag: Value, cycles: int = 1) -> Value:
     return line[-1]
 
 
-def multiply(m: Module, a: Value, b: Value) -> Value:
+def multiply(m: Module, a: Value, b: Value, domain: str = "sync") -> Value:
     """The product, a cycle later, from a DSP. Its register is the one behind the multiplier."""
     value = a * b
     product = Signal(value.shape(), reset_less=True, attrs={"use_dsp": "yes"}, src_loc_at=1)
-    m.d.sync += product.eq(value)
+    m.d[domain] += product.eq(value)
     return _named(product)
 
 
@@ -80,7 +94,11 @@ class Queue(wiring.Component):
     def __init__(self, shape: Any, depth: int) -> None:
         self._depth = depth
         super().__init__(
-            {"tail": In(stream.Signature(shape)), "head": Out(stream.Signature(shape))}
+            {
+                "tail": In(stream.Signature(shape)),
+                "head": Out(stream.Signature(shape)),
+                "level": Out(range(depth + 1)),
+            }
         )
 
     def elaborate(self, platform: Any) -> Module:
@@ -94,5 +112,6 @@ class Queue(wiring.Component):
             self.head.payload.eq(fifo.r_data),
             self.head.valid.eq(fifo.r_rdy),
             fifo.r_en.eq(self.head.ready),
+            self.level.eq(fifo.level),
         ]
         return m

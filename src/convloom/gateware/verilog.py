@@ -14,6 +14,7 @@ from amaranth.lib import wiring
 
 from convloom.contract.hardware import PORTS, Accelerator
 from convloom.contract.rams import BufferPlan
+from convloom.gateware.clocks import FAST
 from convloom.gateware.control import Control
 from convloom.gateware.core import Core
 from convloom.gateware.pipeline import delay
@@ -35,11 +36,14 @@ class Top(Elaboratable):
         self._control, self._core = Control(accelerator), Core(accelerator, buffers)
         self._domain = ClockDomain("sync")
         self._clock = Signal(name="aclk")
+        self._fast_clock = Signal(name="aclk_2x") if accelerator.twin_passes else None
         self._reset_low = Signal(name="aresetn")
 
     def ports(self) -> list[tuple[str, Signal, None]]:
         """Every port, by the name that vendors' tools recognise."""
         named = {"aclk": self._clock, "aresetn": self._reset_low, "irq": self._control.done}
+        if self._fast_clock is not None:
+            named["aclk_2x"] = self._fast_clock
         buses = [("s_axi", self._control.axi)]
         for index in range(PORTS):
             buses += [(f"m_axi{index}", b[index]) for b in (self._core.reads, self._core.writes)]
@@ -51,6 +55,9 @@ class Top(Elaboratable):
         m = Module()
         m.domains.sync = self._domain
         m.d.comb += self._domain.clk.eq(self._clock)
+        if self._fast_clock is not None:
+            m.domains += (fast := ClockDomain(FAST, reset_less=True))
+            m.d.comb += fast.clk.eq(self._fast_clock)
         # Registered, so that no logic hangs on the pin. Hold `aresetn` low for 16 cycles, as usual.
         m.d.comb += self._domain.rst.eq(delay(m, ~self._reset_low))
         m.submodules.control = self._control

@@ -263,11 +263,12 @@ class Driver:
     def _measure(self, segment: Segment) -> Measurement:
         layers, before = [], dict.fromkeys(COUNTERS, 0)
         total = Counters(**{name: self._read(name) for name in COUNTERS})
-        for index in range(min(len(segment.layers), LOG_ENTRIES)):
+        stages = len(segment.stages())
+        for index in range(min(stages, LOG_ENTRIES)):
             self._write("log_index", index)
             after = {name: self._read(f"log_{name}") for name in COUNTERS}
             # What follows the last layer's output stage is that layer's own stores.
-            if index == len(segment.layers) - 1:
+            if index == stages - 1:
                 after = asdict(total)
             layers.append(Counters(**{n: after[n] - before[n] & _WORD_MASK for n in COUNTERS}))
             before = after

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
+from itertools import accumulate, pairwise
 from typing import Any
 
 from convloom.contract.hardware import Board
-from convloom.contract.segment import Segment
+from convloom.contract.segment import LayerSummary, Segment
 from convloom.graph.core import Node
 
 
@@ -26,10 +27,10 @@ class Counters:
 
 @dataclass(frozen=True)
 class Measurement:
-    """One run of a segment. `layers` stops where the hardware's log is full."""
+    """One run of a segment. `stages` stops where the hardware's log is full."""
 
     total: Counters
-    layers: tuple[Counters, ...]
+    stages: tuple[Counters, ...]
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,8 @@ class Figures:
 class LayerReport(Figures):
     """From the end of the layer before to the end of this one.
 
-    Layers overlap, so the traffic includes weights that are fetched ahead for the next ones.
+    Layers overlap, so the traffic includes weights that are fetched ahead for the next ones. Layers
+    that run in strips are counted together, and each is given its share of their arithmetic.
     """
 
     name: str
@@ -113,18 +115,26 @@ def _sum(counters: Sequence[Counters]) -> dict[str, int]:
     return {name: sum(getattr(c, name) for c in counters) for name in Counters.__annotations__}
 
 
+def _shared(counters: Counters, layers: Sequence[LayerSummary]) -> Iterator[dict[str, int]]:
+    """Whole numbers for each layer, which add up to the stage's."""
+    edges = [0.0, *accumulate(layer.share for layer in layers[:-1]), 1.0]
+    for low, high in pairwise(edges):
+        yield {name: round(n * high) - round(n * low) for name, n in asdict(counters).items()}
+
+
 def _rows(board: Board, segment: Segment, measured: Measurement) -> list[LayerReport]:
     rows = [
         LayerReport(
-            **_figures(board, asdict(counters), layer.macs),
+            **_figures(board, own, layer.macs),
             name=layer.name,
             kind=layer.kind,
             plan=layer.plan,
         )
-        for layer, counters in zip(segment.layers, measured.layers, strict=False)
+        for layers, counters in zip(segment.stages(), measured.stages, strict=False)
+        for layer, own in zip(layers, _shared(counters, layers), strict=True)
     ]
     if rest := segment.layers[len(rows) :]:
-        logged = _sum(measured.layers)
+        logged = _sum(measured.stages)
         left = {name: total - logged[name] for name, total in asdict(measured.total).items()}
         rows.append(
             LayerReport(

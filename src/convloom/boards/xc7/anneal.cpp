@@ -16,7 +16,9 @@ constexpr float kSharingReach = 3;
 struct Point { float x, y; };
 struct Site { int32_t kind, has_memory, tile; Point position; };
 // `above` counts the pieces of its chain that follow, and `below` those before it.
-struct Piece { int32_t kind, size, bypasses, controls, write_enable, has_carry, pins, below, above; };
+struct Piece {
+    int32_t kind, size, bypasses, clock, controls, write_enable, has_carry, pins, below, above;
+};
 struct Edge { int32_t from, to; float weight; };
 struct Neighbour { int32_t piece; float weight; };
 struct Contents { int32_t count = 0, pieces[2 * kQuarters]; };
@@ -175,6 +177,8 @@ private:
         for (int at = 0; at < contents_[site].count; at++) {
             if (contents_[site].pieces[at] == leaving) continue;
             const Piece& other = pieces[contents_[site].pieces[at]];
+            if (own.clock && other.clock && own.clock != other.clock)
+                return false;
             if (own.controls && other.controls && own.controls != other.controls) return false;
             if (own.write_enable && other.write_enable && own.write_enable != other.write_enable)
                 return false;

@@ -21,7 +21,7 @@ _STEPS_BETWEEN_TIMINGS = 15
 
 def floorplan(netlist: Netlist, sites: Sites, graph: TimingGraph) -> dict[str, str] | None:
     """nextpnr's name for the place of each cell, or None if the design does not fit."""
-    chains = group_cells(netlist)
+    chains = group_cells(netlist, int((sites.kind == Kind.SLICE).sum()))
     placement = Placement(netlist, chains, sites, graph)
     pieces = placement.pieces
     for kind in (Kind.SLICE, Kind.DSP, Kind.RAM):

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from convloom.boards.routing import Routed, TimedPath, harness
+from convloom.boards.xc7.carries import repack_carries
 from convloom.boards.xc7.delays import Delays
 from convloom.boards.xc7.floorplan import floorplan
 from convloom.boards.xc7.names import LIST_REGISTERS, name_registers
@@ -23,7 +24,7 @@ from convloom.boards.xc7.netlist import read_netlist
 from convloom.boards.xc7.nextpnr import Device, Nextpnr, find_nextpnr
 from convloom.boards.xc7.sites import Sites
 from convloom.boards.xc7.timing import Analysis, TimingGraph
-from convloom.boards.yosys import find_yosys, read_report, run_yosys
+from convloom.boards.yosys import KEEP_REGISTERS, find_yosys, read_report, run_yosys
 from convloom.errors import Error
 from convloom.toolcache import cached, digest
 
@@ -32,14 +33,14 @@ _FOLDER = Path(__file__).parent
 # between two LUTs, which takes about 900 ps once routed, where Yosys assumes 300.
 _MAPPING = (
     "scratchpad -set abc9.script +&scorr;&sweep;&dc2;&dch,-f,-r;&if,-W,900;&mfs; "
-    f"read_verilog -sv design.v; hierarchy -top harness; {LIST_REGISTERS}; "
+    f"read_verilog -sv design.v; hierarchy -top harness; {LIST_REGISTERS}; {KEEP_REGISTERS}; "
     "synth_xilinx -top harness -flatten -abc9 -nowidelut; "
     "setattr -unset keep_hierarchy; flatten; delete t:$scopeinfo; opt_clean; "
     "tee -q -o cells.json stat -json; blackbox =A:whitebox; write_json net.json"
 )
 _SETTINGS = {"router2/estimateWeight": "1.6"}
 """The router's search heads more directly for its goal. No flag sets that."""
-_PINS = ("clock", "serial_in", "serial_out")
+_FAST_CLOCK = "core.aclk_2x"
 _REPORTED_PATHS = 10
 _MOST_PASSES = 200
 """The router goes on for as long as any wire is wanted twice, so it must be stopped."""
@@ -75,8 +76,8 @@ def place_and_route(
 ) -> Analysis | None:
     """The timing of the folder's `net.json` once it is routed, or None if it does not fit."""
 
-    def run(*options: str, **hooks: str) -> None:
-        command = [*nextpnr.command, *device.options, "--json", "net.json", "-o", "xdc=pins.xdc"]
+    def run(design: str, *options: str, **hooks: str) -> None:
+        command = [*nextpnr.command, *device.options, "--json", design, "-o", "xdc=pins.xdc"]
         for stage, statement in hooks.items():
             (folder / f"{stage}.py").write_text(f"import hooks\n{statement}\n")
             command += [f"--{stage.replace('_', '-')}", f"{stage}.py"]
@@ -89,19 +90,24 @@ def place_and_route(
     design["modules"]["harness"]["settings"] = _SETTINGS
     name_registers(design, read_report(folder / "registers.json"))
     write("net.json", design)
+    ports = list(design["modules"]["harness"]["ports"])
     del design
     shutil.copy(_FOLDER / "hooks.py", folder)
-    (folder / "pins.xdc").write_text(_pin_constraints(device.pins))
-    run("--pack-only", "--write", "packed.json", pre_pack="hooks.write_sites(ctx)")
-    netlist, delays = read_netlist(read_report(folder / "packed.json")), Delays(device.timings)
-    graph = TimingGraph(netlist, delays)
+    (folder / "pins.xdc").write_text(_pin_constraints(device.pins, ports))
+    run("net.json", "--pack-only", "--write", "packed.json", pre_pack="hooks.write_sites(ctx)")
+    design = read_report(folder / "packed.json")
+    repack_carries(design)
+    write("packed.json", design)
+    netlist, delays = read_netlist(design), Delays(device.timings)
+    del design
+    graph = TimingGraph(netlist, delays, _FAST_CLOCK)
     places = floorplan(netlist, Sites(read_report(folder / "sites.json")), graph)
     if places is None:
         return None
     write("floorplan.json", places)
     write("within_slices.json", delays.within_slices())
     run(
-        *("--placer", "static", "--router", "router2"),
+        *("packed.json", "--no-pack", "--placer", "static", "--router", "router2"),
         *("--freq", f"{clock_mhz:g}", "--timing-allow-fail"),
         pre_place="hooks.place(ctx)",
         pre_route="sinks = hooks.find_sinks(ctx)",
@@ -111,14 +117,14 @@ def place_and_route(
     return Analysis(graph, np.array([wires[net][cell.name] for net, cell in graph.connections]))
 
 
-def _pin_constraints(pins: Path) -> str:
-    """Puts the harness's three pins on inputs that can carry a clock."""
+def _pin_constraints(pins: Path, ports: list[str]) -> str:
+    """Puts the harness's pins on inputs that can carry a clock."""
     with pins.open(newline="") as file:
         rows = list(csv.DictReader(file))
     usable = [row["pin"] for row in rows if re.search(r"P_T\d_[MS]RCC", row["pin_function"])]
     return "".join(
         f"set_property {name} {value} [get_ports {port}]\n"
-        for port, pin in zip(_PINS, usable, strict=False)
+        for port, pin in zip(ports, usable, strict=False)
         for name, value in (("LOC", pin), ("IOSTANDARD", "LVCMOS33"))
     )
 

@@ -24,6 +24,8 @@ class Cell:
     parameters: dict[str, str] = field(default_factory=dict)
     primitive: str = ""
     """What Yosys made, such as `SRL16E` for a LUT that shifts."""
+    bypassed: tuple[int, ...] = ()
+    """The bits of a carry chain whose `DI` comes through the slice's bypass."""
 
     @property
     def is_boundary(self) -> bool:
@@ -61,6 +63,7 @@ def read_netlist(document: dict[str, Any]) -> Netlist:
     cells = []
     for name, entry in module["cells"].items():
         cell = Cell(name, entry["type"], primitive=entry["attributes"].get("X_ORIG_TYPE", ""))
+        cell.bypassed = tuple(bit for bit in range(4) if f"BYPASS{bit}" in entry["attributes"])
         for key, value in entry["parameters"].items():
             if not key.startswith("INIT"):
                 cell.parameters[key] = str(int(value, 2)) if set(value) <= {"0", "1"} else value

@@ -1,17 +1,18 @@
 """Groups cells into the pieces that are placed, and gives each cell its place within a site.
 
 A slice has four quarters, each with a LUT, two flip-flops and a bypass input. A flip-flop that
-its quarter's LUT or carry does not feed needs the bypass. A slice's flip-flops share their clock
+its quarter's LUT or carry does not feed needs the bypass. A slice's flip-flops share their clock,
 enable and reset.
 """
 
 from __future__ import annotations
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+from convloom.boards.xc7.delays import is_clock
 from convloom.boards.xc7.names import source_name
 from convloom.boards.xc7.netlist import (
     CARRY,
@@ -28,6 +29,7 @@ from convloom.errors import Error
 
 QUARTERS = "ABCD"
 _ANY_QUARTER = "?"
+_EASY_FULLNESS = 0.8
 
 
 @dataclass(eq=False)
@@ -47,9 +49,15 @@ class Piece:
     write_enable: str | None = None
     """That of its LUT RAM or shift register."""
 
+    @property
+    def clock(self) -> str | None:
+        """The one clock that its slice can have."""
+        nets = (net for cell in self.cells for port, net in cell.inputs.items() if is_clock(port))
+        return next(nets, None)
+
 
 def _controls(flip_flop: Cell) -> tuple[str | None, ...]:
-    return tuple(flip_flop.inputs.get(port) for port in ("CE", "SR"))
+    return tuple(flip_flop.inputs.get(port) for port in ("CK", "CE", "SR"))
 
 
 class _Grouping:
@@ -85,7 +93,9 @@ class _Grouping:
     def _add_flip_flop(self, piece: Piece, net: str | None, quarter: str) -> bool:
         """Adds a flip-flop that the net feeds, if one is free and agrees with the others."""
         for user, port in self._netlist.users[net] if net else ():
-            if user.type == FLIP_FLOP and port == "D" and piece.controls in (None, _controls(user)):
+            if user.type != FLIP_FLOP or port != "D" or piece.clock not in (None, user.inputs["CK"]):
+                continue
+            if piece.controls in (None, _controls(user)):
                 piece.controls = _controls(user)
                 self._put(piece, user, f"{quarter}FF")
                 return True
@@ -95,14 +105,14 @@ class _Grouping:
         piece = self._put(Piece(Kind.SLICE, 0), cell, "CARRY4")
         for bit, quarter in enumerate(QUARTERS):
             for port, lut in ((f"S{bit}", "6LUT"), (f"DI{bit}", "5LUT")):
-                if port in cell.inputs:
+                if port in cell.inputs and not (lut == "5LUT" and bit in cell.bypassed):
                     driver = self._netlist.drivers[cell.inputs[port]]
                     driver.outputs = {f"O{lut[0]}": cell.inputs[port]}
                     self._put(piece, driver, quarter + lut).size = bit + 1
             net = cell.outputs.get(f"O{bit}", "")
             # A sum that also leaves the slice takes the way out of the second flip-flop.
             crowded = self._add_flip_flop(piece, net, quarter) and len(self._netlist.users[net]) > 1
-            if crowded or (bit == 0 and "CYINIT" in cell.inputs):
+            if crowded or bit in cell.bypassed or (bit == 0 and "CYINIT" in cell.inputs):
                 piece.bypasses += quarter
         return piece
 
@@ -135,9 +145,44 @@ class _Grouping:
         return piece
 
 
-def group_cells(netlist: Netlist) -> list[list[Piece]]:
+def _part_from_flip_flops(chains: list[list[Piece]], netlist: Netlist, quarters: int) -> None:
+    """Parts LUTs from their flip-flops, until the flip-flops need no more than so many quarters.
+
+    A LUT alone can lie in a slice of any controls, and its flip-flop then takes a spare bypass.
+    That costs a wire, so only LUTs that are the whole of their path are parted.
+    """
+    excess: Counter[object] = Counter()
+    needed = 0
+    for piece in (piece for chain in chains for piece in chain if piece.kind == Kind.SLICE):
+        if piece.controls:
+            excess[piece.controls] += piece.size - len(piece.bypasses)
+        needed += len(piece.bypasses)
+    needed += sum(max(each, 0) for each in excess.values())
+
+    def spread(piece: Piece) -> int:
+        """How many cells the LUT's inputs go to. The paths from those that go to many are long."""
+        return sum(len(netlist.users[net]) for net in next(iter(piece.cells)).inputs.values())
+
+    simple = [
+        piece
+        for piece, *rest in chains
+        if not rest and piece.size == 1 and piece.controls and not piece.bypasses
+        for lut in [next(iter(piece.cells))]
+        if lut.type == LUT and all(netlist.drivers[n].type == FLIP_FLOP for n in lut.inputs.values())
+    ]
+    for piece in sorted(simple, key=spread):
+        if needed > quarters and excess[piece.controls] > 1:
+            needed, excess[piece.controls] = needed - 1, excess[piece.controls] - 2
+            flip_flop, place = piece.cells.popitem()
+            chains.append([Piece(Kind.SLICE, 0, {flip_flop: place}, _ANY_QUARTER, piece.controls)])
+            piece.controls = None
+
+
+def group_cells(netlist: Netlist, slices: int) -> list[list[Piece]]:
     """Every cell's piece, in chains that must lie on consecutive sites. Most have one piece."""
-    return _Grouping(netlist).chains()
+    chains = _Grouping(netlist).chains()
+    _part_from_flip_flops(chains, netlist, int(4 * slices * _EASY_FULLNESS))
+    return chains
 
 
 def name_places(pieces: Sequence[Piece], sites: Sequence[str]) -> dict[str, str]:

@@ -12,10 +12,10 @@ from convloom.boards.xc7.pieces import Piece
 from convloom.boards.xc7.sites import Kind, Sites
 from convloom.boards.xc7.timing import Analysis, TimingGraph
 
-_PIECE_FIELDS = "kind size bypasses controls write_enable has_carry pins below above"
+_PIECE_FIELDS = "kind size bypasses clock controls write_enable has_carry pins below above"
 PIECE = np.dtype([(name, np.int32) for name in _PIECE_FIELDS.split()])
-"""`controls` and `write_enable` number the different nets, from 1. `pins` counts the nets that
-reach the piece through its tile's switch box. `below` and `above` count the rest of its chain."""
+"""`clock`, `controls` and `write_enable` number the different nets, from 1. `pins` counts the nets
+that reach the piece through its tile's switch box. `below` and `above` count the rest of its chain."""
 EDGE = np.dtype([("from", np.int32), ("to", np.int32), ("weight", np.float32)])
 
 # A wire's delay, fitted to nextpnr's routes on an xc7z020.
@@ -100,7 +100,7 @@ def _describe(chains: list[list[Piece]]) -> NDArray[Any]:
                 *(piece.kind, piece.size, len(piece.bypasses)),
                 *(
                     numbers.setdefault(n, len(numbers))
-                    for n in (piece.controls, piece.write_enable)
+                    for n in (piece.clock, piece.controls, piece.write_enable)
                 ),
                 *(any(cell.type == CARRY for cell in piece.cells), 0, at, len(chain) - 1 - at),
             )

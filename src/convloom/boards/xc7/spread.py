@@ -40,7 +40,7 @@ class _Field:
     ) -> None:
         self.members, self.weight, self.overflow = members, 0.0, 1.0
         self._shape = tuple((size / _BIN).astype(int) + 2)
-        fullness = max(limits[0], min(1.0, 1.1 * charges.sum() / len(sites)))
+        fullness = max(limits[0], min(1.0, 1.04 * charges.sum() / len(sites)))
         spare = max(0.0, fullness * len(sites) - charges.sum())
         chosen = random.choice(len(sites), int(spare), replace=False)
         self._fillers = sites[chosen] + random.normal(0, 0.3, (len(chosen), 2))
@@ -105,8 +105,13 @@ class Spreader:
         pieces, sites = placement.pieces, placement.sites
         self._size = sites.position.max(axis=0).astype(float)
         in_slices = sites.kind == Kind.SLICE
-        # A LUT's own flip-flop needs no bypass, but keeps those with other controls from its slice.
-        clocked = np.maximum(pieces["bypasses"], pieces["size"] * (pieces["controls"] > 0))
+        # Flip-flops keep those with other controls from their slice. A set of controls needs as many
+        # quarters as it has LUTs or bypasses, whichever is more, and its pieces share that need.
+        controls = pieces["controls"]
+        luts, bypasses = pieces["size"] * (controls > 0), pieces["bypasses"]
+        totals = np.array([np.bincount(controls, each) for each in (luts, bypasses)])
+        shares = totals.max(axis=0) / np.maximum(totals.sum(axis=0), 1)
+        clocked = (luts + bypasses) * shares[controls]
         self._fields: list[tuple[Kind, _Field]] = []
         for kind, amounts, where, limits in (
             (Kind.SLICE, pieces["size"], in_slices, _LUTS),

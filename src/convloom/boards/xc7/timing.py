@@ -16,6 +16,8 @@ from convloom.errors import Error
 Floats = NDArray[np.float64]
 
 _DEEPEST_LOGIC = 200
+_TICKS = np.array([[1, 2], [2, 2]])
+"""How many times a path must fit in the period, by whether its start and its end are fast."""
 _ARC = np.dtype([("connection", np.intp), ("net", np.intp), ("delay", float)])
 _CHECK = np.dtype([("connection", np.intp), ("clock", np.intp), ("setup", float)])
 
@@ -23,25 +25,27 @@ _CHECK = np.dtype([("connection", np.intp), ("clock", np.intp), ("setup", float)
 class TimingGraph:
     """A netlist's paths. A *connection* joins a net to one cell that uses it.
 
-    The design must have one clock. Paths from and to the part's pins are not timed. Any other
-    port that the delays do not cover is an error.
+    The design has one clock, and perhaps `fast_clock` at twice its rate and in phase with it. Paths
+    from and to the part's pins are not timed. Any other port that the delays do not cover is an
+    error.
     """
 
-    def __init__(self, netlist: Netlist, delays: Delays) -> None:
+    def __init__(self, netlist: Netlist, delays: Delays, fast_clock: str | None = None) -> None:
         self.connections: list[tuple[str, Cell]] = []
         self._netlist, self._nets = netlist, {net: at for at, net in enumerate(netlist.drivers)}
         self._arcs: list[tuple[int, int, float]] = []
         self._launches: list[tuple[int, int, float]] = []
         self._checks: list[tuple[int, int, float]] = []
         self._clocks: set[str] = set()
-        self.shortest_period_ns = 0.0
+        self._fast_clock, self.shortest_period_ns = fast_clock, 0.0
         for cell in netlist.cells:
             self._add(cell, delays)
         sources = [netlist.drivers[net].type for net in self._clocks]
-        if sources != [CLOCK_BUFFER]:
-            raise Error(f"timing needs one global clock, not {sorted(self._clocks)}")
+        if sources != [CLOCK_BUFFER] * len(sources) or len(self._clocks - {fast_clock}) != 1:
+            raise Error(f"timing needs one global clock and its double, not {sorted(self._clocks)}")
         self.net_of = np.array([self._nets[net] for net, _ in self.connections], np.intp)
-        self.is_clock = self.net_of == self._nets[min(self._clocks)]
+        self.is_clock = np.isin(self.net_of, [self._nets[net] for net in self._clocks])
+        self.is_fast = self.net_of == self._nets.get(fast_clock or "", -1)
         self.launches = np.array(self._launches, _ARC)
         self.checks = np.array(self._checks, _CHECK)
         self.levels = self._levels(np.array(self._arcs, _ARC))
@@ -53,7 +57,8 @@ class TimingGraph:
 
     def _add(self, cell: Cell, delays: Delays) -> None:
         timing, netlist = delays.of(cell), self._netlist
-        self.shortest_period_ns = max(self.shortest_period_ns, timing.shortest_period_ns)
+        ticks = 1 + (self._fast_clock in cell.inputs.values())
+        self.shortest_period_ns = max(self.shortest_period_ns, ticks * timing.shortest_period_ns)
         numbers: dict[str, int] = {}
         inputs, clock = set(), None
         for port, net in cell.inputs.items():
@@ -107,37 +112,48 @@ class TimingGraph:
 
 
 class Analysis:
-    """The timing of a graph, given the wire delay of each of its connections."""
+    """The timing of a graph, given the wire delay of each of its connections.
+
+    `period_ns` is the slow clock's. A path that starts or ends on the fast clock has half of it.
+    Arrays of times have a row for the paths from, or to, the slow clock, and one for the fast.
+    """
 
     def __init__(self, graph: TimingGraph, wire_ns: Floats) -> None:
         self._graph, self._wire = graph, wire_ns
-        self._arrival = np.full(graph.net_count, -np.inf)
+        self._arrival = np.full((2, graph.net_count), -np.inf)
         launches, checks = graph.launches, graph.checks
-        self._arrival[launches["net"]] = wire_ns[launches["connection"]] + launches["delay"]
+        clocks = launches["connection"]
+        rows = graph.is_fast[clocks].astype(np.intp)
+        self._arrival[rows, launches["net"]] = wire_ns[clocks] + launches["delay"]
         for arcs in graph.levels:
-            np.maximum.at(self._arrival, arcs["net"], self._at(arcs["connection"]) + arcs["delay"])
+            for row, reached in zip(self._arrival, self._at(arcs["connection"]), strict=True):
+                np.maximum.at(row, arcs["net"], reached + arcs["delay"])
         self._margins = checks["setup"] - wire_ns[checks["clock"]]
-        self._periods = self._at(checks["connection"]) + self._margins
+        self._ends_fast = graph.is_fast[checks["clock"]].astype(np.intp)
+        periods = (self._at(checks["connection"]) + self._margins) * _TICKS[:, self._ends_fast]
+        self._periods, self._starts_fast = periods.max(axis=0), periods.argmax(axis=0)
         self.period_ns = float(self._periods.max(initial=graph.shortest_period_ns))
 
     def _at(self, connections: Any) -> Any:
         """When the signals reach their users."""
-        return self._arrival[self._graph.net_of[connections]] + self._wire[connections]
+        return self._arrival[:, self._graph.net_of[connections]] + self._wire[connections]
 
     def longest_through(self) -> Floats:
         """For each connection, the period that the longest path through it needs."""
-        graph = self._graph
-        after_connection = np.full(len(self._wire), -np.inf)
-        after_net = np.full(graph.net_count, -np.inf)
-
-        def extend(connections: Any, rest: Any) -> None:
-            np.maximum.at(after_connection, connections, rest)
-            np.maximum.at(after_net, graph.net_of[connections], rest + self._wire[connections])
-
-        extend(graph.checks["connection"], self._margins)
-        for arcs in reversed(graph.levels):
-            extend(arcs["connection"], arcs["delay"] + after_net[arcs["net"]])
-        longest: Floats = self._at(slice(None)) + after_connection
+        graph, reached = self._graph, self._at(slice(None))
+        longest = np.full(len(self._wire), -np.inf)
+        for fast in np.unique(self._ends_fast):
+            after_connection = np.full(len(self._wire), -np.inf)
+            after_net = np.full(graph.net_count, -np.inf)
+            own = self._ends_fast == fast
+            steps = [(graph.checks["connection"][own], self._margins[own], None)]
+            steps += [(a["connection"], a["delay"], a["net"]) for a in reversed(graph.levels)]
+            for connections, delays, nets in steps:
+                rest = delays if nets is None else delays + after_net[nets]
+                np.maximum.at(after_connection, connections, rest)
+                np.maximum.at(after_net, graph.net_of[connections], rest + self._wire[connections])
+            periods = (reached + after_connection) * _TICKS[:, fast, None]
+            longest = np.maximum(longest, periods.max(axis=0))
         return longest
 
     def worst_paths(self, count: int) -> list[TimedPath]:
@@ -161,7 +177,7 @@ class Analysis:
 
     def _trace(self, check: Any, arcs: NDArray[Any]) -> TimedPath:
         graph, end = self._graph, self._cell_of(check)
-        connection, capture, setup = graph.checks[check]
+        (connection, capture, setup), row = graph.checks[check], self._starts_fast[check]
         steps, wire_ns = [(float(setup), f"setup of {end.primitive} {_register_name(end)}")], 0.0
         while True:
             net, number = graph.connections[connection][0], graph.net_of[connection]
@@ -171,8 +187,8 @@ class Analysis:
                 (float(self._wire[connection]), f"wire {source_name(net)}".partition(" $")[0])
             )
             into = arcs[arcs["net"] == number]
-            reached = self._at(into["connection"]) + into["delay"]
-            if not len(into) or reached.max() < self._arrival[number]:
+            reached = self._at(into["connection"])[row] + into["delay"]
+            if not len(into) or reached.max() < self._arrival[row, number]:
                 break
             connection, _, delay = into[reached.argmax()]
             steps.append((float(delay), driver.primitive))
@@ -181,6 +197,7 @@ class Analysis:
         steps.append((float(delay), f"clock to output of {driver.primitive} {start}"))
         steps.append((float(self._wire[launch] - self._wire[capture]), "clock skew"))
         lines = "\n".join(f"{delay:5.2f} ns {what}" for delay, what in reversed(steps))
+        lines += "\nin half a cycle" * bool(row or self._ends_fast[check])
         period_ns, wire_ns = round(float(self._periods[check]), 3), round(float(wire_ns), 3)
         return TimedPath(start, _register_name(end), period_ns, wire_ns, lines)
 

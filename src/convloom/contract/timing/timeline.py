@@ -54,7 +54,7 @@ class Timeline:
         self._latency = costs.transfer_latency_cycles(board)
         self._buffer_delay = costs.buffer_delay_cycles(board)
         piece_words = self._accelerator.weight_words // _WEIGHT_PIECES
-        self._piece_words = max(piece_words, self._accelerator.outputs)
+        self._piece_words = max(piece_words, 2 * self._accelerator.outputs)
         # A piece is taken at once, so the queue must hold a few, however small the real one is.
         self._queue_words = max(self._accelerator.weight_words, 4 * self._piece_words)
         self._scheduler = Scheduler(
@@ -163,7 +163,8 @@ class Timeline:
 
     def _coefficients(self) -> Process:
         """Fetches coefficients, and also the instructions that no other process accounts for."""
-        words, outputs = block_coefficient_words(self._accelerator), len(self._streams[Unit.OUTPUT])
+        words = block_coefficient_words(self._accelerator)
+        outputs = sum(not output.same_coefficients for output in self._streams[Unit.OUTPUT])
         units = (Unit.COMPUTE, Unit.OUTPUT, Unit.COEFFICIENTS)
         listed = sum(len(self._streams[u]) * INSTRUCTIONS[u].SIZE_BYTES for u in units)
         share = words + listed / self._accelerator.word_bytes / max(outputs, 1)
@@ -181,22 +182,22 @@ class Timeline:
             self._set_activity("wait_weights")
             yield Until(self._weights_arrived, taken)
         self._scheduler.increment(self._weights_taken, taken - self._weights_taken.value)
-        cycles = costs.pass_cycles(compute.slots, compute.queue_words / compute.passes)
-        self._set_activity("wait_weights", compute.slots / cycles)
+        cycles = costs.pass_cycles(compute.reads, compute.queue_words / compute.passes)
+        self._set_activity("wait_weights", compute.reads / cycles)
         yield passes * cycles
 
     def _compute(self) -> Process:
         scheduler, taken, finished_slots = self._scheduler, 0, 0
         dispatch = costs.DISPATCH_CYCLES + Compute.SIZE_BYTES // self._accelerator.word_bytes
-        sum_latency = costs.SUM_LATENCY_CYCLES + self._buffer_delay
+        sum_latency = costs.sum_latency_cycles(self._board)
         for compute in self._streams[Unit.COMPUTE]:
             since = scheduler.now
             yield from self._wait(compute)
             if scheduler.now > since:
                 self._set_activity("wait_weights")
-                yield compute.weight_words
+                yield compute.pass_words
             body = compute.passes - compute.finish
-            at_once = max(1, self._piece_words // compute.weight_words)
+            at_once = max(1, self._piece_words // compute.pass_words)
             for start in range(0, body, at_once):
                 stop = min(start + at_once, body)
                 words = math.ceil(compute.queue_words * stop / compute.passes)
@@ -214,22 +215,23 @@ class Timeline:
                 scheduler.increment(self._sums_finished, 1, sum_latency)
             scheduler.increment(self._tokens[Unit.COMPUTE], 1, costs.DISPATCH_CYCLES)
             self._set_activity("wait_input")
-            loading = compute.weight_words + costs.WEIGHT_SWAP_CYCLES
-            if (gap := loading + dispatch - max(compute.slots, loading)) > 0:
+            loading = compute.pass_words + costs.WEIGHT_SWAP_CYCLES
+            if (gap := loading + dispatch - max(compute.reads, loading)) > 0:
                 yield gap
 
     def _output(self) -> Process:
         scheduler, sets = self._scheduler, 1
         parts = self._accelerator.inputs // self._accelerator.lanes
         output: Output
-        for index, output in enumerate(self._streams[Unit.OUTPUT]):
+        for output in self._streams[Unit.OUTPUT]:
+            reloads = not output.same_coefficients
             yield from self._wait(output)
-            yield Until(self._records_arrived, index + 1)
+            yield Until(self._records_arrived, self._outputs_begun.value + reloads)
+            scheduler.increment(self._outputs_begun, reloads)
             yield Until(self._sums_begun, sets)
-            scheduler.increment(self._outputs_begun, 1)
             slots = output.rows * output.columns
             items = slots * (2 if output.wide or output.residual_wide else 1)
-            cycles = costs.output_cycles(items, self._accelerator)
+            cycles = costs.output_cycles(items, self._accelerator, reloads=reloads)
             if output.release:
                 for share in range(4):
                     delay = cycles - cycles / parts * (3 - share) / 4

@@ -139,11 +139,18 @@ class BurstCredits(wiring.Component):
 
 
 class Prefetcher(wiring.Component):
-    """Reads runs of the program region into a queue, with credits so that it never overflows."""
+    """Reads runs of words into a queue, with credits so that it never overflows."""
 
     def __init__(self, accelerator: Accelerator, depth_words: int) -> None:
         self._accelerator, self._depth_words = accelerator, depth_words
-        run = data.StructLayout({"dram": DRAM_BITS, "words": _LONGEST_LIST_BITS, "flag": 1})
+        run = data.StructLayout(
+            {
+                "region": range(len(Region)),
+                "dram": DRAM_BITS,
+                "words": _LONGEST_LIST_BITS,
+                "flag": 1,
+            }
+        )
         super().__init__(
             {
                 "runs": In(stream.Signature(run)),
@@ -160,6 +167,7 @@ class Prefetcher(wiring.Component):
             room.claim.eq(fire(self.bursts)),
             room.span.eq(self.bursts.payload.span),
             room.freed.eq(self.freed),
+            splitter.transfers.payload.region.eq(self.runs.payload.region),
             splitter.transfers.payload.dram.eq(self.runs.payload.dram),
             splitter.transfers.payload.words.eq(self.runs.payload.words),
             splitter.transfers.payload.flag.eq(self.runs.payload.flag),

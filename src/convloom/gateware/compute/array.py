@@ -1,79 +1,40 @@
-"""The multiplier array: a word of activations in, a dot product for each column out."""
+"""The multiplier array: a word of activations in, or two, and a dot product for each column out."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
-from amaranth import Array, Cat, Const, Module, Mux, Value, signed
+from amaranth import Cat, Module, Mux, Value, signed
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
 from convloom.contract.hardware import Accelerator
-from convloom.gateware.pipeline import data_register, delay, multiply
-
-_CASCADE = 4
-"""DSPs in a chain: four products of at most 127 * 128 fit 17 bits with their sign."""
-_PACKING_BITS = 17
-
-
-def latency(accelerator: Accelerator) -> int:
-    """Cycles from a word of activations to its sums."""
-    return 5 + int(exact_log2(accelerator.inputs))
+from convloom.contract.isa import MOST_HISTORY
+from convloom.gateware.clocks import FAST, interleave, second_tick
+from convloom.gateware.compute import columns
+from convloom.gateware.compute.columns import CHAIN, Sum
+from convloom.gateware.compute.weights import target_layout, waiting_weights, weights_in_use
+from convloom.gateware.pipeline import delay
 
 
 def sum_shape(accelerator: Accelerator) -> Any:
     """The shape of a column's dot product."""
-    return signed(15 + exact_log2(accelerator.inputs))
+    return signed(15 + exact_log2(accelerator.inputs) + accelerator.twin_passes)
 
 
-def _tree(m: Module, terms: Sequence[Value]) -> Value:
-    """The sum of a power of two of terms, a cycle for each level."""
-    while len(terms) > 1:
-        terms = [delay(m, a + b) for a, b in zip(terms[::2], terms[1::2], strict=True)]
-    return terms[0]
+class _Line:
+    """A value and its past, from one shift register that grows as far as it is asked to."""
 
+    def __init__(self, m: Module, domain: str, value: Value) -> None:
+        self._m, self._domain, self._stages = m, domain, [value]
 
-def _dsp_pair(
-    m: Module, skewed: Sequence[Value], first: Sequence[Value], second: Sequence[Value]
-) -> tuple[Value, Value]:
-    """Two columns that share a DSP in each row, with their weights packed 17 bits apart."""
-    lows, highs = [], []
-    for top in range(0, len(skewed), _CASCADE):
-        # Yosys joins DSPs by their cascade only if the first of them adds nothing to its product.
-        chain: Value = Const(0)
-        for row in range(top, top + _CASCADE):
-            packed = delay(m, (second[row] << _PACKING_BITS) + first[row], shape=signed(25))
-            product = multiply(m, packed, skewed[row])
-            total = chain + product if row > top else product
-            chain = delay(m, total, shape=signed(2 * _PACKING_BITS))
-        low = chain[:_PACKING_BITS].as_signed()
-        lows.append(low)
-        # A negative low sum has borrowed one from the high sum.
-        highs.append(chain[_PACKING_BITS:].as_signed() + low[-1])
-    return _tree(m, lows), _tree(m, highs)
-
-
-def _multiples(m: Module, x: Value) -> dict[int, Value]:
-    """The multiples of `x` that the radix-4 LUT columns select from, a cycle later."""
-    once, negated = delay(m, x), delay(m, -x)
-    thrice = delay(m, x + (x << 1), shape=signed(10))
-    return {0: Const(0, signed(1)), 1: once, 2: once << 1, 3: thrice, -2: negated << 1, -1: negated}
-
-
-def _lut_column(m: Module, rows: Sequence[dict[int, Value]], weights: Sequence[Value]) -> Value:
-    """A column in radix 4: each two-bit digit of a weight picks a multiple of its activation."""
-    digits = []
-    for digit in range(4):
-        factors = (0, 1, 2, 3) if digit < 3 else (0, 1, -2, -1)
-        picked = [
-            delay(m, Array(row[f] for f in factors)[weight.word_select(digit, 2)], shape=signed(10))
-            for row, weight in zip(rows, weights, strict=True)
-        ]
-        digits.append(_tree(m, picked))
-    low, high = (delay(m, digits[at] + (digits[at + 1] << 2)) for at in (0, 2))
-    return delay(m, low + (high << 4))
+    def __getitem__(self, cycles: int) -> Value:
+        while len(self._stages) <= cycles:
+            keep = self._domain == FAST
+            self._stages.append(delay(self._m, self._stages[-1], domain=self._domain, keep=keep))
+        return self._stages[cycles]
 
 
 class MultiplierArray(wiring.Component):
@@ -81,64 +42,111 @@ class MultiplierArray(wiring.Component):
 
     `swap` brings the written set into use, from the activations of that same cycle on. Writes
     for it must come at least two cycles before the swap, and those for the next set at least two
-    cycles after. A `diagonal` write goes to a square of columns, which `column` then numbers: the
-    square's column i takes the word's byte i on row i, and zero on its other rows.
+    cycles after. `history` says how many earlier words a diagonal takes from the delay line. The
+    sums come `array_latency_cycles` after their activations.
     """
 
     def __init__(self, accelerator: Accelerator) -> None:
         self._accelerator = accelerator
+        self._domain = FAST if accelerator.twin_passes else "sync"
         word_bits = 8 * accelerator.word_bytes
         super().__init__(
             {
-                "activations": In(word_bits),
+                "activations": In(word_bits).array(1 + accelerator.twin_passes),
+                "history": In(range(MOST_HISTORY + 1)),
                 "swap": In(1),
                 "write": In(1),
-                "column": In(range(accelerator.outputs)),
-                "diagonal": In(1),
+                "target": In(target_layout(accelerator)),
                 "weights": In(word_bits),
                 "sums": Out(sum_shape(accelerator)).array(accelerator.outputs),
             }
         )
 
-    def _column_weights(
-        self, m: Module, column: int, bus: Sequence[Value], clears: Value, swaps: Sequence[Value]
-    ) -> list[Value]:
-        square, own_row = divmod(column, len(bus))
-        write = delay(m, self.write & (self.column == Mux(self.diagonal, square, column)))
-        waiting = [data_register(signed(8), f"waiting{column}_{row}") for row in range(len(bus))]
-        in_use = [data_register(signed(8), f"weight{column}_{row}") for row in range(len(bus))]
-        with m.If(write):
-            m.d.sync += [weight.eq(byte) for weight, byte in zip(waiting, bus, strict=True)]
-        with m.If(clears[square]):
-            m.d.sync += [weight.eq(0) for row, weight in enumerate(waiting) if row != own_row]
-        for row, swap in enumerate(swaps):
-            with m.If(swap):
-                m.d.sync += in_use[row].eq(waiting[row])
-        return in_use
+    def _inputs(self, m: Module) -> tuple[Value, Value, list[Value]]:
+        """The activations, the swap and whether each age is in use, in the array's own domain."""
+        ages = [self.history > age for age in range(MOST_HISTORY)]
+        if not self._accelerator.twin_passes:
+            return self.activations[0], self.swap, ages
+        # So long that the sum of both words is ready in a cycle's second tick.
+        lead = 3 - exact_log2(self._accelerator.inputs) % 2
+        first, twin = self.activations
+        bytes_in_turn = [
+            interleave(m, second, (first[at : at + 32], twin[at : at + 32]))
+            for at, second in ((at, second_tick(m)) for at in range(0, len(first), 32))
+        ]
+        word = delay(m, Cat(bytes_in_turn), lead - 1, domain=FAST, keep=True)
+        # A twin's weights pass one more register than a lone pass's, so the swap comes a tick sooner.
+        swap = delay(m, self.swap & ~second_tick(m), lead - 1, domain=FAST, keep=True)
+        return word, swap, [delay(m, age, lead, domain=FAST, keep=True) for age in ages]
+
+    def _total(self, m: Module, column: Sum) -> Value:
+        """A column's sum with its last carry added, over both words of a twin pass."""
+        shape = sum_shape(self._accelerator)
+        older = delay(m, column.value + column.carry, shape=column.value.shape(), domain=self._domain)
+        if self._accelerator.twin_passes:
+            older = delay(m, delay(m, older + column.value + column.carry, shape=shape, domain=FAST))
+        total: Value = older
+        return total
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        accelerator, rows = self._accelerator, range(self._accelerator.inputs)
-        x = [self.activations.word_select(row, 8).as_signed() for row in rows]
-        bus = [delay(m, self.weights.word_select(row, 8)) for row in rows]
-        squares = range(accelerator.outputs // accelerator.inputs)
-        clears = delay(m, Cat(self.write & self.diagonal & (self.column == s) for s in squares))
-
-        # Each row of a chain runs a cycle behind the one whose sum it adds to.
-        skewed = [delay(m, x[row], 2 + row % _CASCADE) for row in rows]
-        swaps = [self.swap]
-        while len(swaps) < _CASCADE:
-            swaps.append(delay(m, swaps[-1]))
-        swaps *= len(rows) // _CASCADE
+        accelerator, domain = self._accelerator, self._domain
+        rows, ticks = range(accelerator.inputs), 1 + accelerator.twin_passes
+        word, swap, ages = self._inputs(m)
+        lines = [_Line(m, domain, word.word_select(row, 8).as_signed()) for row in rows]
+        age_lines = [_Line(m, domain, used) for used in ages]
+        waiting = waiting_weights(m, accelerator, self.write, self.target, self.weights)
         in_dsps = accelerator.outputs - accelerator.lut_columns
-        for column in range(0, in_dsps, 2):
-            pair = [self._column_weights(m, column + at, bus, clears, swaps) for at in (0, 1)]
-            for at, total in enumerate(_dsp_pair(m, skewed, *pair)):
-                m.d.comb += self.sums[column + at].eq(total)
 
-        if accelerator.lut_columns:
-            multiples = [_multiples(m, delay(m, value)) for value in x]
-            for column in range(in_dsps, accelerator.outputs):
-                weights = self._column_weights(m, column, bus, clears, [swaps[1]] * len(rows))
-                m.d.comb += self.sums[column].eq(_lut_column(m, multiples, weights))
+        @cache
+        def broadcast(row: int, _copy: object) -> Any:
+            """A row's activation, in a register of its own for each `_copy`."""
+            return delay(m, lines[row][row % CHAIN], domain=domain, keep=True)
+
+        @cache
+        def from_history(channel: int, age: int) -> Any:
+            """A row's activation for one column, or that column's channel of `age` words ago."""
+            row = accelerator.history_row(channel, age)
+            skew = row % CHAIN
+            chosen = Mux(age_lines[age - 1][skew], lines[channel][skew + age * ticks], lines[row][skew])
+            return delay(m, chosen, domain=domain, keep=True)
+
+        def activations(*sharing: int) -> list[Value]:
+            """For some columns that share their multipliers."""
+            square, x = sharing[0] // len(rows), {}
+            for channel in (column % len(rows) for column in sharing):
+                for age in range(1, MOST_HISTORY + 1):
+                    x[accelerator.history_row(channel, age)] = from_history(channel, age)
+            copy = square, sharing[0] < in_dsps
+            return [x[row] if row in x else broadcast(row, copy) for row in rows]
+
+        @cache
+        def swaps(_pair: int) -> _Line:
+            return _Line(m, domain, delay(m, swap, domain=domain, keep=True))
+
+        def weights(column: int) -> list[Value]:
+            line = swaps(column // 2)
+            chains = [
+                weights_in_use(
+                    m,
+                    [each[column][skew::CHAIN] for each in waiting],
+                    [line[skew + tick] for tick in range(ticks)],
+                )
+                for skew in range(CHAIN)
+            ]
+            return [chains[row % CHAIN][row // CHAIN] for row in rows]
+
+        totals: list[Sum] = []
+        for column in range(0, in_dsps, 2):
+            x = activations(column, column + 1)
+            totals += columns.dsp_pair(m, domain, x, weights(column), weights(column + 1))
+        made: dict[int, dict[int, Value]] = {}
+        for column in range(in_dsps, accelerator.outputs):
+            x = activations(column)
+            for row, value in enumerate(x):
+                if id(value) not in made:
+                    made[id(value)] = columns.multiples(m, domain, value, row)
+            choices = [made[id(value)] for value in x]
+            totals.append(columns.lut_column(m, domain, choices, weights(column)))
+        m.d.comb += [port.eq(self._total(m, each)) for port, each in zip(self.sums, totals, strict=True)]
         return m

@@ -8,19 +8,21 @@ from __future__ import annotations
 
 from typing import Any
 
-from amaranth import Module, Mux, Signal, signed
+from amaranth import Cat, Const, Module, Mux, Signal, Value, signed
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from convloom.contract.hardware import Accelerator
-from convloom.contract.isa import BYTE_BITS, COUNT_BITS, Compute, Mode, Start
+from convloom.contract.isa import BYTE_BITS, COUNT_BITS, MOST_HISTORY, Compute, Mode, Start
 from convloom.contract.timing.costs import SHORTEST_PASS_CYCLES
+from convloom.gateware.compute.weights import target_layout
 from convloom.gateware.dispatch import instruction_layout
-from convloom.gateware.pipeline import data_register, fire, has_credit
+from convloom.gateware.pipeline import data_register, fire
 
 _COPIED = (
     *("mode", "finish", "unsigned", "y_limit", "x_limit"),
     *("rows", "row_step", "columns", "column_step"),
+    *("history", "twin", "twin_step", "twin_y", "twin_x"),
 )
 _FIELDS = instruction_layout(Compute).members
 PASS = data.StructLayout(
@@ -30,7 +32,7 @@ PASS = data.StructLayout(
 
 def weight_command_layout(accelerator: Accelerator) -> data.StructLayout:
     """Where the word that is being taken from the weight queue goes."""
-    return data.StructLayout({"pad_word": 1, "diagonal": 1, "column": range(accelerator.outputs)})
+    return data.StructLayout({"pad_word": 1, "target": target_layout(accelerator)})
 
 
 def sum_command_layout(accelerator: Accelerator) -> data.StructLayout:
@@ -71,6 +73,8 @@ class PassLoop(wiring.Component):
         first, pad_word = data_register(1), data_register(1)
         column = data_register(range(self._accelerator.outputs))
         words = data_register(len(instruction.weight_words))
+        age, second = data_register(len(instruction.history)), data_register(1)
+        twin_follows = instruction.twin & ~second if self._accelerator.twin_passes else Const(0)
 
         m.d.comb += [offer[name].eq(instruction[name]) for name in _COPIED if name != "finish"]
         m.d.comb += [
@@ -81,8 +85,10 @@ class PassLoop(wiring.Component):
             offer.last.eq(last_block & last_row & last_column),
             offer.finish.eq(offer.last & instruction.finish),
             self.weights.payload.pad_word.eq(pad_word),
-            self.weights.payload.diagonal.eq(instruction.mode != Mode.DENSE),
-            self.weights.payload.column.eq(column),
+            self.weights.payload.target.diagonal.eq(instruction.mode != Mode.DENSE),
+            self.weights.payload.target.column.eq(column),
+            self.weights.payload.target.age.eq(age),
+            self.weights.payload.target.second.eq(second),
         ]
         restart_columns = [columns.eq(instruction.kernel_columns), x.eq(instruction.x)]
         restart_rows = [rows.eq(instruction.kernel_rows), y.eq(instruction.y)]
@@ -93,16 +99,21 @@ class PassLoop(wiring.Component):
             with m.State("idle"):
                 m.d.sync += [*restart_columns, *restart_rows, *restart_words, first.eq(1)]
                 m.d.sync += [blocks.eq(instruction.blocks), base.eq(instruction.base)]
+                m.d.sync += [age.eq(0), second.eq(0)]
                 with m.If(self.instructions.valid):
                     m.next = "load"
             with m.State("load"):
                 m.d.comb += self.weights.valid.eq(1)
                 with m.If(self.weights.ready & pad_word):
-                    m.d.sync += pad_word.eq(0)
-                with m.Elif(self.weights.ready):
+                    m.d.sync += [pad_word.eq(twin_follows), second.eq(twin_follows)]
+                with m.Elif(self.weights.ready & (words != 1)):
                     m.d.sync += [column.eq(column + 1), words.eq(words - 1)]
-                    with m.If(words == 1):
-                        m.next = "offer"
+                with m.Elif(self.weights.ready):
+                    m.d.sync += [*restart_words, age.eq(age + 1)]
+                    with m.If(age == instruction.history):
+                        m.d.sync += [age.eq(0), second.eq(twin_follows)]
+                        with m.If(~twin_follows):
+                            m.next = "offer"
             with m.State("offer"):
                 m.d.comb += self.passes.valid.eq(1)
                 with m.If(self.passes.ready & offer.last):
@@ -111,7 +122,7 @@ class PassLoop(wiring.Component):
                 with m.Elif(self.passes.ready):
                     m.next = "step"
             with m.State("step"):
-                m.d.sync += [*restart_words, first.eq(0)]
+                m.d.sync += first.eq(0)
                 with m.If(~last_column):
                     m.d.sync += [columns.eq(columns - 1), x.eq(x + instruction.kernel_column_step)]
                 with m.Elif(~last_row):
@@ -131,6 +142,9 @@ class PixelLoop(wiring.Component):
 
     `swap` pulses as a pass begins. A finishing pass needs credits for the ring of finished sums,
     and `released` returns one. `now` is the pass, with the pixel's own `y` and `x`.
+
+    With history, the first reads of each row only fill the delay line, and `sums_valid` is low for
+    them. The line never stops, so a finishing pass then waits for a whole row's credits at once.
     """
 
     def __init__(self, accelerator: Accelerator) -> None:
@@ -144,9 +158,23 @@ class PixelLoop(wiring.Component):
                 "issue": Out(1),
                 "ends_instruction": Out(1),
                 "now": Out(PASS),
+                "sums_valid": Out(1),
                 "sums": Out(sum_command_layout(accelerator)),
             }
         )
+
+    def _credits(self, m: Module) -> tuple[Value, Value]:
+        """Whether the ring has room for a pixel, and whether it is sure to have room for a row."""
+        depth, claim = self._accelerator.accumulator_depth, self.sums_valid & self.now.finish
+        # The credits less one, so that the first answer is a flip-flop.
+        spare = Signal(range(-1, depth), init=depth - 1)
+        with m.If(claim & ~self.released):
+            m.d.sync += spare.eq(spare - 1)
+        with m.Elif(self.released & ~claim):
+            m.d.sync += spare.eq(spare + 1)
+        beyond, row_fits = spare - self.now.columns, data_register(1)
+        m.d.sync += row_fits.eq(~fire(self.passes) & (~beyond[-1] | beyond.all() & ~claim))
+        return ~spare[-1], row_fits
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
@@ -157,13 +185,19 @@ class PixelLoop(wiring.Component):
         first_x, columns = data_register(signed(BYTE_BITS)), data_register(COUNT_BITS)
         last_column, last_row, one_column = data_register(1), data_register(1), data_register(1)
         slot, low_half, paired = data_register(range(depth)), data_register(1), data_register(1)
-        room = has_credit(m, depth, self.issue & now.finish, self.released)
+        room, row_fits = self._credits(m)
+        filling, starts_row = data_register(MOST_HISTORY), data_register(1)
         rest = Signal(SHORTEST_PASS_CYCLES - 1)
 
-        ends_pixel = low_half | ~paired
+        def begin_row(history: Value) -> list[Any]:
+            ages = Cat(history > age for age in range(MOST_HISTORY))
+            return [filling.eq(ages), starts_row.eq(ages[0])]
+
+        ends_pixel = (low_half | ~paired) & ~filling[0]
         ends_pass = self.issue & ends_pixel & last_column & last_row
         m.d.comb += [
-            self.issue.eq(self.active & (room | ~now.finish)),
+            self.issue.eq(self.active & (Mux(starts_row, row_fits, room) | ~now.finish)),
+            self.sums_valid.eq(self.issue & ~filling[0]),
             self.passes.ready.eq((~self.active | ends_pass) & ~rest[0]),
             self.ends_instruction.eq(ends_pass & now.last),
             self.sums.slot.eq(slot),
@@ -175,9 +209,15 @@ class PixelLoop(wiring.Component):
         m.d.sync += [self.swap.eq(fire(self.passes)), rest.eq(rest >> 1)]
 
         with m.If(self.issue):
-            m.d.sync += [slot.eq(slot + 1), low_half.eq(~ends_pixel), self.active.eq(~ends_pass)]
+            m.d.sync += [low_half.eq(paired & ~low_half), self.active.eq(~ends_pass)]
+            m.d.sync += [filling.eq(filling >> 1), starts_row.eq(0)]
+            with m.If(filling[0]):
+                m.d.sync += held["x"].eq(now.x + now.column_step)
+            with m.Else():
+                m.d.sync += slot.eq(slot + 1)
             with m.If(ends_pixel & last_column):
                 m.d.sync += [
+                    *begin_row(now.history),
                     held["x"].eq(first_x),
                     held["y"].eq(now.y + now.row_step),
                     held["rows"].eq(now.rows - 1),
@@ -194,6 +234,7 @@ class PixelLoop(wiring.Component):
         with m.If(fire(self.passes)):
             m.d.sync += [value.eq(incoming[name]) for name, value in held.items()]
             m.d.sync += [
+                *begin_row(incoming.history),
                 self.active.eq(1),
                 rest.eq(-1),
                 first_x.eq(incoming.x),

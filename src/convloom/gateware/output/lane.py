@@ -1,7 +1,9 @@
-"""One lane of the output stage: `OutputStage.apply` for one channel, in three multipliers."""
+"""The lanes of the output stage: `OutputStage.apply` for a channel each, in three multipliers."""
 
 from __future__ import annotations
 
+from collections.abc import Generator
+from contextlib import suppress
 from typing import Any
 
 from amaranth import Cat, Module, Mux, Shape, Signal, Value, signed
@@ -11,117 +13,144 @@ from amaranth.lib.wiring import In, Out
 from convloom.contract.arithmetic import (
     ACCUMULATOR_BITS,
     COEFFICIENTS,
+    FACTOR_BITS,
     FRACTION_BITS,
     HEADROOM_BITS,
     OPERAND_BITS,
+    SCALED_RISE_BITS,
+    SCALED_TABLE_SHIFT,
     TABLE_ENTRIES,
     UNIT_MULTIPLIER,
 )
-from convloom.contract.layout import RECORD_BYTES
+from convloom.contract.isa import TABLES
 from convloom.contract.rams import plan_ram
-from convloom.gateware.pipeline import data_register, delay, multiply, saturate
+from convloom.gateware.output.multiplier import Operands, multiply_add
+from convloom.gateware.pipeline import delay, saturate
 from convloom.gateware.ram import Ram
 
-LATENCY = 16
-SWITCH_CYCLES = 15
-"""How long `record` must stay as it is, from the cycle of `switch` on."""
+LATENCY = 19
 
-MODE = data.StructLayout({"early_residual": 1, "late_residual": 1, "table": 1, "wide": 1})
+MODE = data.StructLayout(
+    dict.fromkeys(("early_residual", "late_residual", "product", "table", "scaled", "wide"), 1)
+    | {"which_table": range(TABLES)}
+)
+RECORD = data.StructLayout({each.name: Shape(each.bits, each.signed) for each in COEFFICIENTS})
 TABLE_WRITE = stream.Signature(
-    data.StructLayout({"index": range(TABLE_ENTRIES), "entry": 32}), always_ready=True
+    data.StructLayout({"index": range(TABLES * TABLE_ENTRIES), "entry": 32}), always_ready=True
 )
 
 _OPERAND = signed(OPERAND_BITS)
 
-
-def _record_layout() -> data.FlexibleLayout:
-    placed, offset = {}, 0
-    for coefficient in COEFFICIENTS:
-        placed[coefficient.name] = data.Field(Shape(coefficient.bits, coefficient.signed), offset)
-        offset += 8 * coefficient.size_bytes
-    return data.FlexibleLayout(8 * RECORD_BYTES, placed)
+_Pipeline = Generator[Operands, Value, None]
+"""Builds a lane. It yields the operands of each multiplier, and is sent the result."""
 
 
-class Lane(wiring.Component):
-    """Requantizes a sum each cycle. The result, in 1/256 LSB, comes `LATENCY` cycles later.
+class Lanes(wiring.Component):
+    """One lane, or two that share their multipliers. Each requantizes a sum in every cycle.
 
-    `switch` comes a cycle before the first sum that uses `record`. Each stage takes its own
-    coefficient as that sum reaches it, so channels follow each other without a gap. In the code, a
-    name's number is its pipeline stage.
+    The result, in 1/256 LSB, comes `LATENCY` cycles later. A coefficient must hold while a sum is
+    in its `Coefficient.stages`. In the code, a name's number is its pipeline stage.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, count: int) -> None:
         super().__init__(
             {
-                "record": In(_record_layout()),
-                "switch": In(1),
                 "mode": In(MODE),
-                "sum": In(signed(ACCUMULATOR_BITS)),
-                "residual": In(signed(16)),
                 "table": In(TABLE_WRITE),
-                "value": Out(signed(16)),
+                "records": In(RECORD).array(count),
+                "sums": In(signed(ACCUMULATOR_BITS)).array(count),
+                "residuals": In(signed(16)).array(count),
+                "values": Out(signed(16)).array(count),
             }
         )
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        record = self.record
-        switches = data_register(SWITCH_CYCLES - 1)
-        m.d.sync += switches.eq(Cat(self.switch, switches))
-
-        def at(stage: int, coefficient: Value) -> Value:
-            held = data_register(coefficient.shape(), f"coefficient{stage}")
-            with m.If(switches[stage - 1] if stage else self.switch):
-                m.d.sync += held.eq(coefficient)
-            return held
-
-        biased1 = delay(m, self.sum + at(0, record.bias), shape=self.sum.shape())
-        shifted2 = delay(m, (biased1 << HEADROOM_BITS) >> (at(1, record.shift[3:]) << 3))
-        shifted3 = delay(m, shifted2 >> at(2, record.shift[:3]))
-        operand4 = delay(m, saturate(shifted3, OPERAND_BITS), shape=_OPERAND)
-        product5 = multiply(m, operand4, at(4, record.multiplier))
-
-        centred1 = delay(
-            m, self.residual - (at(0, record.residual_zero_point) << 8), shape=signed(17)
-        )
-        product2 = multiply(m, centred1, at(1, record.residual_multiplier))
-        product3 = delay(m, product2)
-        addend4 = delay(m, product3[FRACTION_BITS:].as_signed())
-        early5 = delay(m, Mux(delay(m, self.mode.early_residual, 4), addend4, 0))
-        late12 = delay(m, Mux(delay(m, self.mode.late_residual, 11), delay(m, addend4, 7), 0))
-
-        scaled6 = delay(m, product5 + (early5 << FRACTION_BITS))
-        value7 = delay(m, saturate(scaled6[FRACTION_BITS:], OPERAND_BITS), shape=_OPERAND)
-        activated13 = self._activate(m, value7, at(10, record.slope))
-
-        rounding = Cat(~delay(m, self.mode.wide, 12), at(12, record.zero_point)).as_signed() << 7
-        offset13 = delay(m, late12 + rounding)
-        total14 = delay(m, activated13 + offset13)
-        low, high = at(14, record.low), at(14, record.high)
-        below15, above15 = delay(m, total14 < low), delay(m, total14 > high)
-        clamped = Mux(above15, delay(m, high), Mux(below15, delay(m, low), delay(m, total14[:16])))
-        m.d.comb += self.value.eq(delay(m, clamped, shape=signed(16)))
+        lanes = [self._lane(m, index) for index in range(len(self.values))]
+        operands = [next(lane) for lane in lanes]
+        while operands:
+            results, operands = multiply_add(m, operands), []
+            for lane, result in zip(lanes, results, strict=True):
+                with suppress(StopIteration):
+                    operands.append(lane.send(result))
         return m
 
-    def _activate(self, m: Module, value7: Value, slope10: Value) -> Value:
-        """A slope and an interpolation in the lookup table share one multiply-add."""
-        m.submodules.table = table = Ram(plan_ram(len(self.table.payload.entry), TABLE_ENTRIES))
-        argument8 = delay(m, saturate(value7, 16), shape=16)
-        by_table8 = delay(m, self.mode.table, 8)
+    def _mode(self, m: Module, name: str, stage: int) -> Any:
+        return delay(m, self.mode[name], stage)
+
+    def _lane(self, m: Module, index: int) -> _Pipeline:
+        record, total = self.records[index], self.sums[index]
+        centred = self.residuals[index] - (record.residual_zero_point << 8)
+        addend4 = yield Operands(delay(m, centred, shape=signed(17)), record.residual_multiplier)
+        early5 = delay(m, Mux(self._mode(m, "early_residual", 4), addend4, 0))
+
+        biased1 = delay(m, total + record.bias, shape=total.shape())
+        shifted2 = delay(m, (biased1 << HEADROOM_BITS) >> (record.shift[3:] << 3))
+        shifted3 = delay(m, shifted2 >> record.shift[:3])
+        operand4 = delay(m, saturate(shifted3, OPERAND_BITS), shape=_OPERAND)
+        scaled7 = yield Operands(operand4, record.multiplier, early5)
+        value8 = delay(m, saturate(scaled7, OPERAND_BITS), shape=_OPERAND)
+
+        addend13 = delay(m, addend4, 9)
+        operand14, factor14, knot14 = self._activate(m, value8, record.slope, addend13)
+        rounding = Cat(~self._mode(m, "wide", 13), record.zero_point).as_signed() << 7
+        offset14 = delay(m, Mux(self._mode(m, "late_residual", 13), addend13, 0) + rounding)
+        offset15 = delay(m, offset14 + knot14, shape=offset14.shape())
+        total17 = yield Operands(operand14, factor14, offset15)
+
+        below18, above18 = delay(m, total17 < record.low), delay(m, total17 > record.high)
+        clamped = Mux(above18, record.high, Mux(below18, record.low, delay(m, total17[:16])))
+        m.d.comb += self.values[index].eq(delay(m, clamped, shape=signed(16)))
+
+    def _look_up(self, m: Module, argument9: Value) -> tuple[Value, Value]:
+        """The knot before an argument and the rise to the next, two cycles later."""
+        table = Ram(plan_ram(len(self.table.payload.entry), TABLES * TABLE_ENTRIES))
+        m.submodules += table
+        entry = (argument9[8:] ^ TABLE_ENTRIES // 2)[:8]
         m.d.comb += [
             table.write.eq(self.table.valid),
             table.write_address.eq(self.table.payload.index),
             table.write_data.eq(self.table.payload.entry),
-            table.read.eq(by_table8),
-            table.read_address.eq(argument8[8:] ^ TABLE_ENTRIES // 2),
+            table.read.eq(self._mode(m, "table", 9)),
+            table.read_address.eq(Cat(entry, self._mode(m, "which_table", 9))),
         ]
-        knot10, rise10 = table.read_data[:16].as_signed(), table.read_data[16:].as_signed()
-        by_table10, value10 = delay(m, by_table8, 2), delay(m, value7, 3)
-        fraction10 = delay(m, argument8[:8], 2) << FRACTION_BITS - 8
-        factor10 = Signal(slope10.shape())
-        m.d.comb += factor10.eq(Mux(by_table10, rise10, Mux(value10[-1], slope10, UNIT_MULTIPLIER)))
-        operand11 = delay(m, Mux(by_table10, fraction10, value10), shape=_OPERAND)
-        product12 = multiply(m, operand11, delay(m, factor10))
-        knot12 = delay(m, Mux(by_table10, knot10, 0), 2, shape=signed(16))
-        total13 = delay(m, product12 + (knot12 << FRACTION_BITS), shape=product12.shape())
-        return total13[FRACTION_BITS:].as_signed()
+        return table.read_data[:16].as_signed(), table.read_data[16:].as_signed()
+
+    def _activate(
+        self, m: Module, value8: Value, slope13: Value, addend13: Value
+    ) -> tuple[Value, Value, Value]:
+        """What the last multiplier is given: two factors, and a knot to add.
+
+        It applies a slope, a factor or a plain table's interpolation. A scaled table needs it for
+        its gain, and so interpolates in LUTs, with fewer bits.
+        """
+        coarse = value8[SCALED_TABLE_SHIFT:]
+        argument = Mux(self._mode(m, "scaled", 8), coarse[:16], saturate(value8, 16))
+        argument9 = delay(m, argument, shape=16)
+        knot11, rise11 = self._look_up(m, argument9)
+        fraction11 = delay(m, argument9[:8], 2)
+        digits11 = delay(m, delay(m, Mux(self._mode(m, "scaled", 9), argument9[2:8], 0)))
+        step = rise11[2:SCALED_RISE_BITS].as_signed()
+        low12, high12 = (
+            delay(m, sum(Mux(bit, step, 0) << at for at, bit in enumerate(bits)), shape=signed(11))
+            for bits in (digits11[:3], digits11[3:])
+        )
+        curve13 = delay(m, delay(m, knot11) + (low12 + (high12 << 3) >> 4), shape=signed(16))
+
+        value13, table13, scaled13 = (
+            delay(m, value8, 5),
+            self._mode(m, "table", 13),
+            self._mode(m, "scaled", 13),
+        )
+        plain13 = table13 & ~scaled13
+        inside13 = scaled13 & delay(m, coarse[15:].all() | ~coarse[15:].any(), 5)
+        operand, factor = Signal(_OPERAND), Signal(signed(FACTOR_BITS))
+        with m.If(plain13):
+            m.d.comb += operand.eq(delay(m, fraction11, 2) << FRACTION_BITS - 8)
+            m.d.comb += factor.eq(delay(m, rise11, 2))
+        with m.Else():
+            linear = Mux(scaled13 & value13[-1], 0, value13)
+            m.d.comb += operand.eq(Mux(inside13, curve13 << SCALED_TABLE_SHIFT, linear))
+            slope = Mux(scaled13 | value13[-1], slope13, UNIT_MULTIPLIER)
+            m.d.comb += factor.eq(Mux(self._mode(m, "product", 13), addend13, slope))
+        return delay(m, operand), delay(m, factor), delay(m, Mux(plain13, curve13, 0))

@@ -5,18 +5,20 @@ from __future__ import annotations
 from typing import Any
 
 from amaranth import Cat, Module, Mux, Signal, Value
-from amaranth.lib import stream, wiring
+from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from convloom.contract.hardware import Accelerator
 from convloom.contract.isa import Output
-from convloom.contract.layout import RECORD_BYTES, lane_group_words
+from convloom.contract.layout import RECORD
+from convloom.contract.timing.costs import reload
 from convloom.gateware.buffer import lane_write_signature, read_signature
 from convloom.gateware.compute.accumulators import RESULT_LATENCY, result_signature
 from convloom.gateware.dispatch import unit_members
+from convloom.gateware.fetch import coefficient_signature
 from convloom.gateware.output import lane
 from convloom.gateware.output.walker import Walker, item_layout
-from convloom.gateware.pipeline import Queue, data_register, delay, delay_valid, fire
+from convloom.gateware.pipeline import Queue, data_register, delay, delay_valid
 
 _AHEAD_ITEMS = 16
 
@@ -36,31 +38,38 @@ class OutputUnit(wiring.Component):
             | {
                 "results": Out(result_signature(accelerator)),
                 "residual": Out(read_signature(accelerator)),
-                "coefficients": In(stream.Signature(8 * accelerator.word_bytes)),
+                "coefficients": Out(coefficient_signature(accelerator)),
                 "table": In(lane.TABLE_WRITE),
                 "buffer": Out(lane_write_signature(accelerator)),
                 "mark": Out(1),
             }
         )
 
-    def _next_records(self, m: Module, switch: Value) -> tuple[Value, Value]:
-        """The next lane group's records, and whether all of them are there."""
-        count = lane_group_words(self._accelerator)
-        words = [
-            data_register(len(self.coefficients.payload), f"records{at}") for at in range(count)
-        ]
-        missing = Signal(range(count + 1), init=count)
-        waiting = Signal()
-        m.d.comb += self.coefficients.ready.eq(missing != 0)
-        with m.If(fire(self.coefficients)):
-            later = [*words[1:], self.coefficients.payload]
-            m.d.sync += [word.eq(value) for word, value in zip(words, later, strict=True)]
-            m.d.sync += [missing.eq(missing - 1), waiting.eq(missing == 1)]
-        with m.If(switch):
-            m.d.sync += waiting.eq(0)
-        with m.If(delay_valid(m, switch, _SUMS + lane.SWITCH_CYCLES - 3)):
-            m.d.sync += missing.eq(count)
-        return Cat(words), waiting
+    def _records(self, m: Module, wanted: Value, switch: Value) -> tuple[list[Any], Value]:
+        """Each lane's coefficients, and whether the item that has `wanted` new ones may follow.
+
+        They are replaced right behind the last item that used the old ones, as `reload` times it.
+        """
+        accelerator, schedule = self._accelerator, reload(self._accelerator)
+        # `since[n]` is high n + 2 cycles after the last item, if the reload starts at once.
+        since, busy, loaded, ready = Signal(schedule.words[-1] + 2), Signal(), Signal(), Signal()
+        start = wanted & ~loaded & ~busy & self.coefficients.available
+        m.d.sync += [since.eq(Cat(start, since)), busy.eq(start | busy & ~since[-1])]
+        m.d.sync += loaded.eq(start | loaded & ~switch)
+        m.d.sync += ready.eq(since[schedule.next_pixel - 3] | ready & ~switch)
+        # A word is taken, is in `word` a cycle later, and in its lanes a cycle after that.
+        takes = [_SUMS + cycle - 4 for cycle in schedule.words]
+        m.d.sync += self.coefficients.take.eq(Cat(since[at - 1] for at in takes).any())
+        word = delay(m, self.coefficients.data)
+
+        records = [data_register(lane.RECORD, f"record{at}") for at in range(accelerator.lanes)]
+        for at, (coefficient, byte) in enumerate(RECORD):
+            number, first = divmod(at * accelerator.lanes, accelerator.word_bytes)
+            with m.If(since[takes[number] + 1]):
+                for index, record in enumerate(records):
+                    bits = record[coefficient.name][8 * byte : 8 * byte + 8]
+                    m.d.sync += bits.eq(word.word_select(first + index, 8))
+        return records, ready
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
@@ -85,8 +94,8 @@ class OutputUnit(wiring.Component):
         m.d.comb += items.head.ready.eq(~present | issue)
         with m.If(items.head.ready):
             m.d.sync += [item.eq(items.head.payload), present.eq(items.head.valid)]
-        records, records_ready = self._next_records(m, issue & item.switch)
-        has_residual = item.mode.early_residual | item.mode.late_residual
+        records, records_ready = self._records(m, present & item.switch, issue & item.switch)
+        has_residual = item.mode.early_residual | item.mode.late_residual | item.mode.product
         computes = issue & ~item.prepares
         second_write_due = delay_valid(m, computes & item.mode.wide)
         ready = (
@@ -110,21 +119,20 @@ class OutputUnit(wiring.Component):
             m.d.sync += [newer.eq(residuals.head.payload), older.eq(newer)]
 
         mode = delay(m, issued.mode, _SUMS - 1)
-        switch = delay_valid(m, computing & issued.switch, _SUMS - 2)
-        values = []
-        for index in range(accelerator.lanes):
-            m.submodules[f"lane{index}"] = one = lane.Lane()
-            wiring.connect(m, wiring.flipped(self.table), one.table)
-            byte, before = newer.word_select(index, 8), older.word_select(index, 8)
-            residual = Mux(issued.residual_wide, Cat(byte ^ 0x80, before), byte << 8)
-            m.d.comb += [
-                one.record.eq(records.word_select(index, 8 * RECORD_BYTES)),
-                one.switch.eq(switch),
-                one.mode.eq(mode),
-                one.sum.eq(results.sums[index]),
-                one.residual.eq(delay(m, residual, _SUMS - 1, shape=16)),
-            ]
-            values.append(one.value)
+        values, sharing = [], 1 + accelerator.twin_lanes
+        for first in range(0, accelerator.lanes, sharing):
+            m.submodules[f"lanes{first}"] = lanes = lane.Lanes(sharing)
+            wiring.connect(m, wiring.flipped(self.table), lanes.table)
+            m.d.comb += lanes.mode.eq(mode)
+            for at, index in enumerate(range(first, first + sharing)):
+                byte, before = newer.word_select(index, 8), older.word_select(index, 8)
+                residual = Mux(issued.residual_wide, Cat(byte ^ 0x80, before), byte << 8)
+                m.d.comb += [
+                    lanes.records[at].eq(records[index]),
+                    lanes.sums[at].eq(results.sums[index]),
+                    lanes.residuals[at].eq(delay(m, residual, _SUMS - 1, shape=16)),
+                ]
+            values += lanes.values
         self._write(m, issued, computing, values)
         return m
 

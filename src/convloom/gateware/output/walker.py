@@ -65,14 +65,18 @@ class Walker(wiring.Component):
             for name in ("row_start", "address", "residual_row_start", "residual_pixel", "residual")
         )
         paired = instruction.wide | instruction.residual_wide
+        adds = instruction.residual & ~instruction.residual_multiplies
         ends_part = ~prepares & last_column & last_row
         m.d.comb += [
             item.pointer.eq(pointer),
             item.group.eq(Cat(part, instruction.block)),
             item.address.eq(address),
-            item.mode.early_residual.eq(instruction.residual & instruction.residual_first),
-            item.mode.late_residual.eq(instruction.residual & ~instruction.residual_first),
-            item.mode.table.eq(instruction.table),
+            item.mode.early_residual.eq(adds & instruction.residual_first),
+            item.mode.late_residual.eq(adds & ~instruction.residual_first),
+            item.mode.product.eq(instruction.residual & instruction.residual_multiplies),
+            item.mode.scaled.eq(instruction.scaled_table),
+            item.mode.table.eq(instruction.table.any()),
+            item.mode.which_table.eq(instruction.table[1]),
             item.mode.wide.eq(instruction.wide),
             item.prepares.eq(prepares),
             item.switch.eq(switch & ~prepares),
@@ -97,7 +101,7 @@ class Walker(wiring.Component):
             last_row.eq(instruction.rows == 1),
             pointer.eq(first_pointer),
             prepares.eq(paired),
-            switch.eq(1),
+            switch.eq(~instruction.same_coefficients),
         ]
         walking = Signal()
         m.d.comb += [

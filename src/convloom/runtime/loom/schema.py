@@ -76,7 +76,7 @@ _HARDWARE = (
         "Accelerator",
         hardware.Accelerator,
         "inputs outputs lut_columns lanes accumulator_depth activation_bytes activation_banks "
-        "weight_bytes port_bytes address_bits weight_decoder",
+        "weight_bytes port_bytes address_bits weight_decoder twin_passes twin_lanes",
     ),
     Record(
         "Segment",
@@ -85,8 +85,8 @@ _HARDWARE = (
     ),
     Record("Port", segment.Port, "tensor offset_bytes layout"),
     Record("Stream", segment.Stream, "offset_bytes count"),
-    Record("LayerSummary", segment.LayerSummary, "name kind macs plan ends"),
-    Record("MapLayout", layout.MapLayout, "channels height width bits word_bytes pixels"),
+    Record("LayerSummary", segment.LayerSummary, "name kind macs plan ends share"),
+    Record("MapLayout", layout.MapLayout, "channels height width bits word_bytes pixels fold"),
     Record("WeightIndex", weights.WeightIndex, "words deltas packed_runs"),
 )
 
@@ -99,7 +99,7 @@ _GRAPH = (
         "OutputStage",
         arithmetic.OutputStage,
         "bias shift multiplier slope residual_multiplier residual_zero_point zero_point "
-        "low high bits residual_first table",
+        "low high bits residual_first table scaled_table residual_multiplies",
     ),
     Record("PoolRegion", integer.PoolRegion, "rows columns stage"),
     Record(

@@ -97,7 +97,9 @@ class _Build:
             hot = [path for path in generated if path not in once]
             for index, share in enumerate(_balance(hot, cores)):
                 jobs.append(pool.submit(self._compile, f"hot{index}", "-O2", share))
-            jobs.append(pool.submit(self._compile, "harness", "-O2", [_HERE / "harness.cpp"]))
+            clocks = ["-DTWO_CLOCKS"] * ("aclk_2x" in verilog)
+            harness = [_HERE / "harness.cpp"]
+            jobs.append(pool.submit(self._compile, "harness", "-O2", harness, *clocks))
             jobs.append(pool.submit(self._compile, "once", "-O0", once))
             try:
                 objects = [job.result() for job in jobs]
@@ -124,13 +126,14 @@ class _Build:
             "rtl", f"{name}.o", lambda: self._compile("runtime", "-O1", sources).read_bytes()
         ).absolute()
 
-    def _compile(self, name: str, level: str, sources: list[Path]) -> Path:
+    def _compile(self, name: str, level: str, sources: list[Path], *defines: str) -> Path:
         """One object for many sources, so that Verilator's headers are parsed once."""
         lines = "".join(f'#include "{source.name}"\n' for source in sources)
         (self.folder / f"{name}.unit.cpp").write_text(lines, encoding="utf-8")
         include = self.verilator.root / "include"
         search = [f"-I{path}" for path in (".", _HERE, include, include / "vltstd")]
-        flags = [*_COMPILER_FLAGS, level, *search, "-c", f"{name}.unit.cpp", "-o", f"{name}.o"]
+        flags = [*_COMPILER_FLAGS, level, *defines, *search]
+        flags += ["-c", f"{name}.unit.cpp", "-o", f"{name}.o"]
         run_tool("the C++ compiler", [self.compiler, *flags], self.folder)
         return self.folder / f"{name}.o"
 

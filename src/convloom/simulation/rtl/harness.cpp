@@ -178,7 +178,16 @@ class Harness {
     DRIVE(memory.slaves[0], m_axi0);
     DRIVE(memory.slaves[1], m_axi1);
     top.aclk = 0;
+#ifdef TWO_CLOCKS
+    // Both clocks rise in one step, so that neither sees what the other's edge has changed.
+    for (const int level : {0, 1, 0}) {
+      top.aclk_2x = level;
+      top.eval();
+    }
+    top.aclk_2x = 1;
+#else
     top.eval();
+#endif
     top.aclk = 1;
     top.eval();
   }

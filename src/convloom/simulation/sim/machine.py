@@ -69,7 +69,7 @@ class Machine:
                 fits or not instruction.finish
             )
         if isinstance(instruction, Output):
-            words = block_coefficient_words(self._accelerator)
+            words = block_coefficient_words(self._accelerator) * (1 - instruction.same_coefficients)
             return bool(path.finished_sums) and path.coefficients.words >= words
         return True
 
@@ -97,7 +97,7 @@ class Machine:
     def _out_of_bounds(self, instruction: Instruction) -> bool:
         dram = self._datapath.dram
         if isinstance(instruction, Fetch):
-            return instruction.dram + instruction.words > len(dram[Region.PROGRAM].words)
+            return instruction.dram + instruction.words > len(dram[instruction.region].words)
         if not isinstance(instruction, Transfer):
             return False
         end = instruction.dram + (instruction.runs - 1) * instruction.dram_step + instruction.words
@@ -114,6 +114,5 @@ class Machine:
         elif accessor.unit in (Unit.LOAD, Unit.STORE):
             path.transfer(accessor, instruction)
         else:
-            path.fetch(
-                instruction, path.weights if accessor.unit is Unit.WEIGHTS else path.coefficients
-            )
+            queue = path.weights if accessor.unit is Unit.WEIGHTS else path.coefficients
+            path.fetch(accessor, instruction, queue)

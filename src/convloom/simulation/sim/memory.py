@@ -35,22 +35,27 @@ class CheckedMemory:
     def __init__(self, name: str, content: Bytes, word_bytes: int, *, writable: bool) -> None:
         self.name = name
         self.words = content[: content.size - content.size % word_bytes].reshape(-1, word_bytes)
-        self._writable = writable
+        self.writable = writable
         self._reads: dict[Unit, NDArray[np.int32]] = {}
         self._writes: dict[Unit, NDArray[np.int32]] = {}
         self._defined = np.zeros(len(self.words) if writable else 0, bool)
 
-    def note_read(self, accessor: Accessor, words: Words) -> tuple[int, ...]:
-        """Check and record a read. The result changes whenever any of these words is written."""
+    def check_read(self, accessor: Accessor, words: Words) -> tuple[int, ...]:
+        """Check a read. The result changes whenever any of these words is written."""
         if not words.size:
             return ()
         self._check_bounds(words)
-        if not self._writable:
+        if not self.writable:
             return ()
         version = self._check_order(accessor, words, self._writes, "reads", "writes")
         if not (defined := self._defined[words]).all():
             raise DeviceError(f"it reads word {words[~defined][0]} of {self.name}, never written")
-        self._mark(self._reads, accessor, words)
+        return version
+
+    def note_read(self, accessor: Accessor, words: Words) -> tuple[int, ...]:
+        """As `check_read`, and record the read."""
+        if version := self.check_read(accessor, words):
+            self._mark(self._reads, accessor, words)
         return version
 
     def read(self, accessor: Accessor, words: Words) -> Bytes:

@@ -1,0 +1,85 @@
+"""Repacks carry chains in the JSON that nextpnr has packed, so that they take fewer LUTs.
+
+nextpnr feeds both inputs of every carry bit from one LUT site. Where a bit's own logic does not fit
+beside the other input, it moves that logic to a second site. But the slice can also take that other
+input through its bypass, as Vivado does, which saves a site and a wire on the path.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections import Counter
+from typing import Any
+
+from convloom.boards.xc7.netlist import CARRY, LUT
+
+_SHARED_INPUTS = 5
+"""The two LUTs of a site have this many inputs between them."""
+_PASS_THROUGH = "$LUT"
+"""In the name of a LUT that nextpnr has added."""
+
+_Cell = dict[str, Any]
+
+
+def _nets(cell: _Cell, direction: str) -> list[int]:
+    ports = (port for port, way in cell["port_directions"].items() if way == direction)
+    return [net for port in ports for net in cell["connections"][port]]
+
+
+class _Repacking:
+    def __init__(self, cells: dict[str, _Cell]) -> None:
+        self.cells = cells
+        self.drivers = {net: name for name, cell in cells.items() for net in _nets(cell, "output")}
+        self.users = Counter(net for cell in cells.values() for net in _nets(cell, "input"))
+
+    def drop(self, net: int) -> None:
+        """Takes a user from a net, and removes the LUT that drives it if that was the last."""
+        self.users[net] -= 1
+        if not self.users[net] and self.cells[self.drivers[net]]["type"] == LUT:
+            for source in _nets(self.cells.pop(self.drivers[net]), "input"):
+                self.drop(source)
+
+    def trim(self, carry: _Cell) -> None:
+        """Disconnects the top bits that nothing uses."""
+        pins = carry["connections"]
+        for bit in reversed(range(4)):
+            if any(self.users[net] for port in (f"O{bit}", f"CO{bit}") for net in pins.get(port, ())):
+                return
+            for port in (f"S{bit}", f"DI{bit}"):
+                for net in pins.get(port, ()):
+                    self.drop(net)
+                pins[port] = []
+
+    def pull_in(self, carry: _Cell, bit: int) -> None:
+        """Puts a copy of the logic before a bit's pass-through LUT in that LUT's place."""
+        pins = carry["connections"]
+        if not pins.get(f"S{bit}") or _PASS_THROUGH not in (name := self.drivers[pins[f"S{bit}"][0]]):
+            return
+        (source,) = _nets(self.cells[name], "input")
+        logic = self.cells[self.drivers[source]]
+        if logic["type"] != LUT or not logic["attributes"]["X_ORIG_TYPE"].startswith("LUT"):
+            return
+        other = self.drivers[pins[f"DI{bit}"][0]]
+        beside = _nets(self.cells[other], "input")
+        if len({*_nets(logic, "input"), *beside}) > _SHARED_INPUTS or len(_nets(logic, "input")) > 4:
+            # The first bit's bypass may bring the carry in.
+            if _PASS_THROUGH not in other or (bit == 0 and pins.get("CYINIT")):
+                return
+            self.users.update(beside)
+            self.drop(pins[f"DI{bit}"][0])
+            pins[f"DI{bit}"] = beside
+            carry["attributes"][f"BYPASS{bit}"] = "1"
+        own = self.cells[name] = copy.deepcopy(logic)
+        own["connections"]["O6"] = pins[f"S{bit}"]
+        self.users.update(_nets(own, "input"))
+        self.drop(source)
+
+
+def repack_carries(document: dict[str, Any]) -> None:
+    """Changes the design in place. A carry's `BYPASSn` attribute marks a bit that uses the bypass."""
+    (module,) = document["modules"].values()
+    repacking = _Repacking(module["cells"])
+    for carry in [cell for cell in module["cells"].values() if cell["type"] == CARRY]:
+        repacking.trim(carry)
+        for bit in range(4):
+            repacking.pull_in(carry, bit)
