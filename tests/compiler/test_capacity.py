@@ -94,7 +94,7 @@ def test_the_instructions_are_foreseen_within_a_small_factor(seed):
     graph, _ = random_network(seed)
     plan = place(lower(graph, graph.nodes, TINY.accelerator), TINY)
     (segment,) = compile_graph(graph, TINY)
-    ratio = sum(layer.instructions for layer in plan.layers) / max(s.count for s in segment.streams)
+    ratio = sum(own.instructions for own in plan.stages) / max(s.count for s in segment.streams)
     assert 0.3 < ratio < 2
 
 

@@ -22,16 +22,16 @@ def as_number(instruction):
 
 
 def test_literal_encodings():
-    assert (
-        as_number(Fetch(after_load=2, dram=0xABC, words=5)) == 0x5_0000ABC_00000_00000_00000_00002_3
-    )
+    fetch = Fetch(after_load=2, region=1, dram=0xABC, words=5)
+    assert as_number(fetch) == 3 | 2 << 4 | 1 << 84 | 0xABC << 86 | 5 << 114
     load = Load(after_store=1, region=2, dram=3, chip=4, words=6, runs=7, table=1)
     assert (
         as_number(load)
         == 1 | 1 << 64 | 2 << 84 | 3 << 86 | 4 << 142 | 6 << 182 | 7 << 202 | 1 << 218
     )
     assert as_number(Compute(y=-1)) ^ as_number(Compute()) == 0xFFFFFF << 159
-    assert as_number(Output(mark=1)) ^ as_number(Output()) == 1 << 94
+    assert as_number(Output(mark=1)) ^ as_number(Output()) == 1 << 98
+    assert as_number(Compute(history=2, twin=1)) ^ as_number(Compute()) == 0b110 << 393
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -1,13 +1,18 @@
 """Single blocks in Amaranth's simulator, against the contract's NumPy definitions."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
+from amaranth import ClockDomain, Module
 from amaranth.sim import Simulator
-from support.integer_networks import TINY, NetworkBuilder
+from support.integer_networks import TINY, TINY_TWIN, NetworkBuilder
 
 from convloom.contract.arithmetic import COEFFICIENTS
 from convloom.contract.layout import pack_table
 from convloom.contract.packing import pack_weights
+from convloom.contract.timing.costs import array_latency_cycles
+from convloom.gateware.clocks import FAST
 from convloom.gateware.bus.bursts import BurstSplitter
 from convloom.gateware.compute import array
 from convloom.gateware.decoder import WeightDecoder
@@ -15,8 +20,12 @@ from convloom.gateware.output import lane
 
 
 def simulate(block, bench):
-    simulator = Simulator(block)
+    top = Module()
+    top.domains += [ClockDomain("sync"), ClockDomain(FAST, reset_less=True)]
+    top.submodules.block = block
+    simulator = Simulator(top)
     simulator.add_clock(1e-8)
+    simulator.add_clock(5e-9, phase=5e-9, domain=FAST)
     simulator.add_testbench(bench)
     simulator.run()
 
@@ -25,62 +34,107 @@ def number(values):
     return int.from_bytes(np.ascontiguousarray(values).tobytes(), "little")
 
 
-@pytest.mark.parametrize("seed", range(8))
-def test_a_lane_equals_the_output_stage_while_channels_follow_without_a_gap(seed):
-    builder, block = NetworkBuilder(seed, (1, 1, 1), wide_share=0.5), lane.Lane()
-    channels, pixels = 24, lane.SWITCH_CYCLES
-    stage, shape = builder.stage(channels, 30_000), (channels, pixels)
+@pytest.mark.parametrize("seed", range(12))
+def test_lanes_equal_the_output_stage_if_each_coefficient_holds_for_just_its_stages(seed):
+    builder, count = NetworkBuilder(seed, (1, 1, 1), wide_share=0.5), 1 + seed % 2
+    block, channels, pixels, period = lane.Lanes(count), 12, 14, 16
+    stage, shape = builder.stage(channels * count, 30_000), (channels * count, pixels)
+    stage = (builder.scaled_table, builder.product, *[lambda same: same] * 2)[seed // 3](stage)
     sums = builder.between(-(1 << 30), (1 << 30) - 1, shape) >> builder.between(0, 22, shape)
-    residual, values = builder.integers(shape, 16), []
+    residual, values = builder.integers(shape, 16), np.zeros(shape, int)
+    adds = not stage.residual_multiplies
+    mode = {"early_residual": adds and stage.residual_first, "product": not adds}
+    mode |= {"late_residual": adds and not stage.residual_first, "scaled": stage.scaled_table}
+    mode |= {"table": stage.table is not None, "which_table": seed // 2 % 2}
+
+    def in_stage(cycle, at):
+        channel, pixel = divmod(cycle, period)
+        return (channel * count + at, pixel) if 0 <= channel < channels and pixel < pixels else None
 
     async def bench(ctx):
-        if stage.table is not None:
-            for index, entry in enumerate(pack_table(stage.table).view("<u4").tolist()):
-                ctx.set(block.table.payload, {"index": index, "entry": entry})
-                ctx.set(block.table.valid, 1)
-                await ctx.tick()
-            ctx.set(block.table.valid, 0)
-        mode = {"early_residual": stage.residual_first, "late_residual": not stage.residual_first}
-        ctx.set(block.mode, mode | {"table": stage.table is not None, "wide": stage.bits == 16})
-        for cycle in range(sums.size + lane.LATENCY):
-            channel, pixel = divmod(cycle, pixels)
-            ctx.set(block.switch, pixel == 0 and channel < channels)
-            for coefficient in COEFFICIENTS if pixel == 0 and channel < channels else ():
-                value = getattr(stage, coefficient.name)[channel]
-                ctx.set(block.record[coefficient.name], int(value))
+        entries = [] if stage.table is None else pack_table(stage.table).view("<u4").tolist()
+        for index, entry in enumerate(entries, 256 * mode["which_table"]):
+            ctx.set(block.table.payload, {"index": index, "entry": entry})
+            ctx.set(block.table.valid, 1)
             await ctx.tick()
-            ctx.set(block.sum, int(sums.flat[cycle % sums.size]))
-            ctx.set(block.residual, int(residual.flat[cycle % sums.size]))
-            values.append(ctx.get(block.value) >> 16 - stage.bits)
+        ctx.set(block.table.valid, 0)
+        ctx.set(block.mode, mode | {"wide": stage.bits == 16})
+        await ctx.tick().repeat(2)
+        for cycle in range(channels * period + lane.LATENCY):
+            for at in range(count):
+                for each in COEFFICIENTS:
+                    using = next(filter(None, (in_stage(cycle - s, at) for s in each.stages)), None)
+                    value = getattr(stage, each.name)[using[0]] if using else builder.between(*each.limits)
+                    ctx.set(block.records[at][each.name], int(value))
+                if entering := in_stage(cycle, at):
+                    ctx.set(block.sums[at], int(sums[entering]))
+                    ctx.set(block.residuals[at], int(residual[entering]))
+                if leaving := in_stage(cycle - lane.LATENCY, at):
+                    values[leaving] = ctx.get(block.values[at]) >> 16 - stage.bits
+            await ctx.tick()
 
     simulate(block, bench)
-    assert values[lane.LATENCY :] == stage.apply(sums, residual).ravel().tolist()
+    np.testing.assert_array_equal(values, stage.apply(sums, residual))
 
 
-def test_the_array_is_exact_at_the_ends_of_its_ranges():
-    accelerator, builder = TINY.accelerator, NetworkBuilder(0, (1, 1, 1))
-    block, rows = array.MultiplierArray(accelerator), accelerator.inputs
-    weights = np.maximum(builder.integers((accelerator.outputs, rows), 8), -127)
-    weights[[0, 1, 2, 5, 12]], weights[[3, 4, 6, 7, 13]] = 127, -127
-    x = builder.integers((30, rows), 8)
-    x[0], x[1], sums = -128, 127, []
+def run_array(accelerator, writes, x, history=0):
+    """The sums for `x` of (cycles, words, rows), after writes of (target, word)."""
+    block, latency, sums = array.MultiplierArray(accelerator), array_latency_cycles(accelerator), []
 
     async def bench(ctx):
-        for column, word in enumerate(weights):
+        for target, word in writes:
             ctx.set(block.write, 1)
-            ctx.set(block.column, column)
+            ctx.set(block.target, target)
             ctx.set(block.weights, number(word))
             await ctx.tick()
         ctx.set(block.write, 0)
+        ctx.set(block.history, history)
         await ctx.tick()
-        for cycle in range(len(x) + array.latency(accelerator)):
+        for cycle in range(len(x) + latency):
             ctx.set(block.swap, cycle == 0)
-            ctx.set(block.activations, number(x[cycle % len(x)]))
+            for port, word in zip(block.activations, x[cycle % len(x)], strict=True):
+                ctx.set(port, number(word))
             sums.append([ctx.get(total) for total in block.sums])
             await ctx.tick()
 
     simulate(block, bench)
-    assert sums[array.latency(accelerator) :] == (x.astype(int) @ weights.T).tolist()
+    return np.array(sums[latency:])
+
+
+ARRAYS = pytest.mark.parametrize(
+    "accelerator",
+    [TINY.accelerator, TINY_TWIN.accelerator, replace(TINY_TWIN.accelerator, inputs=16, lut_columns=2)],
+    ids=["one clock", "two clocks", "two clocks, 16 rows"],
+)
+
+
+@ARRAYS
+def test_the_array_is_exact_at_the_ends_of_its_ranges(accelerator):
+    builder, words = NetworkBuilder(0, (1, 1, 1)), 1 + accelerator.twin_passes
+    weights = np.maximum(builder.integers((words, accelerator.outputs, accelerator.inputs), 8), -127)
+    weights[:, [0, 1, 2, 5, 14]], weights[:, [3, 4, 6, 7, 15]] = 127, -127
+    x = builder.integers((30, words, accelerator.inputs), 8)
+    x[0], x[1] = -128, 127
+    writes = [({"second": at[0], "column": at[1]}, weights[at]) for at in np.ndindex(weights.shape[:2])]
+    expected = np.einsum("twr,wcr->tc", x.astype(int), weights)
+    np.testing.assert_array_equal(run_array(accelerator, writes, x), expected)
+
+
+@ARRAYS
+@pytest.mark.parametrize("history", [1, 2])
+def test_a_diagonal_takes_earlier_words_from_the_delay_line(accelerator, history):
+    builder, rows = NetworkBuilder(history, (1, 1, 1)), accelerator.inputs
+    shape = 1 + accelerator.twin_passes, 1 + history, accelerator.outputs // rows, rows
+    weights = np.maximum(builder.integers(shape, 8), -127)
+    x = builder.integers((20, shape[0], rows), 8)
+    writes = [({"column": column}, builder.integers(rows, 8)) for column in range(accelerator.outputs)]
+    for second, age, square in np.ndindex(shape[:3]):
+        target = {"diagonal": 1, "second": second, "age": age, "column": square}
+        writes.append((target, np.roll(weights[second, age, square], age * rows // 4)))
+    aged = np.stack([np.roll(x.astype(int), age, 0) for age in range(1 + history)])
+    expected = np.einsum("atwr,wasr->tsr", aged, weights).reshape(len(x), -1)
+    found = run_array(accelerator, writes, x, history)
+    np.testing.assert_array_equal(found[history:], expected[history:])
 
 
 @pytest.mark.parametrize("word_bytes", [8, 16, 32])

@@ -4,8 +4,9 @@ from collections import Counter
 from contextlib import closing
 from dataclasses import replace
 
+import numpy as np
 import pytest
-from support.integer_networks import TINY, board_like, check_exact, random_network
+from support.integer_networks import TINY, TINY_TWIN, board_like, check_exact, mobile_network, random_network, run_segment
 
 from convloom.boards import load_board
 from convloom.compiler import compile_graph
@@ -44,18 +45,28 @@ DEEP = replace(
 )
 PYNQ = load_board("pynq-z2")
 PYNQ_SEEDS = (*range(22), 49, 61)
+FLAGS = ("same_coefficients", "scaled_table", "residual_multiplies")
+MOBILE_SEEDS = range(10)
 CASES = [
-    *((PYNQ, seed) for seed in PYNQ_SEEDS),
-    *((TINY, seed) for seed in range(24, 36)),
-    *((SQUARE, seed) for seed in range(36, 46)),
-    *((load_board("ecp5-85f"), seed) for seed in range(62, 68)),
-    *((DEEP, seed) for seed in range(68, 76)),
+    *((PYNQ, random_network, seed) for seed in PYNQ_SEEDS),
+    *((PYNQ, mobile_network, seed) for seed in MOBILE_SEEDS),
+    *((TINY, random_network, seed) for seed in range(24, 36)),
+    *((TINY, mobile_network, seed) for seed in (10, 13)),
+    *((TINY_TWIN, random_network, seed) for seed in range(76, 84)),
+    *((TINY_TWIN, mobile_network, seed) for seed in (12, 14, 16)),
+    *((SQUARE, random_network, seed) for seed in range(36, 46)),
+    *((load_board("ecp5-85f"), random_network, seed) for seed in range(62, 68)),
+    *((DEEP, random_network, seed) for seed in range(68, 76)),
 ]
 
 
-@pytest.mark.parametrize("board, seed", CASES, ids=lambda value: getattr(value, "name", value))
-def test_reference_sim_and_rtl_agree(board, seed):
-    graph, x = random_network(seed)
+def name_of(value):
+    return getattr(value, "name", None) or getattr(value, "__name__", value)
+
+
+@pytest.mark.parametrize("board, network, seed", CASES, ids=name_of)
+def test_reference_sim_and_rtl_agree(board, network, seed):
+    graph, x = network(seed)
     with (
         closing(SimDevice(board)) as sim,
         closing(RtlDevice(board)) as rtl,
@@ -68,32 +79,55 @@ def test_reference_sim_and_rtl_agree(board, seed):
     assert total.busy + total.wait_input + total.wait_weights + total.wait_output == total.cycles
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_twin_passes_give_what_single_ones_give_on_the_same_rtl_in_fewer_cycles(seed):
+    graph, x = mobile_network(seed)
+    single = replace(PYNQ, accelerator=replace(PYNQ.accelerator, twin_passes=0, twin_lanes=0))
+    segments = [compile_graph(graph, board, trace=True)[0] for board in (PYNQ, single)]
+    assert [any(c.twin for c in s.instructions(Unit.COMPUTE)) for s in segments] == [True, False]
+    with closing(RtlDevice(PYNQ, stall_seed=seed)) as rtl:
+        (twins, fast), (singles, slow) = (run_segment(rtl, PYNQ, each, x) for each in segments)
+    for name, values in singles.items():
+        np.testing.assert_array_equal(twins[name], values, name, strict=True)
+    assert fast.total.busy < 0.9 * slow.total.busy
+
+
 @pytest.mark.parametrize("seed", range(46, 54))
-@pytest.mark.parametrize("name", ["kv260", "zcu102"])
-def test_reference_and_sim_agree_on_the_large_boards(name, seed):
+@pytest.mark.parametrize("network", [random_network, mobile_network])
+@pytest.mark.parametrize("name", ["kv260", "kv260-small"])
+def test_reference_and_sim_agree_on_the_large_boards(name, network, seed):
     board = load_board(name)
-    (measured,) = check_exact([SimDevice(board)], board, *random_network(seed))
+    (measured,) = check_exact([SimDevice(board)], board, *network(seed))
     assert 0 < measured.total.busy < measured.total.cycles
 
 
 def test_the_networks_reach_every_operator_and_every_feature_of_the_hardware():
     seen = Counter()
-    for seed in PYNQ_SEEDS:
-        graph, _ = random_network(seed)
+    for _, network, seed in (case for case in CASES if case[0] is PYNQ):
+        graph, _ = network(seed)
         (segment,) = compile_graph(graph, PYNQ)
+        seen.update(word for layer in segment.layers for word in layer.plan.split())
         seen.update(type(node.op).__name__ for node in graph.nodes)
         for compute in segment.instructions(Unit.COMPUTE):
             seen.update([Mode(compute.mode).name, Start(compute.start).name])
             seen["photo"] += compute.unsigned
             seen["stacked diagonals"] += compute.mode == Mode.DIAGONAL and compute.weight_words > 1
+            seen[f"history {compute.history}, twin {compute.twin}"] += 1
+            seen[f"twins {bool(compute.twin_y)}, {bool(compute.twin_x)}"] += compute.twin
+            seen["photo twins"] += compute.unsigned and compute.twin
         for output in segment.instructions(Unit.OUTPUT):
-            seen[f"table {output.table}, wide {output.wide}"] += 1
+            seen[f"table {min(output.table, 1)}, wide {output.wide}"] += 1
+            seen["second table"] += output.table == 2
+            seen.update(flag for flag in FLAGS if getattr(output, flag))
             seen[f"residual first {output.residual_first}"] += output.residual
             seen[f"residual {output.residual_wide} into {output.wide}"] += output.residual
         seen["packed"] += any(fetch.packed_blocks for fetch in segment.instructions(Unit.WEIGHTS))
     wanted = {"IntConv", "IntAveragePool", "MaxPool", "Concat", "Slice", "Upsample", "Reorg"}
     wanted |= {"SpaceToDepth", *Mode.__members__, *Start.__members__}
     wanted |= {"photo", "stacked diagonals", "packed", "residual first 0", "residual first 1"}
+    wanted |= {"strips", "pixels", "photo twins", "second table", *FLAGS}
+    wanted |= {"twins False, False", "twins False, True", "twins True, False"}
+    wanted |= {f"history {history}, twin {twin}" for history in range(3) for twin in range(2)}
     for a, b in ((0, 0), (0, 1), (1, 0), (1, 1)):
         wanted |= {f"table {a}, wide {b}", f"residual {a} into {b}"}
     assert wanted - set(+seen) == set()

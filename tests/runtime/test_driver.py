@@ -136,7 +136,7 @@ def test_the_layers_of_a_report_add_up_to_the_frame(layers):
     _, measured = driver.run(driver.load(segment), {"x": np.zeros((1, 16, layers, 1), np.int8)})
     report = make_report(BOARD, [(segment, measured)] * 2, [])
     assert (report.cycles, report.macs, report.dram_read_bytes) == (2000, 2000 * layers, 32000)
-    assert report.utilisation == layers / 512
+    assert report.utilisation == layers / 1024
     assert report.milliseconds == pytest.approx(2000 / 150_000)
     for name in ("cycles", "macs", "dram_read_bytes", "dram_write_bytes", "wait_input_cycles"):
         assert sum(getattr(layer, name) for layer in report.layers) == getattr(report, name)

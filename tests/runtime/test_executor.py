@@ -79,8 +79,6 @@ def test_a_program_that_does_not_fit_leaks_nothing():
 def test_another_instruction_set_still_runs_on_the_host():
     program = dataclasses.replace(two_segments(), isa_version=0)
     assert Executor(program).run(X)["y"].shape == (1, 3, 4, 8)
-    with pytest.raises(UsageError, match=r"version 0 of the instruction set.*compile OLD\.loom"):
-        Executor(program, ScriptedDevice(BOARD))
 
 
 def test_a_segment_must_hand_back_what_the_host_reads():

@@ -35,8 +35,10 @@ def _wrapper(verilog):
     """Adds the ID signals that cocotbext-axi insists on, and a flag for unknown handshakes."""
     top = re.search(r"(?ms)^module convloom\(.*?^endmodule", verilog)[0]
     ports = re.findall(r"(?m)^ *(input|output) (\[\d+:0\] )?(\w+);", top)
-    declared = [f"{direction} {width}{name}" for direction, width, name in ports]
-    body = [f"convloom core({', '.join(f'.{name}({name})' for *_, name in ports)});"]
+    declared = [f"{way} {width}{name}" for way, width, name in ports if name != "aclk_2x"]
+    # The fast clock rises in the same step as the slow one, before any register takes its value.
+    body = ["reg aclk_2x = 0;", "always @(aclk) begin aclk_2x = 1; #2 aclk_2x = 0; end"]
+    body.append(f"convloom core({', '.join(f'.{name}({name})' for *_, name in ports)});")
     for port in (f"m_axi{index}" for index in range(PORTS)):
         declared += [f"output {port}_arid, {port}_awid", f"input {port}_rid, {port}_bid"]
         body.append(f"assign {{{port}_arid, {port}_awid}} = 0;")

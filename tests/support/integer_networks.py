@@ -41,7 +41,12 @@ TINY_TWIN = replace(
     TINY,
     name="tiny-twin",
     accelerator=replace(
-        TINY.accelerator, lanes=8, activation_banks=4, twin_passes=1, twin_lanes=1, weight_bytes=1024
+        TINY.accelerator,
+        lanes=8,
+        activation_banks=4,
+        twin_passes=1,
+        twin_lanes=1,
+        weight_bytes=1024,
     ),
 )
 
@@ -138,7 +143,9 @@ class NetworkBuilder:
         weight *= self.random.random(shape) < self.random.choice([1, 1, 0.4, 0.1])
         stage = self.stage(outputs, int(8000 * np.sqrt(weight[0].size)))
         if self.epilogue_share and self.chance(self.epilogue_share):
-            stage = self.product(stage) if residual and self.chance(0.5) else self.scaled_table(stage)
+            stage = (
+                self.product(stage) if residual and self.chance(0.5) else self.scaled_table(stage)
+            )
         conv = IntConv(weight, window, groups, self.integers(x.shape[1], 8 * x.itemsize), stage)
         return self.add(conv, source, *([residual] if residual else []))
 
@@ -229,7 +236,11 @@ def mobile_network(seed):
     Such a graph is folded and runs in strips. It also has scaled tables and products.
     """
     random = np.random.default_rng([seed, 2])
-    shape = int(random.choice([3, 3, 8])), int(random.integers(30, 90)), 4 * int(random.integers(2, 13))
+    shape = (
+        int(random.choice([3, 3, 8])),
+        int(random.integers(30, 90)),
+        4 * int(random.integers(2, 13)),
+    )
     builder = NetworkBuilder(seed, shape, wide_share=0.3 * (seed % 4 == 3), epilogue_share=0.3)
 
     def same(size, stride=1):

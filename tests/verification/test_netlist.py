@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from support.benches import small_network
-from support.integer_networks import board_like, check_exact, random_network
+from support.integer_networks import board_like, check_exact, mobile_network, random_network
 
 from convloom.boards import synthesis, yosys
 from convloom.gateware.cached import design_verilog
@@ -16,7 +16,7 @@ from convloom.toolcache import cached, digest, run_tool
 
 pytestmark = pytest.mark.slow
 
-# The smallest array, with buffers just deep enough for each shape of block RAM.
+# The smallest array on two clocks, with buffers just deep enough for each shape of block RAM.
 BOARD = board_like(
     "mapped",
     inputs=8,
@@ -24,9 +24,11 @@ BOARD = board_like(
     lut_columns=2,
     lanes=2,
     accumulator_depth=256,
-    activation_bytes=32768,
-    activation_banks=2,
+    activation_bytes=65536,
+    activation_banks=4,
     weight_bytes=4096,
+    twin_passes=1,
+    twin_lanes=1,
 )
 BLOCK_RAMS = {"RAMB18E1": 2, "RAMB36E1": 4}
 
@@ -99,8 +101,8 @@ def netlist_device(mapped, monkeypatch):
     monkeypatch.setattr(
         build._Build,
         "_compile",
-        lambda self, name, level, sources: optimised(
-            self, name, "-O0" if "hot" in name else level, sources
+        lambda self, name, level, *rest: optimised(
+            self, name, "-O0" if "hot" in name else level, *rest
         ),
     )
     monkeypatch.setattr(device, "design_verilog", lambda *_: mapped[1])
@@ -114,8 +116,19 @@ def test_every_kind_of_cell_is_in_it(mapped):
     assert '.RAM_MODE("SDP")' in text and '.RAM_MODE("TDP")' in text
 
 
+def test_the_fast_clock_drives_only_flip_flops_and_dsps(mapped):
+    netlist = mapped[1]
+    buffers = re.findall(r"(?s)BUFG \S+ +\(\s*\.I\((.*?)\),\s*\.O\((.*?)\)", netlist)
+    pads = dict(re.findall(r"(?s)IBUF \S+ +\(\s*\.I\((aclk\w*)\),\s*\.O\((.*?)\)", netlist))
+    fast = dict(buffers)[pads["aclk_2x"]]
+    cells = re.findall(r"(?ms)^  (\w+) (?:#\(|\S+ +\()(.*?)\);$", netlist)
+    assert {kind for kind, pins in cells if f"({fast})" in pins} == {"BUFG", "FDRE", "DSP48E1"}
+
+
 @pytest.mark.parametrize(
-    "network", [small_network, lambda: random_network(3)], ids=["small", "random"]
+    "network",
+    [small_network, lambda: random_network(3), lambda: mobile_network(18)],
+    ids=["small", "random", "mobile"],
 )
 def test_a_network_is_exact(network, netlist_device):
     (measured,) = check_exact([netlist_device], BOARD, *network())

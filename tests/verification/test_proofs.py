@@ -1,11 +1,11 @@
 """Unbounded proofs by induction, with traces and mutants against empty ones."""
 
 import inspect
-import sys
+import textwrap
 from functools import partial
 
 import pytest
-from support.formal import bus, interconnect, queues, tokens, writes
+from support.formal import bus, clocks, interconnect, queues, tokens, writes
 from support.formal.proof import Proof
 
 from convloom.boards import load_board
@@ -17,6 +17,8 @@ from convloom.gateware.bus.reader import Reader, _Port
 from convloom.gateware.bus.write_port import WritePort
 from convloom.gateware.compute.sequencer import PixelLoop
 from convloom.gateware.control import Control
+from convloom.gateware.compute import weights
+from convloom.gateware.output import multiplier
 from convloom.gateware.store import StoreUnit
 
 PYNQ = load_board("pynq-z2").accelerator
@@ -25,6 +27,7 @@ PROOFS = (
     *(writes.write_port, writes.write_bursts, writes.store_unit),
     *(queues.dispatcher, queues.coefficient_queue, queues.weight_queues),
     *(interconnect.shared_reads, interconnect.shared_writes),
+    *(clocks.phase, clocks.shared_multiplier, clocks.circling_weights, clocks.unbroken_rows),
 )
 SLOW_PROOFS = (
     *(tokens.reader, tokens.load_unit, tokens.compute_unit),
@@ -86,7 +89,7 @@ def test_the_assumptions_leave_room_for_real_work(properties, tmp_path):
     check(properties, PYNQ, tmp_path, "cover")
 
 
-# The proof, the block and its method, and the text that is changed in it.
+# The proof, the block or module and its function, and the text that is changed in it.
 MUTATIONS = {
     "a write response is withdrawn": (
         *(bus.control_port, Control, "_serve_writes"),
@@ -140,6 +143,18 @@ MUTATIONS = {
         *(tokens.reader, Reader, "elaborate"),
         *("tag.last & ends", "tag.last"),
     ),
+    "a row starts on the credit for one pixel": (
+        *(clocks.unbroken_rows, PixelLoop, "elaborate"),
+        *("Mux(starts_row, row_fits, room)", "room"),
+    ),
+    "the phase is a tick off": (
+        *(clocks.shared_multiplier, multiplier, "multiply_add"),
+        *("second_tick(m)", "~second_tick(m)"),
+    ),
+    "a twin's weights are not swapped": (
+        *(clocks.circling_weights, weights, "weights_in_use"),
+        *("Mux(swaps[1], written[1], in_use)", "in_use"),
+    ),
     "a word beyond the region is let through": (
         *(bus.bounds, AddressTranslator, "elaborate"),
         *("last_word >= size_words", "last_word > size_words"),
@@ -151,11 +166,11 @@ MUTATIONS = {
 @pytest.mark.parametrize("mutation", MUTATIONS)
 def test_a_mutant_breaks_a_rule(mutation, tmp_path, monkeypatch):
     properties, block, method, right, wrong = MUTATIONS[mutation]
-    module = sys.modules[block.__module__]
+    module = inspect.getmodule(block)
     source, names = inspect.getsource(getattr(block, method)), {}
     assert source.count(right) == 1
     # The module's own globals, so that a proof that shrinks a queue shrinks the mutant's too.
-    mutant = compile("if True:\n" + source.replace(right, wrong), module.__file__, "exec")
+    mutant = compile(textwrap.dedent(source).replace(right, wrong), module.__file__, "exec")
     exec(mutant, vars(module), names)
     monkeypatch.setattr(block, method, names[method])
     check(properties, PYNQ, tmp_path, "bmc", "FAIL")

@@ -5,7 +5,7 @@ import re
 
 import pytest
 from support.benches import needs, run_network
-from support.integer_networks import TINY
+from support.integer_networks import TINY, TINY_TWIN
 
 from convloom.cli.main import main
 from convloom.contract.rams import plan_buffers
@@ -26,6 +26,8 @@ WAIVED = (
     "DECLFILENAME",  # All modules are in one file.
 )
 
+BOTH = pytest.mark.parametrize("board", [TINY, TINY_TWIN], ids=["one clock", "two clocks"])
+
 
 def lint(*paths):
     """The first file is named for the top module."""
@@ -45,25 +47,26 @@ def test_a_yosys_on_the_path_has_no_say_in_the_verilog(tmp_path, monkeypatch):
     assert generate(TINY.accelerator, plan_buffers(TINY.accelerator, TINY.part)) == expected
 
 
-def test_lint_passes(tmp_path):
-    (tmp_path / "convloom.v").write_text(design_verilog(TINY))
+@BOTH
+def test_lint_passes(board, tmp_path):
+    (tmp_path / "convloom.v").write_text(design_verilog(board))
     assert "%Warning" not in lint(tmp_path / "convloom.v")
 
 
-def test_every_memory_and_multiplier_says_what_it_is_built_from():
-    text, design = design_verilog(TINY), TINY.accelerator
+@BOTH
+def test_every_memory_and_multiplier_says_what_it_is_built_from(board):
+    text, design = design_verilog(board), board.accelerator
     before_memories = re.findall(r"(.*)\n *reg \S+ \S+ \[\S+\]", text)
     assert len(before_memories) > 10 and all("ram_style" in line for line in before_memories)
     # The other products are by a power of two, and so are wiring.
     products = re.findall(r" = .* \* (.*);", text)
     constants = [int(each.split("'h")[1], 16) for each in products if re.match(r"\d+'h", each)]
     assert all(each & each - 1 == 0 for each in constants)
-    dsps = design.inputs * (design.outputs - design.lut_columns) // 2 + 3 * design.lanes
-    assert len(products) - len(constants) == text.count('use_dsp = "yes"') == dsps
+    assert len(products) - len(constants) == text.count('use_dsp = "yes"') == design.dsps
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("board", ["pynq-z2", "zcu102", "kv260", "ecp5-85f"])
+@pytest.mark.parametrize("board", ["pynq-z2", "zcu102", "kv260", "kv260-small", "ecp5-85f"])
 def test_what_is_exported_passes_lint(board, tmp_path):
     with pytest.raises(SystemExit) as stopped:
         main(["hardware", "--board", board, "-o", str(tmp_path)])
@@ -79,8 +82,9 @@ def test_the_waivers_hide_no_latch(tmp_path):
 
 
 @needs("iverilog", "iverilog")
-def test_a_network_is_exact_on_icarus(tmp_path):
-    assert run_network("icarus", design_verilog(TINY), TINY, tmp_path).busy > 0
+@BOTH
+def test_a_network_is_exact_on_icarus(board, tmp_path):
+    assert run_network("icarus", design_verilog(board), board, tmp_path).busy > 0
 
 
 @needs("iverilog", "iverilog")

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from convloom.api.frames import Frame
+from convloom.api.upgrading import with_current_instructions
 from convloom.backends import NUMPY
 from convloom.files import PathLike
 from convloom.runtime.device import Device
@@ -19,9 +20,10 @@ class ProgramEngine:
     """A program on a device, which it then owns."""
 
     def __init__(self, program: Program, device: Device, progress: Progress | None) -> None:
-        self._program, self._device, self._progress = program, device, progress
+        self._device, self._progress = device, progress
         try:
-            self._plain = self._last = Executor(program, device)
+            self._program = with_current_instructions(program)
+            self._plain = self._last = Executor(self._program, device)
         except BaseException:
             device.close()
             raise

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import logging
 from pathlib import Path
 
 from convloom.api.loading import is_program
+from convloom.api.upgrading import with_current_instructions
 from convloom.boards.description import read_board_file
 from convloom.cli.console import Bars, note, say, say_json
 from convloom.cli.text import shell_path
@@ -82,7 +84,13 @@ def export(source: str, output: str, as_json: bool) -> None:
     """Writes a program and the driver as C, and names what is left for the user's code to do."""
     if not is_program(source):
         raise UsageError(f"{source} is not a program: export takes what convloom compile writes")
-    program, name = read_program(source), c_name(Path(source).stem)
+    stored, name = read_program(source), c_name(Path(source).stem)
+    if (program := with_current_instructions(stored)) is not stored:
+        logging.getLogger("convloom").warning(
+            "%s is for version %d of the instruction set, and this export is for version %d. It "
+            "needs a bitstream from this convloom, of the board file that it was compiled for",
+            *(source, stored.isa_version, program.isa_version),
+        )
     folder, files = user_path(output), program_files(program, name)
     _note_removed(write_program(folder, files, program.board.accelerator, name, user_path(source)))
     linears = {

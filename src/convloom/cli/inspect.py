@@ -8,6 +8,7 @@ from typing import Any
 
 from convloom.api.loading import load
 from convloom.api.model import Model
+from convloom.api.upgrading import with_current_instructions
 from convloom.boards import load_board
 from convloom.cli.console import Right, say, say_json, say_table
 from convloom.cli.options import LoadFlags
@@ -20,7 +21,7 @@ from convloom.partition import partition
 from convloom.passes.memory import plan_memory
 from convloom.quantize.stripping import strip_fake_quantization
 from convloom.runtime.driver import region_bytes
-from convloom.runtime.program import Program, check_instruction_set
+from convloom.runtime.program import Program
 
 _log = logging.getLogger("convloom")
 
@@ -33,14 +34,13 @@ def inspect(
     network = load(source, **asdict(flags))
     if isinstance(network, Program):
         _check_board(source, network, board)
-        board = network.board
+        network, board = with_current_instructions(network), network.board
     elif disassemble:
         raise UsageError(f"{source} is a model, and has no instructions yet: compile it first")
     facts = _describe(network, board)
     if board is not None and not isinstance(network, Program):
         facts |= _estimated(network, board)
     if disassemble and isinstance(network, Program):
-        check_instruction_set(network)
         facts["instructions"] = [
             line
             for number, segment in enumerate(network.segments)

@@ -9,6 +9,7 @@ import numpy as np
 from convloom.api.engines import check_backend
 from convloom.api.loading import is_program
 from convloom.api.session import Session
+from convloom.api.upgrading import with_current_instructions
 from convloom.cli.console import Bars, Right, say, say_json, say_table
 from convloom.cli.output_paths import check_target
 from convloom.cli.page.document import profile_page
@@ -19,7 +20,6 @@ from convloom.files import read_bytes
 from convloom.ownership.files import Kind, write_output
 from convloom.ownership.seals import BLANK_SEAL, is_edited, seal
 from convloom.runtime.loom.file import read_program
-from convloom.runtime.program import check_instruction_set
 from convloom.runtime.report import Figures
 
 _PAGE_START = b'<!doctype html>\n<html lang="en"><head>'
@@ -53,8 +53,7 @@ def profile(
         raise UsageError(f"{source} is not a program: profile takes what convloom compile writes")
     if html is not None:
         check_target("--html", html, ".html", _PAGE, source=source)
-    program = read_program(source)
-    check_instruction_set(program)
+    program = with_current_instructions(read_program(source))
     # No instruction's time depends on the data.
     blank = {name: np.zeros(each.shape, each.dtype) for name, each in program.graph.inputs.items()}
     with (

@@ -33,7 +33,9 @@ class _Kind(NamedTuple):
 
     @classmethod
     def of(cls, group: Group, nest: LoopNest, axes: Axes) -> _Kind:
-        twins, lone, computes = map(sum, zip(*(count_passes(t, axes) for t in nest.terms), strict=True))
+        twins, lone, computes = map(
+            sum, zip(*(count_passes(t, axes) for t in nest.terms), strict=True)
+        )
         return cls(
             len(nest.rows),
             len(nest.columns),
@@ -85,7 +87,9 @@ class Effort:
         self._layer, self._accelerator = layer, accelerator
         self._kinds: dict[bool, Counter[_Kind]] = {}
         self._totals: dict[tuple[int, int, int, bool], Totals] = {}
-        self._beats = 1 if layer.kind.copies_bytes else max(t.layout.bits for t in layer.tensors[1:]) // 8
+        self._beats = (
+            1 if layer.kind.copies_bytes else max(t.layout.bits for t in layer.tensors[1:]) // 8
+        )
         kinds = self._kinds_of(by_blocks=True)
         self.unit = (
             min(kind.period[0] * kind.stack for kind in kinds),
@@ -101,8 +105,12 @@ class Effort:
             for group in self._layer.groups:
                 for nest in group.nests:
                     rows = source.root.padding.rows
-                    axes = expected_axes(nest.mode, source.layout.pixels, self._accelerator, rows=rows)
-                    found[_Kind.of(group, nest, axes._replace(blocks=axes.blocks and by_blocks))] += 1
+                    axes = expected_axes(
+                        nest.mode, source.layout.pixels, self._accelerator, rows=rows
+                    )
+                    found[
+                        _Kind.of(group, nest, axes._replace(blocks=axes.blocks and by_blocks))
+                    ] += 1
             self._kinds[by_blocks] = found
         return self._kinds[by_blocks]
 

@@ -54,7 +54,10 @@ def _summaries(
 def _ports(tensors: Sequence[Tensor], plan: Plan) -> tuple[Port, ...]:
     places = plan.homes | (plan.copies or {})
     views = (View.whole(tensor, places[tensor.root]) for tensor in tensors)
-    return tuple(Port(t.name, v.start_bytes, t.unfolded or t.layout) for t, v in zip(tensors, views, strict=True))
+    return tuple(
+        Port(t.name, v.start_bytes, t.unfolded or t.layout)
+        for t, v in zip(tensors, views, strict=True)
+    )
 
 
 def emit(network: Network, candidate: Candidate) -> Segment:

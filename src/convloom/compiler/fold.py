@@ -56,7 +56,9 @@ def _filters(conv: IntConv, source: MapLayout, result: MapLayout) -> Iterator[Fi
         words, places = np.divmod(column, source.fold)
         first = int(words.min())
         weight = np.zeros((*channels, window.kernel[0], words.max() + 1 - first), dense.dtype)
-        for out, into, word, own in zip(pixel * shares[0], places * shares[1], words, tap, strict=True):
+        for out, into, word, own in zip(
+            pixel * shares[0], places * shares[1], words, tap, strict=True
+        ):
             weight[out:, into:, :, word - first][: len(dense), : dense.shape[1]] = dense[..., own]
         yield Filter(
             weight,
@@ -114,7 +116,9 @@ def choose_folds(
         layout = layouts[tied[0]]
         most = math.gcd(layout.width, 1 << (layout.word_bytes // layout.channels).bit_length() >> 1)
         if 2 * layout.channels <= layout.word_bytes and most > 1:
-            users = {user for name in tied for user in (graph.producers[name], *graph.consumers[name])}
+            users = {
+                user for name in tied for user in (graph.producers[name], *graph.consumers[name])
+            }
             free.append((tied, [1 << bit for bit in range(most.bit_length())], users))
 
     @cache

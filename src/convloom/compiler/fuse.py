@@ -37,13 +37,18 @@ class _Fusion:
 
     def chain(self, span: range) -> Chain:
         roots = {t.root for step in span for t in self.layers[step].tensors} - self.ports
-        inner = {root for root in roots if self.steps[root][0] in span and self.steps[root][-1] in span}
+        inner = {
+            root for root in roots if self.steps[root][0] in span and self.steps[root][-1] in span
+        }
         return Chain(self.links[span.start : span.stop], inner, self.board)
 
     def cycles(self, chain: Chain, span: range) -> float | None:
         """With the tensors around it where they are, or with the large ones moved to DRAM."""
-        size, word_bytes = self.board.accelerator.activation_words, self.board.accelerator.word_bytes
-        if chain.best([True] * len(chain.tensors), size) is None:
+        size, word_bytes = (
+            self.board.accelerator.activation_words,
+            self.board.accelerator.word_bytes,
+        )
+        if not chain.fits(size):
             return None
         alive = {root for step in span for root in self.alive[step]} - chain.inner
         found = []

@@ -146,9 +146,16 @@ class _Lowering:
         source, window = self.read_blocked(node.inputs[0]), op.window
         (rows, columns), (top, left, bottom, right) = window.kernel, window.pads
         height, pools = result.layout.height, [(node.name, window, result)]
-        if source.layout.height * columns + height * rows < _WORTH_TWO_POOLS * height * rows * columns:
-            half = Tensor(f"{result.name} by rows", replace(result.layout, height=source.layout.height))
-            along = Window((1, columns), (1, window.stride[1]), window.dilation, (0, left, 0, right))
+        if (
+            source.layout.height * columns + height * rows
+            < _WORTH_TWO_POOLS * height * rows * columns
+        ):
+            half = Tensor(
+                f"{result.name} by rows", replace(result.layout, height=source.layout.height)
+            )
+            along = Window(
+                (1, columns), (1, window.stride[1]), window.dilation, (0, left, 0, right)
+            )
             down = Window((rows, 1), (window.stride[0], 1), window.dilation, (top, 0, bottom, 0))
             pools = [(f"{node.name} (rows)", along, half), (node.name, down, result)]
         for name, own, made in pools:

@@ -100,11 +100,18 @@ def _stacked(term: Term, stack: int, stride: int) -> Term:
     """A taller kernel, whose further sets of columns give the output rows below."""
     if stack == 1:
         return term
-    shift, (blocks, rows, columns, words, word_bytes) = stride // term.dilation[0], term.weights.shape
-    weights = np.zeros((blocks, rows + (stack - 1) * shift, columns, stack, words, word_bytes), np.int8)
+    shift, (blocks, rows, columns, words, word_bytes) = (
+        stride // term.dilation[0],
+        term.weights.shape,
+    )
+    weights = np.zeros(
+        (blocks, rows + (stack - 1) * shift, columns, stack, words, word_bytes), np.int8
+    )
     for below in range(stack):
         weights[:, below * shift :][:, :rows, :, below] = term.weights
-    return replace(_with_pad_value(term), weights=weights.reshape(*weights.shape[:3], -1, word_bytes))
+    return replace(
+        _with_pad_value(term), weights=weights.reshape(*weights.shape[:3], -1, word_bytes)
+    )
 
 
 def _histories(term: Term, stride: int) -> range:
@@ -255,7 +262,9 @@ def average_groups(
         conv = pool.as_conv(region)
         conv.check_no_overflow(source.bits)
         own = Filter.of(conv, range(*region.rows), range(*region.columns))
-        builders.append((_Nests(own, source, accelerator), pack_coefficients(conv.stage, accelerator)))
+        builders.append(
+            (_Nests(own, source, accelerator), pack_coefficients(conv.stage, accelerator))
+        )
     return tuple(
         Group(
             range(blocks.start, blocks.stop),

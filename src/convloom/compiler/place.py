@@ -124,7 +124,9 @@ def _without(gaps: tuple[range, ...], span: range) -> tuple[range, ...]:
 class _Chip:
     """One choice of the storages that are on chip."""
 
-    def __init__(self, stages: Sequence[Stage], storages: dict[Tensor, _Storage], size: int) -> None:
+    def __init__(
+        self, stages: Sequence[Stage], storages: dict[Tensor, _Storage], size: int
+    ) -> None:
         self.stages, self.storages, self._size = stages, storages, size
         self._used = [[t and storages[t.root] for t in stage.tensors] for stage in stages]
         self._free: list[tuple[range, ...]] = [(range(size),)] * len(stages)

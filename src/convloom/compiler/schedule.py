@@ -60,7 +60,9 @@ class _LayerWalk:
         alone = tiling.held and tiling.source_slots == 1
         for index, (rows, columns) in enumerate(tiles):
             for group in groups:
-                eager = (group is groups[0] and (index == 0 or alone)) or (group is groups[-1] and alone)
+                eager = (group is groups[0] and (index == 0 or alone)) or (
+                    group is groups[-1] and alone
+                )
                 blocks = self.writer.early_blocks if eager else LONGEST_LOOP
                 if self.source_slots and not tiling.held:
                     blocks = tiling.blocks
@@ -74,7 +76,9 @@ class _LayerWalk:
             if result.space is not Space.CHIP:
                 result = View.window(layer.result, box, slot)
             if layer.residual and residual and residual.space is not Space.CHIP:
-                residual = View.window(layer.residual, box, slot + self.tiling.residual_offset_words)
+                residual = View.window(
+                    layer.residual, box, slot + self.tiling.residual_offset_words
+                )
         for index, patch in enumerate(patches(group, box)):
             self.writer.write_sums(patch, blocks, self.tiling.kernel)
             if index == 0 and self.residual and residual and residual is not self.residual:
@@ -144,7 +148,9 @@ class _ChainWalk:
         writer, result, new = self.writers[at], self.views[layer.result], strip.new[at]
         stored_to = _stored_to(layer.result, self.plan)
         count, *size = self.chain.links[at].tiles(len(strip.made[at]))
-        for rows, columns in product(pieces(strip.made[at], size[0]), pieces(result.box.columns, size[1])):
+        for rows, columns in product(
+            pieces(strip.made[at], size[0]), pieces(result.box.columns, size[1])
+        ):
             for group in layer.groups:
                 box = Box(group.blocks, rows, columns)
                 eager = count == 1 and group is layer.groups[0]
@@ -155,7 +161,9 @@ class _ChainWalk:
                 fresh = range(max(rows.start, new.start), min(rows.stop, new.stop))
                 if fresh and columns.stop == result.box.columns.stop:
                     for target in stored_to:
-                        self.work.transfer(Unit.STORE, target, result, Box(group.blocks, fresh, result.box.columns))
+                        self.work.transfer(
+                            Unit.STORE, target, result, Box(group.blocks, fresh, result.box.columns)
+                        )
 
     def on_chip(self, tensor: Tensor, box: Box) -> View:
         """The tensor's view, with the box's rows loaded unless the chain makes them."""
@@ -172,7 +180,9 @@ class _ChainWalk:
                     runs.append((first, []))
                 runs[-1][1].append(block)
         for first, blocks in runs:
-            missing = Box(range(blocks[0], blocks[-1] + 1), range(first, box.rows.stop), view.box.columns)
+            missing = Box(
+                range(blocks[0], blocks[-1] + 1), range(first, box.rows.stop), view.box.columns
+            )
             self.work.transfer(Unit.LOAD, View.whole(tensor, self.plan.homes[root]), view, missing)
         return view
 

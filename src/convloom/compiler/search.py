@@ -21,6 +21,8 @@ from convloom.contract.timing.timeline import Timeline
 _WORTH_ANOTHER_TRY = 1.03
 """A stage within this factor of its array's own work is left as it is."""
 _WORTH_A_CHANGE = 0.998
+_MUCH_READING = 0.4
+"""Weights are packed only where reading takes this share of the memory's time."""
 _LEAST_ZEROS = 0.25
 """Below this share of zero bytes, masks and filler eat what packing saves."""
 
@@ -47,10 +49,12 @@ class _Timed:
         for step, instruction in zip(candidate.work.steps, candidate.instructions, strict=True):
             streams[step.unit].append(instruction)
         timeline = Timeline(streams, board)
-        marks = [{"cycles": 0, "busy": 0}, *timeline.log[:-1], timeline.counters]
+        marks = [dict.fromkeys(timeline.counters, 0), *timeline.log[:-1], timeline.counters]
         self.plan, self.total = plan, timeline.counters["cycles"]
-        self.cycles = [after["cycles"] - before["cycles"] for before, after in pairwise(marks)]
-        self.busy = [after["busy"] - before["busy"] for before, after in pairwise(marks)]
+        self.cycles, self.busy, self.read_words = (
+            [after[name] - before[name] for before, after in pairwise(marks)]
+            for name in ("cycles", "busy", "read_words")
+        )
 
 
 def _is_sparse(layers: Sequence[Layer]) -> bool:
@@ -81,6 +85,10 @@ def search(plan: Plan, board: Board) -> Candidate:
     def slow(step: int) -> bool:
         return best.cycles[step] > _WORTH_ANOTHER_TRY * best.busy[step]
 
+    def reads_much(step: int) -> bool:
+        read_bytes = best.read_words[step] * board.accelerator.word_bytes
+        return read_bytes > _MUCH_READING * best.cycles[step] * board.memory.bytes_per_cycle
+
     variants = [
         [
             replace(own, cut=own.runners_up[rank])
@@ -93,8 +101,8 @@ def search(plan: Plan, board: Board) -> Candidate:
     best = _merge(board, best, [replace(plan, stages=stages) for stages in variants])
     if Capability.PACKED_WEIGHTS in capabilities_of(board.accelerator):
         packed = [
-            replace(own, packed=True) if _is_sparse(own.stage.layers) else own
-            for own in best.plan.stages
+            replace(own, packed=True) if reads_much(step) and _is_sparse(own.stage.layers) else own
+            for step, own in enumerate(best.plan.stages)
         ]
         best = _merge(board, best, [replace(plan, stages=packed)])
     return best.candidate

@@ -59,7 +59,9 @@ class Box(NamedTuple):
 
     def holds(self, other: Box) -> bool:
         """Whether all of another box lies in this one."""
-        return all(a.start <= b.start and b.stop <= a.stop for a, b in zip(self, other, strict=True))
+        return all(
+            a.start <= b.start and b.stop <= a.stop for a, b in zip(self, other, strict=True)
+        )
 
 
 @dataclass(frozen=True)

@@ -98,7 +98,10 @@ class Rows:
         """The fewest tiles that cover so many rows: their number, rows and columns."""
         if height not in self._tiles:
             (down, across), most = self._effort.unit, self._effort.most_units
-            rows, width = math.ceil(height / down), math.ceil(self.layer.result.layout.width / across)
+            rows, width = (
+                math.ceil(height / down),
+                math.ceil(self.layer.result.layout.width / across),
+            )
             options = []
             for columns in even_sizes(width, most)[:2]:
                 parts = math.ceil(rows / (most // columns))
@@ -143,6 +146,10 @@ class Chain:
     def best(self, streamed: Sequence[bool], room_words: int) -> Strips | None:
         """The cheapest cut whose buffers fit the room, with these of `tensors` in DRAM."""
         return min(self._fitting(streamed, room_words), key=lambda cut: cut.cycles, default=None)
+
+    def fits(self, room_words: int) -> bool:
+        """Whether any cut fits the room with all of `tensors` in DRAM."""
+        return any(self._fitting([True] * len(self.tensors), room_words))
 
     def runners_up(self, streamed: Sequence[bool], room_words: int) -> tuple[Strips, ...]:
         """The next cheapest, if they come close."""
@@ -198,7 +205,8 @@ class Chain:
     def _words(self, rows: dict[Tensor, int | None]) -> dict[Tensor, int]:
         """The size of each buffer, for so many rows or for all."""
         return {
-            root: len(blocks) * root.window_words(rows[root] or root.layout.height, root.layout.width)
+            root: len(blocks)
+            * root.window_words(rows[root] or root.layout.height, root.layout.width)
             for root, blocks in self._blocks.items()
             if root in rows
         }
@@ -206,25 +214,36 @@ class Chain:
     def _pack(self, words: dict[Tensor, int], copies: int) -> tuple[dict[Tensor, Buffer], int]:
         """Inner maps share room as their lives allow. The others move while any layer runs."""
         counts = [copies if self.given[root] else 1 for root in words]
-        lives = [self._uses[root] if root in self.inner else (0, len(self.layers)) for root in words]
+        lives = [
+            self._uses[root] if root in self.inner else (0, len(self.layers)) for root in words
+        ]
         blocks = [
             Block(size * count, life[0], life[-1])
             for size, count, life in zip(words.values(), counts, lives, strict=True)
         ]
         starts, total = pack(blocks, 1)
         each = zip(words.items(), starts, counts, strict=True)
-        return {root: Buffer(at, size, n, self._blocks[root]) for (root, size), at, n in each}, total
+        return {
+            root: Buffer(at, size, n, self._blocks[root]) for (root, size), at, n in each
+        }, total
 
     def _cut(self, rows: int, whole: set[Tensor]) -> Iterator[Strips]:
         strips = list(self._strips(rows, whole))
         buffered = [root for root in self._blocks if root not in whole]
-        words = self._words({root: max(1, *(len(s.held[root]) for s in strips)) for root in buffered})
+        words = self._words(
+            {root: max(1, *(len(s.held[root]) for s in strips)) for root in buffered}
+        )
+        packed = [self._pack(words, 1)]
+        if packed[0][1] > self._board.accelerator.activation_words:
+            return
         speed = costs.read_bytes_per_cycle(self._board)
         round_trip = 2 * costs.transfer_latency_cycles(self._board)
         times, constant_bytes, waits, first_tiles = self._arithmetic(strips)
         loads = {
-            root: sum(len(strip.held[root]) for strip in strips) * len(self.given[root])
-            * root.layout.row_bytes / speed
+            root: sum(len(strip.held[root]) for strip in strips)
+            * len(self.given[root])
+            * root.layout.row_bytes
+            / speed
             for root in buffered
             if self.given[root]
         }
@@ -242,9 +261,9 @@ class Chain:
             free = array - in_use * (1 + 1 / first_tiles) / 2
             stall += max(0, cycles + len(strips) * round_trip - free) + 0.02 * cycles
         shares = [time / sum(times) for time in times]
-        for copies in (1, 2) if loads and len(strips) > 1 else (1,):
-            cycles = overlapped(array + stall * (copies == 1), dram) + ends
-            yield Strips(rows, strips, *self._pack(words, copies), cycles, shares)
+        packed += [self._pack(words, 2)] if loads and len(strips) > 1 else []
+        for buffers, waiting in zip(packed, (stall, 0), strict=False):
+            yield Strips(rows, strips, *buffers, overlapped(array + waiting, dram) + ends, shares)
 
     def _arithmetic(self, strips: list[Strip]) -> tuple[list[float], float, float, int]:
         """Each layer's cycles, all constants' bytes, the waits between layers, and the tiles of the

@@ -110,7 +110,9 @@ class Tiler:
         """The tilings worth a look. Narrow tiles and cut kernels are a last resort."""
         result, kernel = self._layer.result.layout, self._term.kernel
         (down, across), units = self.effort.unit, self.effort.most_units
-        kernels = [(rows, min(kernel[1], LONGEST_LOOP)) for rows in even_sizes(kernel[0], LONGEST_LOOP)]
+        kernels = [
+            (rows, min(kernel[1], LONGEST_LOOP)) for rows in even_sizes(kernel[0], LONGEST_LOOP)
+        ]
         kernels += [(1, columns) for columns in even_sizes(kernel[1], LONGEST_LOOP)[1:]]
         for piece in kernels:
             widths_that_fit = 0
@@ -118,7 +120,9 @@ class Tiler:
                 found = [
                     tiling
                     for rows in even_sizes(math.ceil(result.height / down), units // columns)
-                    for tiling in self._fit(rows * down, columns * across, piece, streamed, room_words)
+                    for tiling in self._fit(
+                        rows * down, columns * across, piece, streamed, room_words
+                    )
                 ]
                 yield from found
                 widths_that_fit += bool(found)

@@ -106,7 +106,11 @@ def _gains_by_rows(layer: Layer, accelerator: Accelerator) -> bool:
     if layout.row_bytes % layout.word_bytes:  # Loads move whole words, and cannot pad such rows.
         return False
     padded, plain = (
-        sum(count_passes(nest.terms[0], expected_axes(nest.mode, layout.pixels, accelerator, rows=rows))[:2])
+        sum(
+            count_passes(
+                nest.terms[0], expected_axes(nest.mode, layout.pixels, accelerator, rows=rows)
+            )[:2]
+        )
         for rows in (True, False)
     )
     return padded < _WORTH_PADDING_ROWS * plain

@@ -12,7 +12,17 @@ import numpy as np
 
 from convloom.compiler.spaces import Access, Box, Space, View, copies
 from convloom.contract.hardware import Accelerator
-from convloom.contract.isa import CHIP_BITS, TABLES, Fetch, Instruction, Load, Output, Region, Store, Unit
+from convloom.contract.isa import (
+    CHIP_BITS,
+    TABLES,
+    Fetch,
+    Instruction,
+    Load,
+    Output,
+    Region,
+    Store,
+    Unit,
+)
 from convloom.contract.packing import BLOCK_WORDS, pack_weights
 
 _LONGEST_FETCH_WORDS = (1 << CHIP_BITS) - 1

@@ -50,7 +50,9 @@ class TileWriter:
     ) -> None:
         self.work, self.layer, self.accelerator, self.on_chip = work, layer, accelerator, on_chip
         self.word_bytes, stage = accelerator.word_bytes, layer.stage
-        self.table = None if stage is None or stage.table is None else pack_table(stage.table).tobytes()
+        self.table = (
+            None if stage is None or stage.table is None else pack_table(stage.table).tobytes()
+        )
         # Pieces end where the groups of the layer before did, and so do pairs of twins.
         unit = max(accelerator.outputs // accelerator.inputs, 1 + accelerator.twin_passes)
         blocks = layer.source.layout.blocks
@@ -71,7 +73,9 @@ class TileWriter:
             start = Start.SHIFT if term.shifts and own[0] == term.blocks[0] else Start.KEEP
             start, box = start if index else Start.ZERO, self.window(patch, term, own)
             view = self.on_chip(box) if box.rows and box.columns else None
-            axes = self.axes(patch.nest, term, view, by_blocks=blocks % 2 == 0 or own == term.blocks)
+            axes = self.axes(
+                patch.nest, term, view, by_blocks=blocks % 2 == 0 or own == term.blocks
+            )
             parts = [(part, positions(part.blocks, own)) for part in twinned(term, axes)]
             parts = [(part, among) for part, among in parts if among]
             for part, among in parts:
@@ -89,7 +93,10 @@ class TileWriter:
         if needed is not None:
             bottom = min(bottom, needed + (patch.down[-1] - nest.stack + 1) * nest.stride[0])
         right = x + (len(patch.across) - 1) * nest.stride[1] + columns
-        down, across = range(max(y, 0), min(bottom, layout.height)), range(max(x, 0), min(right, layout.width))
+        down, across = (
+            range(max(y, 0), min(bottom, layout.height)),
+            range(max(x, 0), min(right, layout.width)),
+        )
         return Box(blocks, down, across)
 
     def axes(self, nest: LoopNest, term: Term, view: View | None, *, by_blocks: bool) -> Axes:
@@ -98,7 +105,9 @@ class TileWriter:
             return Axes()
         layout, (down, across) = view.layout, term.dilation
         steps = view.block_bytes * by_blocks, down * view.row_bytes, across * layout.pixel_bytes
-        return Axes(*(self.accelerator.twins_fit(step, aligned=not layout.pixels) for step in steps))
+        return Axes(
+            *(self.accelerator.twins_fit(step, aligned=not layout.pixels) for step in steps)
+        )
 
     def write_compute(
         self,
@@ -158,7 +167,9 @@ class TileWriter:
             raise CompileError(f"its window spans more than {1 << BYTE_BITS - 1} bytes of padding")
         self.work.add(Step(Unit.COMPUTE, compute, reads))
 
-    def write_outputs(self, patch: Patch, blocks: range, result: View, residual: View | None) -> None:
+    def write_outputs(
+        self, patch: Patch, blocks: range, result: View, residual: View | None
+    ) -> None:
         """Into views that hold the patch."""
         stage, nest, word_bytes = self.layer.stage, patch.nest, self.word_bytes
         all_rows = nest.rows[patch.down.start : patch.down.stop]

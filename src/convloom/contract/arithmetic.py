@@ -61,7 +61,7 @@ class Coefficient:
 
 COEFFICIENTS = (
     Coefficient("bias", 32, True, range(1)),
-    Coefficient("shift", 5, False, range(1, 3)),
+    Coefficient("shift", 5, False, range(1, 4)),
     Coefficient("multiplier", 16, False, range(4, 5)),
     Coefficient("slope", 18, True, range(13, 14)),
     Coefficient("residual_multiplier", 24, False, range(1, 2)),
@@ -123,7 +123,9 @@ class OutputStage:
             if self.table is None or (np.diff(self.table) % 4).any():
                 raise CompileError("a scaled table needs steps that are multiples of 4")
             most = 1 << SCALED_RISE_BITS - 1
-            _check_range("scaled table's step", np.diff(self.table.astype(np.int64)), -most, most - 1)
+            _check_range(
+                "scaled table's step", np.diff(self.table.astype(np.int64)), -most, most - 1
+            )
         if self.residual_multiplies:
             if self.table is not None:
                 raise CompileError("a product has no activation table")

@@ -72,7 +72,7 @@ class Segment:
         stages: list[list[LayerSummary]] = [[]]
         for before, layer in pairwise([None, *self.layers]):
             stages[-1].append(layer)
-            if layer.ends[Unit.OUTPUT] > (before.ends[Unit.OUTPUT] if before else 0):
+            if layer.share == 1 or layer.ends != (before.ends if before else (0,) * len(Unit)):
                 stages.append([])
         return list(filter(None, stages))
 

@@ -38,7 +38,7 @@ def rough_cycles(graph: Graph, board: Board) -> int:
     """The sum of the tiler's own estimates. It does not see the weight queue's size."""
     segments = segment_nodes(graph, capabilities_of(board.accelerator))
     plans = (place(lower(graph, nodes, board.accelerator), board) for nodes in segments)
-    return round(sum(layer.tiling.cycles for plan in plans for layer in plan.layers))
+    return round(sum(own.cut.cycles for plan in plans for own in plan.stages))
 
 
 def timed_cycles(graph: Graph, board: Board) -> int:

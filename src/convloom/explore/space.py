@@ -22,7 +22,10 @@ _SMALLER_BUFFERS = (2, 4)
 
 
 class Space:
-    """The design space for a board's part. Ports, banks and the decoder keep the board's values."""
+    """The design space for a board's part. Ports and the decoder keep the board's values.
+
+    A board of one clock is searched on one, since its file may describe a system that has no other.
+    """
 
     def __init__(self, board: Board) -> None:
         self._base, self._part = board.accelerator, board.part

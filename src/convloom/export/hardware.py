@@ -25,10 +25,7 @@ def hardware_files(board: Board, zynq: Zynq | None) -> Files:
     files: Files = {
         f"rtl/{CORE}.v": core,
         f"rtl/{WRAPPER}.v": lambda: wrap(core(), board.accelerator),
-        "rtl/clock.xdc": (
-            "# For synthesising the accelerator alone. In a design, it inherits its clock.\n"
-            f"create_clock -name aclk -period {1000 / board.clock_mhz:.3f} [get_ports aclk]\n"
-        ),
+        "rtl/clock.xdc": _clock_constraints(board),
         "registers.md": register_page(board.accelerator),
         "convloom_registers.h": register_header(),
     }
@@ -45,6 +42,19 @@ def hardware_files(board: Board, zynq: Zynq | None) -> Files:
     }
 
 
+def _clock_constraints(board: Board) -> str:
+    """The periods are whole picoseconds, and one is exactly twice the other."""
+    clocks = ("aclk", "aclk_2x")[: 1 + board.accelerator.twin_passes]
+    tick_ns = round(1000 / board.clock_mhz / len(clocks), 3)
+    return (
+        "# For synthesising the accelerator alone. In a design, it inherits its clock.\n"
+        + "".join(
+            f"create_clock -name {name} -period {tick_ns * (len(clocks) - at):.3f} [get_ports {name}]\n"
+            for at, name in enumerate(clocks)
+        )
+    )
+
+
 def _build_script(board: Board, zynq: Zynq) -> str:
     settings = {
         "name": board.name,
@@ -53,6 +63,7 @@ def _build_script(board: Board, zynq: Zynq) -> str:
         "processor": PROCESSORS[board.part.family],
         "reference_mhz": REFERENCE_MHZ,
         "clock_mhz": f"{board.clock_mhz:.3f}",
+        "ticks": 1 + board.accelerator.twin_passes,
         "control_address": f"{zynq.control_address:#010x}",
         "address_bits": board.accelerator.address_bits,
     }

@@ -83,7 +83,7 @@ def _design_accelerator(folder: Path) -> str | None:
     values = dict(_REGISTER_VALUE.findall(_text(folder / "registers.md")))
     if "isa_version" not in values:
         return None
-    parameters = (values.get(each.name) for each in fields(Accelerator))
+    parameters = (values[each.name] for each in fields(Accelerator) if each.name in values)
     return describe_accelerator(values["isa_version"], parameters)
 
 

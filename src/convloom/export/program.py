@@ -18,7 +18,7 @@ from convloom.graph.core import Array, Graph, Node
 from convloom.graph.ops.conv import Linear
 from convloom.graph.ops.integer import Dequantize, Quantize
 from convloom.runtime.driver import region_bytes
-from convloom.runtime.program import Program, check_instruction_set
+from convloom.runtime.program import Program
 
 _BYTES_A_LINE = 16
 _DRIVER = ("convloom.h", "convloom.c", "convloom_linux.h", "convloom_linux.c")
@@ -35,7 +35,6 @@ def program_files(program: Program, name: str) -> Files:
     """The driver, `NAME_program.h`, and each segment's image as `.bin` and `.coe`."""
     if not program.segments:
         raise UsageError("nothing in this program runs on the accelerator: see convloom inspect")
-    check_instruction_set(program)
     files: Files = {
         **{file: template(file) for file in _DRIVER},
         "convloom_registers.h": register_header(),

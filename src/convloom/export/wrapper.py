@@ -19,11 +19,11 @@ def wrap(core: str, accelerator: Accelerator) -> str:
     declared = {name: f"{way:6} wire {bits}{name}" for way, bits, name in _DECLARATION.findall(top)}
     ports, names = [], []
     for bus, (kind, pin, parameters) in _interfaces(accelerator).items():
-        members = sorted(name for name in declared if name == bus or name.startswith(f"{bus}_"))
+        members = [bus] if pin else sorted(name for name in declared if name.startswith(f"{bus}_"))
         for name in members:
             logical = pin or name.removeprefix(f"{bus}_").upper()
             lines = [f'(* X_INTERFACE_INFO = "xilinx.com:{kind}:1.0 {bus} {logical}" *)']
-            if name == members[0]:
+            if name == members[0] and parameters:
                 lines.append(f'(* X_INTERFACE_PARAMETER = "{parameters}" *)')
             ports.append("\n".join(f"    {line}" for line in (*lines, declared[name])))
         names += members
@@ -57,6 +57,7 @@ def _interfaces(accelerator: Accelerator) -> dict[str, tuple[str, str, str]]:
     clocked = f"ASSOCIATED_BUSIF {':'.join(['s_axi', *masters])}, ASSOCIATED_RESET aresetn"
     return {
         "aclk": ("signal:clock", "CLK", clocked),
+        **({"aclk_2x": ("signal:clock", "CLK", "")} if accelerator.twin_passes else {}),
         "aresetn": ("signal:reset", "RST", "POLARITY ACTIVE_LOW"),
         "irq": ("signal:interrupt", "INTERRUPT", "SENSITIVITY LEVEL_HIGH"),
         "s_axi": ("interface:aximm", "", "PROTOCOL AXI4LITE"),

@@ -66,7 +66,7 @@ def region_bytes(segment: Segment) -> dict[Region, int]:
     }
 
 
-def check_identity(device: Device) -> None:
+def check_identity(device: Device, board_name: str = "a built-in board") -> None:
     """Raise unless the device is an accelerator with this release's instruction set."""
     if (identity := device.read(REGISTERS["identity"].offset_bytes)) != IDENTITY:
         raise DeviceError(
@@ -76,7 +76,12 @@ def check_identity(device: Device) -> None:
     if (version := device.read(REGISTERS["isa_version"].offset_bytes)) != ISA_VERSION:
         raise DeviceError(
             f"the accelerator has version {version} of the instruction set, and this convloom "
-            f"has version {ISA_VERSION}. Generate the accelerator again with this convloom"
+            f"has version {ISA_VERSION}. Build the bitstream again and compile each program for "
+            f"it, with {board_name} or your board file as BOARD:\n"
+            "  convloom hardware --board BOARD -o DIR\n"
+            "  vivado -mode batch -source DIR/build.tcl\n"
+            "  convloom compile OLD.loom --board BOARD -o NEW.loom\n"
+            "Then load DIR/convloom.bit, as by --bitstream. The program's results stay the same"
         )
 
 
@@ -174,7 +179,7 @@ class Driver:
         self._device.write(REGISTERS[name].offset_bytes, int(value))
 
     def _check_hardware(self) -> None:
-        check_identity(self._device)
+        check_identity(self._device, self._board.name)
         differences = [
             f"{name} is {found}, not {needed}"
             for name, needed in asdict(self._board.accelerator).items()

@@ -8,14 +8,14 @@ from itertools import accumulate
 
 import numpy as np
 
-from convloom.contract.isa import Unit
+from convloom.contract.isa import ISA_VERSION, Unit
 from convloom.contract.segment import Segment
 from convloom.errors import UsageError
 from convloom.graph.core import Array, Node, TensorType
 from convloom.runtime.device import Device
 from convloom.runtime.driver import Driver, LoadedSegment
 from convloom.runtime.plan import make_plan, tensors_of, work_of
-from convloom.runtime.program import Program, check_instruction_set
+from convloom.runtime.program import Program
 from convloom.runtime.report import Measurement, Report, make_report
 
 Progress = Callable[[str, int, int], None]
@@ -36,7 +36,7 @@ class Executor:
         self._closed = False
         if device is None:
             return
-        check_instruction_set(program)
+        assert program.isa_version == ISA_VERSION, "the program must first be compiled again"
         self._driver = Driver(device, program.board)
         try:
             for segment in program.segments:

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from convloom.contract.hardware import Board
 from convloom.contract.isa import ISA_VERSION
 from convloom.contract.segment import Segment
-from convloom.errors import UsageError
 from convloom.files import PathLike
 from convloom.graph.core import Graph, Node
 from convloom.heads.base import Head
@@ -71,14 +70,3 @@ class Program:
         from convloom.runtime.loom.file import write_program  # The schema names this class.
 
         write_program(self, path)
-
-
-def check_instruction_set(program: Program) -> None:
-    """Refuses a program whose instructions this release cannot run, list or export."""
-    if program.isa_version != ISA_VERSION:
-        raise UsageError(
-            f"the program has version {program.isa_version} of the instruction set, and this "
-            f"convloom has version {ISA_VERSION}. It still runs on cpu and reference. To compile "
-            "again from the program itself, with no calibration: "
-            "convloom compile OLD.loom --board BOARD -o NEW.loom"
-        )

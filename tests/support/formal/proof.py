@@ -14,6 +14,8 @@ from amaranth.hdl import Assert, Assume, Cover
 from amaranth.lib.fifo import SyncFIFO
 from amaranth.lib.wiring import In
 
+from convloom.gateware.clocks import FAST
+
 # `bmc` leaves the lemmas out, so that only a rule can fail it.
 _GROUPS = {"prove": ("rules", "lemmas"), "bmc": ("rules",), "cover": ("covers", "hints")}
 _SEARCH_CYCLES = 80
@@ -63,6 +65,9 @@ class Proof:
     def __init__(self, mode):
         self.m, self._mode, self._groups = Module(), mode, ("assumptions", *_GROUPS[mode])
         self.m.domains.sync = self._domain = ClockDomain()
+        # The proofs of `clocks` step in ticks. In the others, no rule depends on the fast domain.
+        self.m.domains += (fast := ClockDomain(FAST, reset_less=True))
+        self.m.d.comb += fast.clk.eq(self._domain.clk)
         self._locals = defaultdict(dict)
         self._helpers = defaultdict(lambda: defaultdict(list))
         self.m.d.comb += Assume(~Initial() | self._domain.rst)

@@ -86,7 +86,7 @@ def coefficient_queue(proof, accelerator):
     inner = proof.inside(unit)
     level = never_overflows(proof, inner.queue)
     _prefetched(proof, inner.prefetcher, level + inner.prefetcher.freed)
-    proof.cover(fire(unit.words) & (level == 3))
+    proof.cover(unit.words.take & (level == 3))
 
 
 def weight_queues(proof, accelerator):

@@ -112,7 +112,7 @@ def output_unit(proof, accelerator):
     simplest = unit.instructions.payload.shape().const({"rows": 1, "columns": 1})
     offers = proof.counter(2, fire(unit.instructions)) < 2
     proof.hint(unit.instructions.payload == simplest, unit.instructions.valid == offers)
-    proof.hint(unit.coefficients.valid, unit.results.written == 1)
+    proof.hint(unit.coefficients.available, unit.results.written == 1)
     # The cover stops where the last item enters the lanes. A search through them takes too long.
     proof.lemma(_unfinished(proof, unit, proof.inside(inner.walker).walking, ends) == inside)
 

@@ -173,7 +173,10 @@ def _integer_epilogue(steps: StepBuilder, epilogue: OutputStage) -> dict[str, An
         "residual_first": epilogue.residual_first,
     }
     if epilogue.table is not None:
-        function, fields["table"] = "TABLE", steps.constant(epilogue.table, np.int32)
+        function = "SCALED_TABLE" if epilogue.scaled_table else "TABLE"
+        fields["table"] = steps.constant(epilogue.table, np.int32)
+    elif epilogue.residual_multiplies:
+        function = "PRODUCT"
     elif (epilogue.slope == UNIT_MULTIPLIER).all():
         function = "IDENTITY"
     else:

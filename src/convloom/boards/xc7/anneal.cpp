@@ -11,7 +11,7 @@ namespace {
 constexpr int kQuarters = 4, kSlice = 0, kLongestRun = 16;
 // A slice's flip-flops share their controls. Unless those with the same ones keep together, the
 // first to be placed spoil every slice for the rest, so going this much further for that is free.
-constexpr float kSharingReach = 3;
+constexpr float kSharingReach = 10;
 
 struct Point { float x, y; };
 struct Site { int32_t kind, has_memory, tile; Point position; };

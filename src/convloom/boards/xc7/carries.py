@@ -42,18 +42,24 @@ class _Repacking:
     def trim(self, carry: _Cell) -> None:
         """Disconnects the top bits that nothing uses."""
         pins = carry["connections"]
-        for bit in reversed(range(4)):
-            if any(self.users[net] for port in (f"O{bit}", f"CO{bit}") for net in pins.get(port, ())):
+        for bit in (3, 2, 1):
+            if any(
+                self.users[net] for port in (f"O{bit}", f"CO{bit}") for net in pins.get(port, ())
+            ):
                 return
             for port in (f"S{bit}", f"DI{bit}"):
                 for net in pins.get(port, ()):
                     self.drop(net)
-                pins[port] = []
+            pins |= {
+                f"{port}{bit}": [] for port in ("S", "DI", "O", "CO") if f"{port}{bit}" in pins
+            }
 
     def pull_in(self, carry: _Cell, bit: int) -> None:
         """Puts a copy of the logic before a bit's pass-through LUT in that LUT's place."""
         pins = carry["connections"]
-        if not pins.get(f"S{bit}") or _PASS_THROUGH not in (name := self.drivers[pins[f"S{bit}"][0]]):
+        if not pins.get(f"S{bit}") or _PASS_THROUGH not in (
+            name := self.drivers[pins[f"S{bit}"][0]]
+        ):
             return
         (source,) = _nets(self.cells[name], "input")
         logic = self.cells[self.drivers[source]]
@@ -61,7 +67,10 @@ class _Repacking:
             return
         other = self.drivers[pins[f"DI{bit}"][0]]
         beside = _nets(self.cells[other], "input")
-        if len({*_nets(logic, "input"), *beside}) > _SHARED_INPUTS or len(_nets(logic, "input")) > 4:
+        if (
+            len({*_nets(logic, "input"), *beside}) > _SHARED_INPUTS
+            or len(_nets(logic, "input")) > 4
+        ):
             # The first bit's bypass may bring the carry in.
             if _PASS_THROUGH not in other or (bit == 0 and pins.get("CYINIT")):
                 return

@@ -19,6 +19,7 @@ from convloom.boards.routing import Routed, TimedPath, harness
 from convloom.boards.xc7.carries import repack_carries
 from convloom.boards.xc7.delays import Delays
 from convloom.boards.xc7.floorplan import floorplan
+from convloom.boards.xc7.hooks import FIRST
 from convloom.boards.xc7.names import LIST_REGISTERS, name_registers
 from convloom.boards.xc7.netlist import read_netlist
 from convloom.boards.xc7.nextpnr import Device, Nextpnr, find_nextpnr
@@ -97,24 +98,38 @@ def place_and_route(
     run("net.json", "--pack-only", "--write", "packed.json", pre_pack="hooks.write_sites(ctx)")
     design = read_report(folder / "packed.json")
     repack_carries(design)
-    write("packed.json", design)
     netlist, delays = read_netlist(design), Delays(device.timings)
-    del design
     graph = TimingGraph(netlist, delays, _FAST_CLOCK)
     places = floorplan(netlist, Sites(read_report(folder / "sites.json")), graph)
     if places is None:
         return None
-    write("floorplan.json", places)
+    _fix_cells(design, places)
+    write("placed.json", design)
+    del design
     write("within_slices.json", delays.within_slices())
     run(
-        *("packed.json", "--no-pack", "--placer", "static", "--router", "router2"),
+        *("placed.json", "--no-pack", "--placer", "static", "--router", "router2"),
         *("--freq", f"{clock_mhz:g}", "--timing-allow-fail"),
-        pre_place="hooks.place(ctx)",
-        pre_route="sinks = hooks.find_sinks(ctx)",
+        pre_place="taken_off = hooks.disconnect(ctx)",
+        pre_route="hooks.reconnect(ctx, taken_off); sinks = hooks.find_sinks(ctx)",
         post_route="hooks.write_wire_delays(ctx, sinks)",
     )
     wires = read_report(folder / "wire_delays.json")
     return Analysis(graph, np.array([wires[net][cell.name] for net, cell in graph.connections]))
+
+
+def _fix_cells(design: dict[str, Any], places: dict[str, str]) -> None:
+    """Fixes each cell where the floorplan says. The placer then only checks that this is legal.
+
+    It checks a slice after each cell that it puts there, from the last name to the first. A second
+    flip-flop is legal only once the rest of its quarter is there, so its name is made to sort first.
+    """
+    (module,) = design["modules"].values()
+    cells = module["cells"]
+    for name, place in places.items():
+        cells[name]["attributes"]["BEL"] = place
+        if place.endswith("5FF"):
+            cells[FIRST + name] = cells.pop(name)
 
 
 def _pin_constraints(pins: Path, ports: list[str]) -> str:

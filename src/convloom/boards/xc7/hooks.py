@@ -10,6 +10,9 @@ import re
 from pathlib import Path
 from typing import Any
 
+FIRST = "!"
+"""Put before a cell's name, to change the order in which nextpnr places it."""
+
 
 def write_sites(context: Any) -> None:
     """Lists the part's slices, DSPs and block RAMs, with the kind of each."""
@@ -23,10 +26,29 @@ def write_sites(context: Any) -> None:
     Path("sites.json").write_text(json.dumps(sites))
 
 
-def place(context: Any) -> None:
-    """Fixes each cell where the floorplan says. The placer then only checks that this is legal."""
-    for name, bel in json.loads(Path("floorplan.json").read_text()).items():
-        context.cells[name].setAttr("BEL", bel)
+def disconnect(context: Any) -> list[tuple[str, str]]:
+    """Takes off the output of each 5LUT that feeds a carry chain, and lists those nets and cells.
+
+    A packed design that is read from JSON has lost the mark by which nextpnr knows that such an
+    output stays inside its slice, and legal placements would be refused.
+    """
+    taken_off = [
+        (name, net.driver.cell.name)
+        for name, net in context.nets
+        if net.driver.cell
+        and "BEL" in net.driver.cell.attrs
+        and net.driver.cell.attrs["BEL"].strip().endswith("5LUT")
+        and {(user.cell.type, user.port[:2]) for user in net.users} == {("CARRY4", "DI")}
+    ]
+    for _, cell in taken_off:
+        context.disconnectPort(cell, "O6")
+    return taken_off
+
+
+def reconnect(context: Any, taken_off: list[tuple[str, str]]) -> None:
+    """Restores what `disconnect` took off. By now a 5LUT's output has its true name."""
+    for net, name in taken_off:
+        context.connectPort(net, name, "O5")
 
 
 def find_sinks(context: Any) -> dict[str, list[tuple[str, str]]]:
@@ -37,7 +59,8 @@ def find_sinks(context: Any) -> dict[str, list[tuple[str, str]]]:
     """
     return {
         name: [
-            (user.cell.name, context.getBelPinWire(user.cell.bel, user.port)) for user in net.users
+            (user.cell.name.removeprefix(FIRST), context.getBelPinWire(user.cell.bel, user.port))
+            for user in net.users
         ]
         for name, net in context.nets
         if net.driver.cell and not net.driver.cell.type.startswith("PSEUDO")

@@ -93,7 +93,11 @@ class _Grouping:
     def _add_flip_flop(self, piece: Piece, net: str | None, quarter: str) -> bool:
         """Adds a flip-flop that the net feeds, if one is free and agrees with the others."""
         for user, port in self._netlist.users[net] if net else ():
-            if user.type != FLIP_FLOP or port != "D" or piece.clock not in (None, user.inputs["CK"]):
+            if (
+                user.type != FLIP_FLOP
+                or port != "D"
+                or piece.clock not in (None, user.inputs["CK"])
+            ):
                 continue
             if piece.controls in (None, _controls(user)):
                 piece.controls = _controls(user)
@@ -168,7 +172,8 @@ def _part_from_flip_flops(chains: list[list[Piece]], netlist: Netlist, quarters:
         for piece, *rest in chains
         if not rest and piece.size == 1 and piece.controls and not piece.bypasses
         for lut in [next(iter(piece.cells))]
-        if lut.type == LUT and all(netlist.drivers[n].type == FLIP_FLOP for n in lut.inputs.values())
+        if lut.type == LUT
+        and all(netlist.drivers[n].type == FLIP_FLOP for n in lut.inputs.values())
     ]
     for piece in sorted(simple, key=spread):
         if needed > quarters and excess[piece.controls] > 1:

@@ -69,16 +69,14 @@ class Scheduler:
         """Run until no event is left."""
         while self._events or self._transfers:
             due = self._events[0][0] - self.now if self._events else math.inf
-            first = min(
-                self._transfers,
-                key=lambda transfer: transfer.size_bytes / transfer.rate,
-                default=None,
-            )
-            step = min(due, first.size_bytes / first.rate) if first else due
+            first, step = None, due
+            for transfer in self._transfers if due else ():
+                if (left := transfer.size_bytes / transfer.rate) < step:
+                    first, step = transfer, left
             self.now += step
-            for transfer in self._transfers:
+            for transfer in self._transfers if step else ():
                 transfer.size_bytes -= step * transfer.rate
-            if first and step < due:
+            if first:
                 process = self._transfers.pop(first)
                 self._share_bandwidth()
                 self._resume(process)

@@ -142,6 +142,21 @@ proc add_ila {} {
     wire reset/peripheral_aresetn ila/resetn
 }
 
+# Both clocks come from one MMCM and in phase. So Vivado derives both, and gives every path between
+# them one period of the faster. On UltraScale+ the two trees must also be given the same delay.
+proc add_fast_clock {wanted_mhz} {
+    global board
+    configure clock [list CLKOUT2_USED true CLKOUT2_REQUESTED_OUT_FREQ [expr {2 * $wanted_mhz}]]
+    if {$board(processor) eq "zynqmp"} {
+        configure clock {CLKOUT1_MATCHED_ROUTING true CLKOUT2_MATCHED_ROUTING true}
+    }
+    wire clock/clk_out2 accelerator/aclk_2x
+}
+
+proc megahertz {pin} {
+    return [expr {[get_property CONFIG.FREQ_HZ [get_bd_pins $pin]] / 1e6}]
+}
+
 # Returns the clock in MHz that the Clocking Wizard makes when it is asked for wanted_mhz.
 proc create_design {board_part with_ila wanted_mhz} {
     global board
@@ -158,6 +173,7 @@ proc create_design {board_part with_ila wanted_mhz} {
         USE_LOCKED true USE_RESET true RESET_TYPE ACTIVE_LOW RESET_PORT resetn]
     add_cell xilinx.com:ip:proc_sys_reset:5.0 reset {}
     add_cell user.org:user:convloom_axi:1.0 accelerator {}
+    if {$board(ticks) == 2} {add_fast_clock $wanted_mhz}
     wire $ps(clock) clock/clk_in1
     wire $ps(reset) clock/resetn reset/ext_reset_in
     wire clock/locked reset/dcm_locked
@@ -179,7 +195,11 @@ proc create_design {board_part with_ila wanted_mhz} {
     validate_bd_design
     save_bd_design
 
-    set mhz [expr {[get_property CONFIG.FREQ_HZ [get_bd_pins clock/clk_out1]] / 1e6}]
+    set mhz [megahertz clock/clk_out1]
+    if {$board(ticks) == 2 && abs([megahertz clock/clk_out2] - 2 * $mhz) > 0.01} {
+        fail "the Clocking Wizard makes $mhz and [megahertz clock/clk_out2] MHz, and the second\
+              must be twice the first: change clock_mhz a little"
+    }
     # The runtime refuses a clock over 1% too fast.
     if {$mhz > 1.01 * $board(clock_mhz)} {
         fail "the nearest clock to $board(clock_mhz) MHz is $mhz MHz: set clock_mhz to that"
@@ -195,6 +215,7 @@ proc create_design {board_part with_ila wanted_mhz} {
 
 # Returns 0 if timing is met, or else the nanoseconds by which the period is too short.
 proc implement {} {
+    global board
     set_property strategy Performance_ExplorePostRoutePhysOpt [get_runs impl_1]
     launch_runs impl_1 -to_step write_bitstream -jobs 4
     wait_on_run impl_1
@@ -219,8 +240,8 @@ proc implement {} {
     if {![info exists row] || [scan $row $columns setup hold pulse] != 3} {
         fail "the design misses timing, and reports/timing.txt has no summary of its slack"
     }
-    # A pulse is half a period.
-    set short_ns [expr {-min($setup, 2 * $pulse)}]
+    # A pulse is half a period. The summary does not say whose slack it is, so take the faster clock.
+    set short_ns [expr {-min($setup, 2 * $pulse) * $board(ticks)}]
     if {$short_ns <= 0 && $hold < 0} {
         fail "the design misses timing with a hold slack of $hold ns, which no clock mends,\
               so there is no bitstream. See reports/timing.txt"

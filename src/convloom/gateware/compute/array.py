@@ -18,6 +18,9 @@ from convloom.gateware.compute.columns import CHAIN, Sum
 from convloom.gateware.compute.weights import target_layout, waiting_weights, weights_in_use
 from convloom.gateware.pipeline import delay
 
+_COLUMNS_A_COPY = 8
+"""Columns that share one register of each activation. The array spans the whole part."""
+
 
 def sum_shape(accelerator: Accelerator) -> Any:
     """The shape of a column's dot product."""
@@ -82,9 +85,13 @@ class MultiplierArray(wiring.Component):
     def _total(self, m: Module, column: Sum) -> Value:
         """A column's sum with its last carry added, over both words of a twin pass."""
         shape = sum_shape(self._accelerator)
-        older = delay(m, column.value + column.carry, shape=column.value.shape(), domain=self._domain)
+        older = delay(
+            m, column.value + column.carry, shape=column.value.shape(), domain=self._domain
+        )
         if self._accelerator.twin_passes:
-            older = delay(m, delay(m, older + column.value + column.carry, shape=shape, domain=FAST))
+            older = delay(
+                m, delay(m, older + column.value + column.carry, shape=shape, domain=FAST)
+            )
         total: Value = older
         return total
 
@@ -108,16 +115,18 @@ class MultiplierArray(wiring.Component):
             """A row's activation for one column, or that column's channel of `age` words ago."""
             row = accelerator.history_row(channel, age)
             skew = row % CHAIN
-            chosen = Mux(age_lines[age - 1][skew], lines[channel][skew + age * ticks], lines[row][skew])
+            chosen = Mux(
+                age_lines[age - 1][skew], lines[channel][skew + age * ticks], lines[row][skew]
+            )
             return delay(m, chosen, domain=domain, keep=True)
 
         def activations(*sharing: int) -> list[Value]:
             """For some columns that share their multipliers."""
-            square, x = sharing[0] // len(rows), {}
+            x = {}
             for channel in (column % len(rows) for column in sharing):
                 for age in range(1, MOST_HISTORY + 1):
                     x[accelerator.history_row(channel, age)] = from_history(channel, age)
-            copy = square, sharing[0] < in_dsps
+            copy = sharing[0] // _COLUMNS_A_COPY, sharing[0] < in_dsps
             return [x[row] if row in x else broadcast(row, copy) for row in rows]
 
         @cache
@@ -148,5 +157,7 @@ class MultiplierArray(wiring.Component):
                     made[id(value)] = columns.multiples(m, domain, value, row)
             choices = [made[id(value)] for value in x]
             totals.append(columns.lut_column(m, domain, choices, weights(column)))
-        m.d.comb += [port.eq(self._total(m, each)) for port, each in zip(self.sums, totals, strict=True)]
+        m.d.comb += [
+            port.eq(self._total(m, each)) for port, each in zip(self.sums, totals, strict=True)
+        ]
         return m

@@ -30,7 +30,9 @@ def _tree(m: Module, domain: str, terms: Sequence[Sum]) -> Sum:
     while len(terms) > 1:
         terms = [
             Sum(
-                delay(m, a.value + b.value + a.carry, shape=signed(len(a.value) + 1), domain=domain),
+                delay(
+                    m, a.value + b.value + a.carry, shape=signed(len(a.value) + 1), domain=domain
+                ),
                 b.carry if isinstance(b.carry, Const) else delay(m, b.carry, domain=domain),
             )
             for a, b in zip(terms[::2], terms[1::2], strict=True)

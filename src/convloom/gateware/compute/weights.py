@@ -43,8 +43,12 @@ def waiting_weights(
             dense = delay(m, write & ~target.diagonal & (target.column == column))
             aged = {accelerator.history_row(own, each): each for each in ages}
             for columns, taken, clear in zip(sets, takes, clears, strict=True):
-                enables = {each: delay(m, taken & (dense | diagonal & (age == each))) for each in ages}
-                weights = [data_register(signed(8), f"waiting{column}_{row}") for row in range(rows)]
+                enables = {
+                    each: delay(m, taken & (dense | diagonal & (age == each))) for each in ages
+                }
+                weights = [
+                    data_register(signed(8), f"waiting{column}_{row}") for row in range(rows)
+                ]
                 for row, weight in enumerate(weights):
                     # The rows that no diagonal uses are cleared whenever age 0 is written.
                     with m.If(enables[aged.get(row, 0)]):

@@ -45,6 +45,24 @@ _Pipeline = Generator[Operands, Value, None]
 """Builds a lane. It yields the operands of each multiplier, and is sent the result."""
 
 
+def _shift(m: Module, biased1: Value, shift: Value) -> Value:
+    """The shifted and saturated sum. Only the bits that can reach the result are shifted."""
+    raised, sign_bit = biased1 << HEADROOM_BITS, OPERAND_BITS - 1
+
+    def overflows(value: Value, sign: Value, first: int, amount: Value, step: int) -> Value:
+        """Whether a bit from `first + amount * step` on differs from the sign."""
+        places = range(first, len(value))
+        return Cat((value[at] ^ sign) & (amount <= (at - first) // step) for at in places).any()
+
+    sign2, bytes2 = delay(m, biased1[-1]), delay(m, raised >> (shift[3:] << 3), shape=sign_bit + 7)
+    over2 = delay(m, overflows(raised[:-1], biased1[-1], sign_bit + 7, shift[3:], 8))
+    sign3, pairs3 = delay(m, sign2), delay(m, bytes2 >> (shift[1:3] << 1), shape=sign_bit + 1)
+    over3 = delay(m, over2 | overflows(bytes2, sign2, sign_bit, shift[:3], 1))
+    magnitude = Mux(over3, ~sign3.replicate(sign_bit), (pairs3 >> shift[0])[:sign_bit])
+    operand4: Value = delay(m, Cat(magnitude, sign3), shape=_OPERAND)
+    return operand4
+
+
 class Lanes(wiring.Component):
     """One lane, or two that share their multipliers. Each requantizes a sum in every cycle.
 
@@ -85,17 +103,15 @@ class Lanes(wiring.Component):
         early5 = delay(m, Mux(self._mode(m, "early_residual", 4), addend4, 0))
 
         biased1 = delay(m, total + record.bias, shape=total.shape())
-        shifted2 = delay(m, (biased1 << HEADROOM_BITS) >> (record.shift[3:] << 3))
-        shifted3 = delay(m, shifted2 >> record.shift[:3])
-        operand4 = delay(m, saturate(shifted3, OPERAND_BITS), shape=_OPERAND)
+        operand4 = _shift(m, biased1, record.shift)
         scaled7 = yield Operands(operand4, record.multiplier, early5)
         value8 = delay(m, saturate(scaled7, OPERAND_BITS), shape=_OPERAND)
 
         addend13 = delay(m, addend4, 9)
-        operand14, factor14, knot14 = self._activate(m, value8, record.slope, addend13)
+        operand14, factor14, knot13 = self._activate(m, value8, record.slope, addend13)
         rounding = Cat(~self._mode(m, "wide", 13), record.zero_point).as_signed() << 7
-        offset14 = delay(m, Mux(self._mode(m, "late_residual", 13), addend13, 0) + rounding)
-        offset15 = delay(m, offset14 + knot14, shape=offset14.shape())
+        late14 = delay(m, Mux(self._mode(m, "late_residual", 13), addend13, 0))
+        offset15 = delay(m, late14 + delay(m, knot13 + rounding))
         total17 = yield Operands(operand14, factor14, offset15)
 
         below18, above18 = delay(m, total17 < record.low), delay(m, total17 > record.high)
@@ -153,4 +169,4 @@ class Lanes(wiring.Component):
             m.d.comb += operand.eq(Mux(inside13, curve13 << SCALED_TABLE_SHIFT, linear))
             slope = Mux(scaled13 | value13[-1], slope13, UNIT_MULTIPLIER)
             m.d.comb += factor.eq(Mux(self._mode(m, "product", 13), addend13, slope))
-        return delay(m, operand), delay(m, factor), delay(m, Mux(plain13, curve13, 0))
+        return delay(m, operand), delay(m, factor), Mux(plain13, curve13, 0)

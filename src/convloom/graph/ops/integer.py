@@ -132,6 +132,8 @@ class IntConv(Operator):
         ):
             raise ModelError("its weights, window, padding and output stage do not agree")
         shape = 1, outputs, *self.window.output_size(*inputs[0].shape[2:])
+        if self.stage.residual_multiplies and len(inputs) < 2:
+            raise ModelError("its output stage multiplies by a residual, and it has none")
         for residual in inputs[1:]:
             if residual.shape != shape or residual.dtype not in INTEGER_TYPES:
                 raise ModelError(f"a residual of {residual} does not fit a result of {shape}")

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from convloom.contract.arithmetic import Integers, weight_bytes
-from convloom.contract.isa import Fetch, Unit
+from convloom.contract.isa import MOST_HISTORY, Fetch, Unit
 from convloom.contract.layout import Bytes
 from convloom.contract.packing import BLOCK_WORDS, pack_weights, unpack_weights
 from convloom.contract.segment import Segment
@@ -82,7 +82,10 @@ def _table(segment: Segment, graph: Graph, word_bytes: int, *others: Bytes) -> B
     parts = [np.zeros((1, word_bytes), np.uint8)]
     for name in segment.nodes:
         if isinstance(conv := graph.producers[name].op, IntConv):
-            parts += [_words(part, conv.groups, word_bytes) for part in weight_bytes(conv.weight)]
+            words = [_words(part, conv.groups, word_bytes) for part in weight_bytes(conv.weight)]
+            # A depthwise tap that takes its pixel from the delay line has its bytes rotated.
+            ages = range(1 + MOST_HISTORY * (conv.weight.shape[1] == 1))
+            parts += [np.roll(w, age * word_bytes // 4, 1) if age else w for age in ages for w in words]
     return np.concatenate([*parts, *others])
 
 

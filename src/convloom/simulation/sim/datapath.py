@@ -256,7 +256,7 @@ class Datapath:
         accelerator = self._accelerator
         if not o.same_coefficients:
             self._records = self.coefficients.take(accessor, block_coefficient_words(accelerator))
-        if self._records is None or o.same_coefficients and accelerator.lanes < accelerator.inputs:
+        if self._records is None or (o.same_coefficients and accelerator.lanes < accelerator.inputs):
             raise DeviceError("it keeps coefficients that the lanes do not hold")
         if o.residual_multiplies > o.residual:
             raise DeviceError("it multiplies by a residual, and has none")

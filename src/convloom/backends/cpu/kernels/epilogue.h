@@ -76,12 +76,24 @@ INLINE ints saturate(ints x, int bits) {
 // a * b >> 15, without a product of more than 32 bits. It needs |b| < 2**16.
 INLINE ints scale(ints a, ints b) { return (a >> 15) * b + ((a & 32767) * b >> 15); }
 
+// The same for a `b` of 18 bits.
+INLINE ints wide_scale(ints a, ints b) { return a * (b >> 15) + scale(a, b & 32767); }
+
+INLINE ints interpolate(const int32_t *table, ints x) {
+  x = saturate(x, 16);
+  for (int lane = 0; lane < LANES; lane++) {
+    const int32_t *knot = table + 128 + (x[lane] >> 8);
+    x[lane] = knot[0] + ((knot[1] - knot[0]) * (x[lane] & 255) >> 8);
+  }
+  return x;
+}
+
 // `OutputStage.apply` of contract/arithmetic.py.
 INLINE void integer_epilogue(const struct step *s, floats (*sums)[TILE_VECTORS], struct tile at,
                              int output_type) {
   const int64_t outputs = s->outputs;
   const int function = s->before.function, residual_type = s->residual_type;
-  const int early = s->residual && s->residual_first;
+  const int early = s->residual && s->residual_first && function != PRODUCT;
   const char *residual = s->residual;
   char *output = s->output;
   for (int v = 0; v * LANES < at.count; v++) {
@@ -102,16 +114,20 @@ INLINE void integer_epilogue(const struct step *s, floats (*sums)[TILE_VECTORS],
         if (early) x += addend;
       }
       if (function == TABLE) {
-        x = saturate(x, 16);
-        for (int lane = 0; lane < LANES; lane++) {
-          const int32_t *knot = s->table + 128 + (x[lane] >> 8);
-          x[lane] = knot[0] + ((knot[1] - knot[0]) * (x[lane] & 255) >> 8);
-        }
+        x = interpolate(s->table, x);
+      } else if (function == SCALED_TABLE) {
+        x = saturate(x, 25);
+        ints argument = x >> 4 & ~3, inside = argument == saturate(argument, 16);
+        x = (interpolate(s->table, argument) << 4 & inside) | (max_ints(x, (ints){0}) & ~inside);
+        x = wide_scale(x, c[SLOPE]);
+      } else if (function == PRODUCT) {
+        x = wide_scale(saturate(x, 25), addend);
+        addend = (ints){0};
       } else {
         x = saturate(x, 25);
         ints below = min_ints(x, (ints){0});
         if (function != IDENTITY) x -= below;
-        if (function == LEAKY) x += below * (c[SLOPE] >> 15) + scale(below, c[SLOPE] & 32767);
+        if (function == LEAKY) x += wide_scale(below, c[SLOPE]);
       }
       if (!early) x += addend;
       x = min_ints(max_ints(x + c[ZERO_POINT], c[LOW]), c[HIGH]);

@@ -21,7 +21,9 @@ enum function {
   ELU,
   GELU,
   GELU_TANH,
-  TABLE
+  TABLE,
+  SCALED_TABLE,
+  PRODUCT
 };
 // The rows of an integer epilogue's coefficients. One of the two shifts is zero.
 enum coefficient {
