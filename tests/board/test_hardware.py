@@ -4,7 +4,7 @@ import json
 import os
 import re
 import subprocess
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -20,7 +20,7 @@ from convloom.export import hardware
 from convloom.gateware.cached import design_verilog
 from convloom.simulation.rtl.build import find_verilator
 
-ZYNQS = ["pynq-z2", "zcu102", "kv260"]
+ZYNQS = ["pynq-z2", "zcu102", "kv260", "kv260-small"]
 PYNQ_Z2 = (Path(convloom.boards.__file__).parent / "builtin/pynq-z2.toml").read_text()
 FOLDER = "my [design] $1"
 
@@ -59,11 +59,11 @@ def arguments(calls, name):
 
 def settings(calls):
     """Each cell's CONFIG properties."""
-    return {
-        cell: dict(re.findall(r"CONFIG\.(\S+) (\S+)", listed))
-        for flag, listed, cell in arguments(calls, "set_property")
-        if flag == "-dict"
-    }
+    found = defaultdict(dict)
+    for flag, listed, cell in arguments(calls, "set_property"):
+        if flag == "-dict":
+            found[cell] |= dict(re.findall(r"CONFIG\.(\S+) (\S+)", listed))
+    return found
 
 
 def test_the_wrapper_marks_every_port_of_the_unchanged_core(command, one_core, tmp_path):
@@ -100,6 +100,11 @@ def test_the_design_is_whole(vivado, board):
     # Three for each link, three on the processor, and the reset, the accelerator and the ILA.
     assert len(clocks) == 15
     assert sum(sink.lower().endswith("aresetn") for sink in driver) == 10
+    assert driver["accelerator/aclk_2x"] == "clock/clk_out2"
+    assert float(settings(calls)["clock"]["CLKOUT2_REQUESTED_OUT_FREQ"]) == (
+        2 * load_board(board).clock_mhz
+    )
+    assert ("CLKOUT2_MATCHED_ROUTING" in settings(calls)["clock"]) == (board != "pynq-z2")
     assert "accelerator/irq" in driver.values()
     assert float(settings(calls)["clock"]["CLKOUT1_REQUESTED_OUT_FREQ"]) == (
         load_board(board).clock_mhz
@@ -163,7 +168,9 @@ def test_a_missed_clock_is_lowered_by_the_slack(vivado, scenario, paths_ns, cloc
     assert not vivado("pynq-z2", paths_ns="20 30 40 40")[1]  # Its reports must not stay.
     calls, failure = vivado("pynq-z2", scenario=scenario, paths_ns=paths_ns)
     assert not failure
-    assert [float(mhz) for mhz in re.findall(r"OUT_FREQ (\S+)", str(calls))] == clocks
+    assert [
+        float(mhz) for mhz in re.findall(r"CLKOUT1_REQUESTED_OUT_FREQ (\S+)", str(calls))
+    ] == clocks
     reached = Path(FOLDER, "convloom.bit").read_text().strip()
     assert float(reached.split()[0]) == pytest.approx(clocks[-1], rel=0.01)
     assert vivado.said[-1].startswith(f"timing is met at {reached}")
@@ -179,6 +186,7 @@ def test_a_missed_clock_is_lowered_by_the_slack(vivado, scenario, paths_ns, cloc
         ("hold", "8", "hold slack of -0.021 ns, which no clock mends"),
         ("other report", "8", "has no summary of its slack"),
         ("too large", "3", "was not implemented"),
+        ("other ratio", "3", "the second must be twice the first"),
         ("other clock", "3", "the nearest clock to 150.000 MHz is 160.0 MHz"),
     ],
 )
@@ -186,6 +194,20 @@ def test_a_failed_build_leaves_no_bitstream(vivado, scenario, paths_ns, message)
     assert not vivado("pynq-z2", scenario="store")[1]
     assert message in vivado("pynq-z2", scenario=scenario, paths_ns=paths_ns)[1]
     assert not [*Path(FOLDER).glob("convloom.[bh]*"), *Path(FOLDER).glob("reports/clock.txt")]
+
+
+def test_the_clocks_of_the_accelerator_alone_are_constrained_in_phase(command):
+    command("hardware", "--board", "pynq-z2", "-o", "out")
+    found = re.findall(r"-period (\S+) \[get_ports (\w+)", Path("out/rtl/clock.xdc").read_text())
+    assert found == [("6.666", "aclk"), ("3.333", "aclk_2x")]
+
+
+def test_a_released_board_file_builds_with_one_clock(vivado, monkeypatch):
+    monkeypatch.setattr(hardware, "design_verilog", design_verilog)
+    calls, failure = vivado(str(Path(__file__).parents[1] / "released/format-1/board.toml"))
+    assert not failure and "CLKOUT2_USED" not in settings(calls)["clock"]
+    assert not [path for path in Path(FOLDER).glob("rtl/*") if "aclk_2x" in path.read_text()]
+    assert Path(FOLDER, "convloom.bit").read_text().strip() == "150 MHz"
 
 
 def test_what_stops_the_script_early(vivado):

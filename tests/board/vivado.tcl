@@ -3,7 +3,8 @@
 #     tclsh vivado.tcl SCRIPT OPTION...
 #
 # The environment's SCENARIO names what goes wrong, if anything. Its PATHS_NS lists the longest path
-# of each build in turn, and the last one stands for all later builds.
+# of each build in turn, and the last one stands for all later builds. With two clocks, that path is
+# half as long and on the faster.
 
 set scenario $env(SCENARIO)
 set paths_ns $env(PATHS_NS)
@@ -63,11 +64,14 @@ command create_project {-force -part=} {
 }
 command close_project {} {set ::project_open 0}
 command set_property {-dict=} {
-    if {[info exists option(-dict)] && [lindex $rest 0] eq "clock"} {
+    if {![info exists option(-dict)] || [lindex $rest 0] ne "clock"} return
+    if {[dict exists $option(-dict) CONFIG.CLKOUT1_REQUESTED_OUT_FREQ]} {
         set wanted [dict get $option(-dict) CONFIG.CLKOUT1_REQUESTED_OUT_FREQ]
         # The nearest that a divider in eighths makes of 1,200 MHz.
         set ::mhz [expr {$::scenario eq "other clock" ? 160 : 9600.0 / round(9600.0 / $wanted)}]
+        set ::ticks 1
     }
+    if {[dict exists $option(-dict) CONFIG.CLKOUT2_USED]} {set ::ticks 2}
 }
 command update_compile_order {-fileset=}
 command create_bd_cell {-type= -vlnv=}
@@ -96,7 +100,10 @@ command get_property {} {
     switch [lindex $rest 0] {
         LOCAL_ROOT_DIR {return /store}
         PROGRESS {expr {$::scenario eq "too large" ? "40%" : "100%"}}
-        CONFIG.FREQ_HZ {expr {round($::mhz * 1e6)}}
+        CONFIG.FREQ_HZ {
+            set ratio [expr {$::scenario eq "other ratio" ? 2.02 : $::ticks}]
+            expr {round($::mhz * 1e6 * ([lindex $rest 1] eq "clock/clk_out2" ? $ratio : 1))}
+        }
         default {error "there is no property [lindex $rest 0]"}
     }
 }
@@ -109,9 +116,9 @@ command launch_runs {-to_step= -jobs=} {
 command report_utilization {-file=} {leave $option(-file) cells}
 command report_power {-file=} {leave $option(-file) watts}
 command report_timing_summary {-file=} {
-    set setup [expr {1000.0 / $::mhz - $::path_ns}]
+    set setup [expr {(1000.0 / $::mhz - $::path_ns) / $::ticks}]
     set hold [expr {$::scenario eq "hold" ? -0.021 : 0.019}]
-    set pulse [expr {500.0 / $::mhz - ($::scenario eq "pulse" ? 4 : 1.25)}]
+    set pulse [expr {(500.0 / $::mhz - ($::scenario eq "pulse" ? 4 : 1.25)) / $::ticks}]
     set summary [format {
     WNS(ns)      TNS(ns)  TNS Failing Endpoints  TNS Total Endpoints      WHS(ns)      THS(ns)  THS Failing Endpoints  THS Total Endpoints     WPWS(ns)     TPWS(ns)  TPWS Failing Endpoints  TPWS Total Endpoints
     -------      -------  ---------------------  -------------------      -------      -------  ---------------------  -------------------     --------     --------  ----------------------  --------------------

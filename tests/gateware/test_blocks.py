@@ -12,8 +12,8 @@ from convloom.contract.arithmetic import COEFFICIENTS
 from convloom.contract.layout import pack_table
 from convloom.contract.packing import pack_weights
 from convloom.contract.timing.costs import array_latency_cycles
-from convloom.gateware.clocks import FAST
 from convloom.gateware.bus.bursts import BurstSplitter
+from convloom.gateware.clocks import FAST
 from convloom.gateware.compute import array
 from convloom.gateware.decoder import WeightDecoder
 from convloom.gateware.output import lane
@@ -64,7 +64,11 @@ def test_lanes_equal_the_output_stage_if_each_coefficient_holds_for_just_its_sta
             for at in range(count):
                 for each in COEFFICIENTS:
                     using = next(filter(None, (in_stage(cycle - s, at) for s in each.stages)), None)
-                    value = getattr(stage, each.name)[using[0]] if using else builder.between(*each.limits)
+                    value = (
+                        getattr(stage, each.name)[using[0]]
+                        if using
+                        else builder.between(*each.limits)
+                    )
                     ctx.set(block.records[at][each.name], int(value))
                 if entering := in_stage(cycle, at):
                     ctx.set(block.sums[at], int(sums[entering]))
@@ -103,7 +107,11 @@ def run_array(accelerator, writes, x, history=0):
 
 ARRAYS = pytest.mark.parametrize(
     "accelerator",
-    [TINY.accelerator, TINY_TWIN.accelerator, replace(TINY_TWIN.accelerator, inputs=16, lut_columns=2)],
+    [
+        TINY.accelerator,
+        TINY_TWIN.accelerator,
+        replace(TINY_TWIN.accelerator, inputs=16, lut_columns=2),
+    ],
     ids=["one clock", "two clocks", "two clocks, 16 rows"],
 )
 
@@ -111,11 +119,15 @@ ARRAYS = pytest.mark.parametrize(
 @ARRAYS
 def test_the_array_is_exact_at_the_ends_of_its_ranges(accelerator):
     builder, words = NetworkBuilder(0, (1, 1, 1)), 1 + accelerator.twin_passes
-    weights = np.maximum(builder.integers((words, accelerator.outputs, accelerator.inputs), 8), -127)
+    weights = np.maximum(
+        builder.integers((words, accelerator.outputs, accelerator.inputs), 8), -127
+    )
     weights[:, [0, 1, 2, 5, 14]], weights[:, [3, 4, 6, 7, 15]] = 127, -127
     x = builder.integers((30, words, accelerator.inputs), 8)
     x[0], x[1] = -128, 127
-    writes = [({"second": at[0], "column": at[1]}, weights[at]) for at in np.ndindex(weights.shape[:2])]
+    writes = [
+        ({"second": at[0], "column": at[1]}, weights[at]) for at in np.ndindex(weights.shape[:2])
+    ]
     expected = np.einsum("twr,wcr->tc", x.astype(int), weights)
     np.testing.assert_array_equal(run_array(accelerator, writes, x), expected)
 
@@ -127,7 +139,9 @@ def test_a_diagonal_takes_earlier_words_from_the_delay_line(accelerator, history
     shape = 1 + accelerator.twin_passes, 1 + history, accelerator.outputs // rows, rows
     weights = np.maximum(builder.integers(shape, 8), -127)
     x = builder.integers((20, shape[0], rows), 8)
-    writes = [({"column": column}, builder.integers(rows, 8)) for column in range(accelerator.outputs)]
+    writes = [
+        ({"column": column}, builder.integers(rows, 8)) for column in range(accelerator.outputs)
+    ]
     for second, age, square in np.ndindex(shape[:3]):
         target = {"diagonal": 1, "second": second, "age": age, "column": square}
         writes.append((target, np.roll(weights[second, age, square], age * rows // 4)))

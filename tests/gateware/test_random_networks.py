@@ -6,7 +6,15 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from support.integer_networks import TINY, TINY_TWIN, board_like, check_exact, mobile_network, random_network, run_segment
+from support.integer_networks import (
+    TINY,
+    TINY_TWIN,
+    board_like,
+    check_exact,
+    mobile_network,
+    random_network,
+    run_segment,
+)
 
 from convloom.boards import load_board
 from convloom.compiler import compile_graph

@@ -1,6 +1,5 @@
 """What release 0.1.0 stored opens, whole, in this one. See format-1/README.md."""
 
-import dataclasses
 import json
 import re
 from pathlib import Path
@@ -8,11 +7,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support.compare import assert_same
+from support.devices import ScriptedDevice
 
 import convloom
 from convloom.boards.description import read_board_file
 from convloom.cli.main import main
 from convloom.contract.isa import ISA_VERSION
+from convloom.errors import DeviceError
+from convloom.runtime.driver import Driver
 from convloom.runtime.loom.container import read_container
 
 FOLDER = Path(__file__).with_name("format-1")
@@ -50,10 +52,12 @@ def assert_as_released(program, name, backend):
 @pytest.mark.parametrize("backend", ["reference", "cpu", "sim", "rtl"])
 @pytest.mark.parametrize("name", PREDICTIONS)
 def test_a_program_gives_what_it_gave(name, backend):
-    program = convloom.load(FOLDER / f"{name}.loom")
-    if backend in ("sim", "rtl") and program.isa_version != ISA_VERSION:
-        program = convloom.compile(program, BOARD)
-    assert_as_released(program, name, backend)
+    assert_as_released(convloom.load(FOLDER / f"{name}.loom"), name, backend)
+
+
+@pytest.mark.parametrize("name", PREDICTIONS)
+def test_a_program_gives_the_same_integers_on_two_clocks(name):
+    assert_as_released(convloom.compile(FOLDER / f"{name}.loom", "pynq-z2"), name, "rtl")
 
 
 @pytest.mark.parametrize("backend", ["reference", "cpu", "sim"])
@@ -67,34 +71,44 @@ def test_every_float_operator_means_what_it_meant(backend):
         convloom.register_layer("Affine", None)
 
 
-def test_another_instruction_set_is_compiled_again_by_the_command_that_the_refusal_names(
-    tmp_path, monkeypatch, capsys
-):
-    def command(*words):
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    def run(*words):
         with pytest.raises(SystemExit) as stopped:
             main([str(word) for word in words])
-        return stopped.value.code, capsys.readouterr().err
+        return stopped.value.code, *capsys.readouterr()
 
     monkeypatch.chdir(tmp_path)
-    program, image = convloom.load(FOLDER / "detector.loom"), FOLDER / "photo.png"
-    foreign = tuple(
-        dataclasses.replace(each, image=each.image[:5], streams=each.streams[:2])
-        for each in program.segments
-    )
-    dataclasses.replace(program, segments=foreign, isa_version=0).save("OLD.loom")
-    assert_as_released(convloom.load("OLD.loom"), "detector", "cpu")
-    assert command("inspect", "OLD.loom")[0] == 0
+    return run
+
+
+def test_every_command_takes_a_released_program_as_it_is(command):
+    old, image = FOLDER / "detector.loom", FOLDER / "photo.png"
+    assert convloom.load(old).isa_version == 1 < ISA_VERSION
     for words in (
-        ("run", "OLD.loom", image, "--backend", "sim"),
-        ("profile", "OLD.loom"),
-        ("inspect", "OLD.loom", "--disassemble"),
-        ("export", "OLD.loom", "-o", "c"),
+        ("run", old, image, "--backend", "sim"),
+        ("profile", old, "--backend", "sim"),
+        ("inspect", old, "--disassemble"),
     ):
-        status, message = command(*words)
-        assert status == 2 and "version 0 of the instruction set" in message
-        cure = message.rpartition(": convloom ")[2].split()
-        assert cure == ["compile", "OLD.loom", "--board", "BOARD", "-o", "NEW.loom"]
-    assert command(*(BOARD if word == "BOARD" else word for word in cure))[0] == 0
+        status, printed, warned = command(*words)
+        assert status == 0 and printed and "instruction set" not in warned
+    status, _, warned = command("export", old, "-o", "c")
+    assert status == 0 and "needs a bitstream from this convloom" in " ".join(warned.split())
+    assert f'", {ISA_VERSION}, {{' in Path("c/detector_program.h").read_text()
+
+
+def test_an_old_bitstream_is_mended_by_the_commands_that_its_one_error_gives(command):
+    board = convloom.load(FOLDER / "detector.loom").board
+    device = ScriptedDevice(board)
+    device.registers["isa_version"] = 1
+    with pytest.raises(DeviceError, match="version 1 of the instruction set") as refused:
+        Driver(device, board)
+    names = {"BOARD": BOARD, "OLD.loom": FOLDER / "detector.loom"}
+    lines = [line.split() for line in str(refused.value).splitlines() if line.startswith("  ")]
+    assert [words[0] for words in lines] == ["convloom", "vivado", "convloom"]
+    for _, *words in lines[::2]:
+        assert command(*(names.get(word, word) for word in words))[0] == 0
+    assert Path(lines[1][-1]).is_file()
     assert_as_released(convloom.load("NEW.loom"), "detector", "sim")
 
 
@@ -114,6 +128,7 @@ def test_the_programs_use_every_type_of_the_format():
 
 def test_the_board_file_says_what_it_said():
     board, zynq = read_board_file(BOARD)
+    assert (board.accelerator.twin_passes, board.accelerator.twin_lanes) == (0, 0)
     assert board == convloom.load(FOLDER / "classifier.loom").board
     assert (zynq.part, zynq.board_part) == ("xc7z020clg400-1", "tul.com.tw:pynq-z2:part0:*")
     assert (zynq.control_address, zynq.dma_buffer_bytes) == (0x4000_0000, 96 << 20)

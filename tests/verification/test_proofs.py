@@ -15,9 +15,9 @@ from convloom.gateware.buffer import read_latency
 from convloom.gateware.bus.bursts import AddressTranslator
 from convloom.gateware.bus.reader import Reader, _Port
 from convloom.gateware.bus.write_port import WritePort
+from convloom.gateware.compute import weights
 from convloom.gateware.compute.sequencer import PixelLoop
 from convloom.gateware.control import Control
-from convloom.gateware.compute import weights
 from convloom.gateware.output import multiplier
 from convloom.gateware.store import StoreUnit
 

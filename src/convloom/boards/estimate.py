@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from convloom.contract.arithmetic import ACCUMULATOR_BITS, TABLE_ENTRIES
 from convloom.contract.hardware import Accelerator, Part
+from convloom.contract.isa import TABLES
 from convloom.contract.rams import RamPlan, plan_buffers, plan_ram
 from convloom.contract.registers import COUNTERS, LOG_ENTRIES
 from convloom.errors import UsageError
@@ -20,16 +21,17 @@ from convloom.errors import UsageError
 LUT_SHARE = 0.8
 """A design that fills more of a part's LUTs is unlikely to route at speed."""
 
-_DSPS_PER_LANE = 3
 _STAGING_WORDS = 512
 
 # From the widths of the adders and multiplexers.
 _LUTS_PER_TREE_ADDER = 18
-_LUTS_PER_MULTIPLIER = 84
+_LUTS_PER_MULTIPLIER = 66
+_LUTS_PER_TWIN_WEIGHT = 8
+_LUTS_PER_SHARED_LANE = 84
 _LUTS_PER_ACCUMULATOR = 95
 # Fitted to Yosys's counts. tests/explore holds them against other designs.
-_LUTS_PER_LANE = 450
-_LUTS_PER_WORD_BIT = 21
+_LUTS_PER_LANE = 520
+_LUTS_PER_WORD_BIT = 24
 _LUTS_PER_DECODER_BIT = 10
 _LUTS_FIXED = 4600
 
@@ -115,7 +117,7 @@ def _small_rams(accelerator: Accelerator) -> list[tuple[int, RamPlan]]:
     return [
         (a.weight_decoder, plan_ram(8 * a.word_bytes + 1, _STAGING_WORDS)),
         (2 * a.outputs, plan_ram(ACCUMULATOR_BITS, a.accumulator_depth)),
-        (a.lanes, plan_ram(32, TABLE_ENTRIES)),
+        (a.lanes, plan_ram(32, TABLES * TABLE_ENTRIES)),
         (len(COUNTERS), plan_ram(32, LOG_ENTRIES)),
     ]
 
@@ -125,13 +127,16 @@ def _logic_luts(accelerator: Accelerator) -> float:
     in_dsps = a.outputs - a.lut_columns
     array = in_dsps * (a.inputs // 4 - 1) * _LUTS_PER_TREE_ADDER
     array += a.lut_columns * a.inputs * _LUTS_PER_MULTIPLIER
-    # Each bank chooses its writer, and each of three readers chooses its bank.
-    crossbar = word_bits * (a.activation_banks + 3 * _multiplexer_luts(a.activation_banks))
+    array += a.twin_passes * a.outputs * (a.inputs * _LUTS_PER_TWIN_WEIGHT + _LUTS_PER_TREE_ADDER)
+    # Each bank chooses its writer, and each reader its bank. A twin is also rotated and padded.
+    readers = (3 + a.twin_passes) * _multiplexer_luts(a.activation_banks)
+    twin = a.twin_passes * (_multiplexer_luts(a.word_bytes) + 2)
+    crossbar = word_bits * (a.activation_banks + readers + twin)
     return (
         array
         + crossbar
         + a.outputs * _LUTS_PER_ACCUMULATOR
-        + a.lanes * _LUTS_PER_LANE
+        + a.lanes * (_LUTS_PER_LANE + a.twin_lanes * _LUTS_PER_SHARED_LANE)
         + word_bits * (_LUTS_PER_WORD_BIT + a.weight_decoder * _LUTS_PER_DECODER_BIT)
         + _LUTS_FIXED
     )
@@ -149,7 +154,7 @@ def estimate(accelerator: Accelerator, part: Part) -> Estimate:
     ram_luts = sum(count * map_ram(ram, "xc7").lut for count, ram in rams)
     in_blocks = [(count, ram) for count, ram in rams if ram.style == "block"]
     return Estimate(
-        dsp=a.inputs * (a.outputs - a.lut_columns) // 2 + _DSPS_PER_LANE * a.lanes,
+        dsp=a.dsps,
         bram36=sum(count * map_ram(ram, part.family).bram36 for count, ram in in_blocks),
         uram=buffers.urams,
         lut=round(_logic_luts(a) + ram_luts),

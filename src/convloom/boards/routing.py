@@ -64,7 +64,7 @@ class Routed:
 
 
 def harness(verilog: str) -> str:
-    """A top level of the clocks and two pins, since the design has more ports than the part has pins.
+    """A top level of two pins and the clocks: the design has more ports than the part has pins.
 
     A shift register drives every input, and another takes in every output. So no logic is idle,
     and paths through the ports are timed from one flip-flop to another.

@@ -106,7 +106,7 @@ def _cells(trial: Trial, board: Board) -> list[str]:
     return [
         f"{trial.cycles:,}",
         f"{trial.cycles / board.clock_mhz / 1000:.2f}",
-        f"{design.inputs}x{design.outputs}",
+        f"{design.inputs}x{design.outputs}" + " twin" * design.twin_passes,
         *map(str, (design.lut_columns, design.lanes, design.accumulator_depth)),
         *(f"{size / 1024:g} KiB" for size in (design.activation_bytes, design.weight_bytes)),
         *(f"{amount:,g}" for amount in (used.dsp, used.bram36, used.uram)),

@@ -16,7 +16,7 @@ Network = Annotated[
 Bitstream = Annotated[
     str | None, Option(metavar="FILE", help="The .bit that --backend board loads first.")
 ]
-BOARD_HELP = "pynq-z2, zcu102, kv260, ecp5-85f, or a TOML file."
+BOARD_HELP = "pynq-z2, zcu102, kv260, kv260-small, ecp5-85f, or a TOML file."
 BoardName = Annotated[str, Option("--board", metavar="BOARD", help=BOARD_HELP)]
 Folder = Annotated[str, Option("-o", "--output", metavar="DIR", help="The folder to write to.")]
 Json = Annotated[bool, Option("--json", help="Print JSON, for scripts.")]

@@ -59,7 +59,7 @@ class Tensor:
         return self.layout.blocks * self.window_words(self.layout.height, self.layout.width)
 
     def lies_like(self, other: Tensor) -> bool:
-        """Whether each pixel lies at the same place in both, so that one may overwrite the other."""
+        """Whether each pixel lies at the same place in both, so one may overwrite the other."""
         return (self.layout, self.root.padding) == (other.layout, other.root.padding)
 
     def pitches(self, rows: int, columns: int) -> tuple[int, int]:

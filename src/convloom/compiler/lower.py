@@ -87,14 +87,14 @@ class _Lowering:
         depthwise = Filter.of(conv, range(1), range(1)).is_depthwise
         source = (self.read_blocked if depthwise else self.read)(node.inputs[0])
         conv.check_no_overflow(source.layout.bits)
-        layouts = (each.unfolded or each.layout for each in (source, result))
+        read, made = (each.unfolded or each.layout for each in (source, result))
         self.network.layers.append(
             Layer(
                 node.name,
                 LayerKind.DEPTHWISE if depthwise else LayerKind.CONV,
                 source,
                 result,
-                folded_groups(conv, *layouts, accelerator=self.accelerator),
+                folded_groups(conv, read, made, self.accelerator),
                 self.graph.macs(node),
                 self.read_blocked(node.inputs[1]) if len(node.inputs) > 1 else None,
                 conv.stage,

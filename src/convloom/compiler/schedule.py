@@ -49,7 +49,8 @@ class _LayerWalk:
         self.work, self.tiling, (self.layer,) = work, tiling, own.stage.layers
         self.writer = TileWriter(work, self.layer, accelerator, self.on_chip)
         views = (View.whole(tensor, plan.homes[tensor.root]) for tensor in self.layer.tensors)
-        self.source, self.result, self.residual = *views, *[None] * (not self.layer.residual)
+        self.source, self.result, *rest = views
+        self.residual = rest[0] if rest else None
         self.stored_to = _stored_to(self.layer.result, plan)
         self.source_slots, self.result_slots = _slots(work, own.room, tiling)
         self.loaded: dict[int, View] = {}
@@ -156,7 +157,7 @@ class _ChainWalk:
                 eager = count == 1 and group is layer.groups[0]
                 for patch in patches(group, box):
                     writer.write_sums(patch, writer.early_blocks if eager else LONGEST_LOOP)
-                    residual = layer.residual and self.on_chip(layer.residual, box)
+                    residual = self.on_chip(layer.residual, box) if layer.residual else None
                     writer.write_outputs(patch, group.blocks, result, residual)
                 fresh = range(max(rows.start, new.start), min(rows.stop, new.stop))
                 if fresh and columns.stop == result.box.columns.stop:

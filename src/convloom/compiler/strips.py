@@ -134,11 +134,11 @@ class Chain:
         self._makers: list[list[tuple[int, bool]]] = []
         for at, layer in enumerate(layers):
             self._makers.append([])
-            for tensor in filter(None, (layer.source, layer.residual)):
-                self.given[tensor.root].update(tensor.root_blocks)
-            for tensor, is_source in ((layer.source, True), (layer.residual, False)):
-                made = (k for k in range(at) if tensor and _overlap(layers[k].result, tensor))
-                self._makers[at] += [(maker, is_source) for maker in made]
+            for read, is_source in ((layer.source, True), (layer.residual, False)):
+                if read:
+                    self.given[read.root].update(read.root_blocks)
+                    made = (k for k in range(at) if _overlap(layers[k].result, read))
+                    self._makers[at] += [(maker, is_source) for maker in made]
         for layer in layers:
             self.given[layer.result.root].difference_update(layer.result.root_blocks)
         self._cuts: dict[tuple[tuple[bool, ...], int], list[Strips]] = {}

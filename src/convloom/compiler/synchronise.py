@@ -48,7 +48,9 @@ def synchronise(steps: Iterable[Step], space_words: Mapping[Space, int]) -> list
         for other, count in writes.latest(read) + overwritten:
             if count > waited[unit][other]:
                 waits[f"after_{other.name.lower()}"] = waited[unit][other] = count
-        instructions.append(type(instruction)(**vars(instruction) | waits) if waits else instruction)
+        instructions.append(
+            type(instruction)(**vars(instruction) | waits) if waits else instruction
+        )
         counts[unit] += 1
         reads.record(read, unit, counts[unit])
         writes.record(written, unit, counts[unit])

@@ -119,13 +119,13 @@ class OutputStage:
             _check_range("table knot", self.table, -32768, 32767)
             knots = self.table.astype(np.int64)
             _check_range("table step", knots[1:] - knots[:-1], -32768, 32767)
-        if self.scaled_table:
-            if self.table is None or (np.diff(self.table) % 4).any():
-                raise CompileError("a scaled table needs steps that are multiples of 4")
-            most = 1 << SCALED_RISE_BITS - 1
-            _check_range(
-                "scaled table's step", np.diff(self.table.astype(np.int64)), -most, most - 1
-            )
+            if self.scaled_table:
+                steps, most = knots[1:] - knots[:-1], 1 << SCALED_RISE_BITS - 1
+                _check_range("scaled table's step", steps, -most, most - 1)
+                if (steps % 4).any():
+                    raise CompileError("a scaled table's steps must be multiples of 4")
+        elif self.scaled_table:
+            raise CompileError("the output stage has no table to scale")
         if self.residual_multiplies:
             if self.table is not None:
                 raise CompileError("a product has no activation table")

@@ -33,7 +33,7 @@ class Accelerator:
     weight_decoder: int = 0
     """1 to build the decoder of compressed weights, 0 to leave it out."""
     twin_passes: int = 0
-    """1 to run the array on a second clock of twice the rate, so that it takes two words a cycle."""
+    """1 to run the array on a second clock of twice the rate, and take two words a cycle."""
     twin_lanes: int = 0
     """1 to run the output stage's multipliers on that clock too, each for two lanes."""
 

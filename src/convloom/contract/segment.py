@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import pairwise
 
 from convloom.contract.isa import INSTRUCTIONS, Instruction, Unit, decode, disassemble
 from convloom.contract.layout import Bytes, MapLayout
@@ -70,9 +69,10 @@ class Segment:
         """The layers, with those that run in strips together. Each stage writes an entry of the
         counter log as it ends."""
         stages: list[list[LayerSummary]] = [[]]
-        for before, layer in pairwise([None, *self.layers]):
+        starts = [(0,) * len(Unit), *(layer.ends for layer in self.layers)]
+        for start, layer in zip(starts, self.layers, strict=False):
             stages[-1].append(layer)
-            if layer.share == 1 or layer.ends != (before.ends if before else (0,) * len(Unit)):
+            if layer.share == 1 or layer.ends != start:
                 stages.append([])
         return list(filter(None, stages))
 

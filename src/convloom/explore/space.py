@@ -22,10 +22,7 @@ _SMALLER_BUFFERS = (2, 4)
 
 
 class Space:
-    """The design space for a board's part. Ports and the decoder keep the board's values.
-
-    A board of one clock is searched on one, since its file may describe a system that has no other.
-    """
+    """The design space for a board's part. Ports and the decoder keep the board's values."""
 
     def __init__(self, board: Board) -> None:
         self._base, self._part = board.accelerator, board.part
@@ -45,9 +42,11 @@ class Space:
     def shapes(self) -> list[Accelerator]:
         """Each array and output stage that fits, with the largest buffers that fit beside it."""
         found = []
-        for inputs, lanes in product(_INPUTS, _LANES):
+        for inputs, lanes, twin_passes in product(_INPUTS, _LANES, (0, 1)):
             for outputs in range(inputs, _MOST_OUTPUTS + 1, inputs):
                 shape = {"inputs": inputs, "outputs": outputs, "lanes": lanes}
+                banks = max(self._base.activation_banks, 4 * twin_passes)
+                shape |= {"twin_passes": twin_passes, "activation_banks": banks}
                 options = (
                     self._changed(self._base, **shape, accumulator_depth=depth, **_buffers(size))
                     for depth in _DEPTHS
@@ -84,11 +83,14 @@ class Space:
     def _changed(self, design: Accelerator, **changes: int) -> Accelerator | None:
         """The design with these changes, or None if it is invalid or does not fit.
 
-        A column is as fast in LUTs as in DSPs, so only those that lack DSPs go into LUTs.
+        A column is as fast in LUTs as in DSPs, and lanes as fast with shared multipliers as with
+        their own. Both cost LUTs, so only a lack of DSPs brings them in: first the sharing.
         """
         try:
-            design = replace(design, **changes, lut_columns=0)
-            lacking = max(0, self.resources(design).dsp - self._part.dsp)
+            design = replace(design, **changes, lut_columns=0, twin_lanes=0)
+            if design.dsps > self._part.dsp:
+                design = replace(design, twin_lanes=design.twin_passes)
+            lacking = max(0, design.dsps - self._part.dsp)
             design = replace(design, lut_columns=2 * -(-lacking // design.inputs))
         except UsageError:
             return None

@@ -46,13 +46,10 @@ def _clock_constraints(board: Board) -> str:
     """The periods are whole picoseconds, and one is exactly twice the other."""
     clocks = ("aclk", "aclk_2x")[: 1 + board.accelerator.twin_passes]
     tick_ns = round(1000 / board.clock_mhz / len(clocks), 3)
-    return (
-        "# For synthesising the accelerator alone. In a design, it inherits its clock.\n"
-        + "".join(
-            f"create_clock -name {name} -period {tick_ns * (len(clocks) - at):.3f} [get_ports {name}]\n"
-            for at, name in enumerate(clocks)
-        )
-    )
+    lines = ["# For synthesising the accelerator alone. In a design, it inherits its clock."]
+    for name, ticks in zip(clocks, range(len(clocks), 0, -1), strict=True):
+        lines.append(f"create_clock -name {name} -period {ticks * tick_ns:.3f} [get_ports {name}]")
+    return "\n".join([*lines, ""])
 
 
 def _build_script(board: Board, zynq: Zynq) -> str:

@@ -28,5 +28,5 @@ def second_tick(m: Module) -> Value:
 
 
 def interleave(m: Module, second: Value, values: tuple[Any, Any]) -> Any:
-    """Two values of one cycle in turn, the first a tick after it came and the other a tick later."""
+    """Two values of one cycle in turn: the first after one tick, and the other after two."""
     return delay(m, Mux(second, values[1], values[0]), domain=FAST, keep=True)

@@ -12,6 +12,8 @@ constexpr int kQuarters = 4, kSlice = 0, kLongestRun = 16;
 // A slice's flip-flops share their controls. Unless those with the same ones keep together, the
 // first to be placed spoil every slice for the rest, so going this much further for that is free.
 constexpr float kSharingReach = 10;
+constexpr float kLateness = 0.5, kLongEdge = 6;
+constexpr int kLeaps = 4;
 
 struct Point { float x, y; };
 struct Site { int32_t kind, has_memory, tile; Point position; };
@@ -19,8 +21,9 @@ struct Site { int32_t kind, has_memory, tile; Point position; };
 struct Piece {
     int32_t kind, size, bypasses, clock, controls, write_enable, has_carry, pins, below, above;
 };
-struct Edge { int32_t from, to; float weight; };
-struct Neighbour { int32_t piece; float weight; };
+// Beyond the length that its slack `allows`, an edge also costs by the square of the excess.
+struct Edge { int32_t from, to; float weight, allows = INFINITY; };
+struct Neighbour { int32_t piece; float weight, allows; };
 struct Contents { int32_t count = 0, pieces[2 * kQuarters]; };
 struct Step { int32_t piece, from, to; };
 
@@ -35,12 +38,20 @@ struct Problem {
 
 float distance(Point a, Point b) { return std::abs(a.x - b.x) + std::abs(a.y - b.y); }
 
+float cost(const Neighbour& edge, float length) {
+    const float excess = std::max(0.0f, length - edge.allows);
+    return edge.weight * length + kLateness * excess * excess;
+}
+
 class Placer : Problem {
 public:
     Placer(const Problem& problem, uint64_t seed)
         : Problem(problem), contents_(site_count), tile_pins_(site_count), state_(seed * 2 + 1) {
         for (int piece = 0; piece < piece_count; piece++)
             if (site_of[piece] >= 0) put(piece, site_of[piece]);
+        for (int site = 0; site < site_count; site++)
+            if (sites[site].kind == kSlice && site / rows == int(slice_xs_.size()))
+                slice_xs_.push_back(sites[site].position.x);
     }
 
     // Puts a chain at the nearest sites that can take it, and says whether there were any.
@@ -84,8 +95,8 @@ public:
         for (int piece = 0; piece < piece_count; piece++) starts_[piece + 1] += starts_[piece];
         neighbours_.resize(2 * edges.size());
         for (const Edge& edge : edges) {
-            neighbours_[--starts_[edge.from]] = {edge.to, edge.weight};
-            neighbours_[--starts_[edge.to]] = {edge.from, edge.weight};
+            neighbours_[--starts_[edge.from]] = {edge.to, edge.weight, edge.allows};
+            neighbours_[--starts_[edge.to]] = {edge.from, edge.weight, edge.allows};
         }
         return length;
     }
@@ -107,6 +118,7 @@ public:
                 if (is_large || random(16) == 0) exchange_runs(site, target, first.above + 1);
                 else move_piece(piece, target);
             }
+            if (is_slice) leap(piece);
         }
     }
 
@@ -116,6 +128,7 @@ private:
     std::vector<Neighbour> neighbours_;
     std::vector<Step> steps_;
     std::vector<Edge> outside_;
+    std::vector<float> slice_xs_;  // Of each column of slices. They come first among the sites.
     uint64_t state_;
     float temperature_ = 0, crowding_ = 0;
     int easy_pins_ = 0;
@@ -127,6 +140,29 @@ private:
     }
 
     int within(int reach) { return int(random(2 * reach + 1)) - reach; }
+
+    // In a full part, small steps cannot carry a piece far. So one with an edge that is too long also
+    // tries sites along that edge.
+    void leap(int piece) {
+        for (int at = starts_[piece]; at < starts_[piece + 1]; at++) {
+            const Point from = positions[piece], to = positions[neighbours_[at].piece];
+            if (distance(from, to) < std::max(kLongEdge, neighbours_[at].allows)) continue;
+            for (int tries = 0; tries < kLeaps; tries++) {
+                const float share = float(random(256)) / 256;
+                const float x = from.x + share * (to.x - from.x) + float(within(3));
+                const int row = int(from.y + share * (to.y - from.y)) + within(3);
+                const auto column = std::lower_bound(slice_xs_.begin(), slice_xs_.end() - 1, x);
+                const int target = int(column - slice_xs_.begin()) * rows + row;
+                const Piece& own = pieces[piece];
+                if (row < 0 || row >= rows || sites[target].kind != kSlice) continue;
+                if (target == site_of[piece]) continue;
+                if (own.above || own.size == kQuarters)
+                    exchange_runs(site_of[piece], target, own.above + 1);
+                else move_piece(piece, target);
+            }
+            return;
+        }
+    }
 
     // Prim's algorithm. `outside_` holds each remaining piece's shortest edge to the tree.
     float span(int net, std::vector<Edge>& edges) {
@@ -256,8 +292,9 @@ private:
         for (const Step& step : steps_) {
             const Point before = positions[step.piece], after = sites[step.to].position;
             for (int at = starts_[step.piece]; at < starts_[step.piece + 1]; at++) {
-                const Point other = positions[neighbours_[at].piece];
-                rise += neighbours_[at].weight * (distance(after, other) - distance(before, other));
+                const Neighbour& edge = neighbours_[at];
+                const Point other = positions[edge.piece];
+                rise += cost(edge, distance(after, other)) - cost(edge, distance(before, other));
             }
             positions[step.piece] = after;
             rise += add_pins(step.from, -pieces[step.piece].pins);

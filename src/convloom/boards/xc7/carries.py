@@ -85,7 +85,7 @@ class _Repacking:
 
 
 def repack_carries(document: dict[str, Any]) -> None:
-    """Changes the design in place. A carry's `BYPASSn` attribute marks a bit that uses the bypass."""
+    """Changes the design in place. The attribute `BYPASSn` marks a bit that uses the bypass."""
     (module,) = document["modules"].values()
     repacking = _Repacking(module["cells"])
     for carry in [cell for cell in module["cells"].values() if cell["type"] == CARRY]:

@@ -189,7 +189,10 @@ class Delays:
         timing = under(given)
         # The SDF has no paths between a DSP's own registers. From the first of them, a path is no
         # longer than from the pin with those registers left out, after the slowest clock to output.
-        bypassed = under(given | dict.fromkeys((*_DSP_INPUT_REGISTERS, "ADREG"), "0"))
+        # From the pre-adder's register, it is no longer than from a pin with no pre-adder.
+        bypassed = given | dict.fromkeys(_DSP_INPUT_REGISTERS, "0")
+        variants = bypassed, bypassed | {"ADREG": "0", "USE_DPORT": "FALSE"}
+        setups = [delay for variant in variants for delay in under(variant).setup.values()]
         launch = max(e.delay_ns for e in self._dsp if (e.start, e.end) == ("CLK", "ACOUT"))
-        timing.shortest_period_ns = launch + max(bypassed.setup.values(), default=0.0)
+        timing.shortest_period_ns = launch + max(setups, default=0.0)
         return timing

@@ -19,7 +19,7 @@ from convloom.boards.routing import Routed, TimedPath, harness
 from convloom.boards.xc7.carries import repack_carries
 from convloom.boards.xc7.delays import Delays
 from convloom.boards.xc7.floorplan import floorplan
-from convloom.boards.xc7.hooks import FIRST
+from convloom.boards.xc7.handover import prepare
 from convloom.boards.xc7.names import LIST_REGISTERS, name_registers
 from convloom.boards.xc7.netlist import read_netlist
 from convloom.boards.xc7.nextpnr import Device, Nextpnr, find_nextpnr
@@ -39,8 +39,6 @@ _MAPPING = (
     "setattr -unset keep_hierarchy; flatten; delete t:$scopeinfo; opt_clean; "
     "tee -q -o cells.json stat -json; blackbox =A:whitebox; write_json net.json"
 )
-_SETTINGS = {"router2/estimateWeight": "1.6"}
-"""The router's search heads more directly for its goal. No flag sets that."""
 _FAST_CLOCK = "core.aclk_2x"
 _REPORTED_PATHS = 10
 _MOST_PASSES = 200
@@ -78,7 +76,7 @@ def place_and_route(
     """The timing of the folder's `net.json` once it is routed, or None if it does not fit."""
 
     def run(design: str, *options: str, **hooks: str) -> None:
-        command = [*nextpnr.command, *device.options, "--json", design, "-o", "xdc=pins.xdc"]
+        command = [*nextpnr.command, *device.options, "--json", design]
         for stage, statement in hooks.items():
             (folder / f"{stage}.py").write_text(f"import hooks\n{statement}\n")
             command += [f"--{stage.replace('_', '-')}", f"{stage}.py"]
@@ -88,14 +86,14 @@ def place_and_route(
         (folder / name).write_text(json.dumps(content))
 
     design = read_report(folder / "net.json")
-    design["modules"]["harness"]["settings"] = _SETTINGS
     name_registers(design, read_report(folder / "registers.json"))
     write("net.json", design)
     ports = list(design["modules"]["harness"]["ports"])
     del design
     shutil.copy(_FOLDER / "hooks.py", folder)
     (folder / "pins.xdc").write_text(_pin_constraints(device.pins, ports))
-    run("net.json", "--pack-only", "--write", "packed.json", pre_pack="hooks.write_sites(ctx)")
+    packing = "-o", "xdc=pins.xdc", "--pack-only", "--write", "packed.json"
+    run("net.json", *packing, pre_pack="hooks.write_sites(ctx)")
     design = read_report(folder / "packed.json")
     repack_carries(design)
     netlist, delays = read_netlist(design), Delays(device.timings)
@@ -103,33 +101,20 @@ def place_and_route(
     places = floorplan(netlist, Sites(read_report(folder / "sites.json")), graph)
     if places is None:
         return None
-    _fix_cells(design, places)
-    write("placed.json", design)
+    write("floorplan.json", prepare(design, places))
+    write("repacked.json", design)
     del design
     write("within_slices.json", delays.within_slices())
+    constraint = f"ctx.addClock({_FAST_CLOCK!r}, {2 * clock_mhz}); " * bool(graph.is_fast.any())
     run(
-        *("placed.json", "--no-pack", "--placer", "static", "--router", "router2"),
+        *("repacked.json", "--placer", "sa", "--router", "router2"),
         *("--freq", f"{clock_mhz:g}", "--timing-allow-fail"),
-        pre_place="taken_off = hooks.disconnect(ctx)",
-        pre_route="hooks.reconnect(ctx, taken_off); sinks = hooks.find_sinks(ctx)",
+        pre_place="taken_off = hooks.place(ctx)",
+        pre_route=f"hooks.reconnect(ctx, taken_off); {constraint}sinks = hooks.find_sinks(ctx)",
         post_route="hooks.write_wire_delays(ctx, sinks)",
     )
     wires = read_report(folder / "wire_delays.json")
     return Analysis(graph, np.array([wires[net][cell.name] for net, cell in graph.connections]))
-
-
-def _fix_cells(design: dict[str, Any], places: dict[str, str]) -> None:
-    """Fixes each cell where the floorplan says. The placer then only checks that this is legal.
-
-    It checks a slice after each cell that it puts there, from the last name to the first. A second
-    flip-flop is legal only once the rest of its quarter is there, so its name is made to sort first.
-    """
-    (module,) = design["modules"].values()
-    cells = module["cells"]
-    for name, place in places.items():
-        cells[name]["attributes"]["BEL"] = place
-        if place.endswith("5FF"):
-            cells[FIRST + name] = cells.pop(name)
 
 
 def _pin_constraints(pins: Path, ports: list[str]) -> str:

@@ -12,6 +12,8 @@ from typing import Any
 
 FIRST = "!"
 """Put before a cell's name, to change the order in which nextpnr places it."""
+HIDDEN = "PACKED_"
+"""Put before a cell's type, so that the packer leaves it alone."""
 
 
 def write_sites(context: Any) -> None:
@@ -26,27 +28,25 @@ def write_sites(context: Any) -> None:
     Path("sites.json").write_text(json.dumps(sites))
 
 
-def disconnect(context: Any) -> list[tuple[str, str]]:
-    """Takes off the output of each 5LUT that feeds a carry chain, and lists those nets and cells.
+def place(context: Any) -> list[tuple[str, str]]:
+    """Fixes each cell where the floorplan says. The placer then only checks that this is legal.
 
-    A packed design that is read from JSON has lost the mark by which nextpnr knows that such an
-    output stays inside its slice, and legal placements would be refused.
+    That check no longer knows that the output of a 5LUT which feeds a carry stays inside its slice.
+    So those outputs are taken off until `reconnect`, and their nets and cells are returned.
     """
-    taken_off = [
-        (name, net.driver.cell.name)
-        for name, net in context.nets
-        if net.driver.cell
-        and "BEL" in net.driver.cell.attrs
-        and net.driver.cell.attrs["BEL"].strip().endswith("5LUT")
-        and {(user.cell.type, user.port[:2]) for user in net.users} == {("CARRY4", "DI")}
-    ]
-    for _, cell in taken_off:
-        context.disconnectPort(cell, "O6")
+    taken_off = []
+    for name, bel in json.loads(Path("floorplan.json").read_text()).items():
+        cell = context.cells[name]
+        cell.setAttr("BEL", bel)
+        cell.type = cell.type.removeprefix(HIDDEN)
+        if bel.endswith("5LUT") and "CLK" not in cell.ports:
+            taken_off.append((cell.ports["O6"].net.name, name))
+            context.disconnectPort(name, "O6")
     return taken_off
 
 
 def reconnect(context: Any, taken_off: list[tuple[str, str]]) -> None:
-    """Restores what `disconnect` took off. By now a 5LUT's output has its true name."""
+    """Restores what `place` took off. By now a 5LUT's output has its true name."""
     for net, name in taken_off:
         context.connectPort(net, name, "O5")
 

@@ -10,7 +10,7 @@ LUT, FLIP_FLOP, CARRY = "SLICE_LUTX", "SLICE_FFX", "CARRY4"
 DSP, RAM18, RAM36 = "DSP48E1_DSP48E1", "RAMB18E1_RAMB18E1", "RAMB36E1_RAMB36E1"
 CLOCK_BUFFER = "BUFGCTRL"
 _CONSTANTS = ("PSEUDO_GND", "PSEUDO_VCC")
-_PINS = re.compile(r"PAD|IOB\d+\w*_(IN|OUT)BUF\w*")
+PINS = re.compile(r"PAD|IOB\d+\w*_(IN|OUT)BUF\w*")
 
 
 @dataclass(eq=False)
@@ -30,7 +30,7 @@ class Cell:
     @property
     def is_boundary(self) -> bool:
         """Whether it is a pin, the clock buffer or a constant, which nextpnr places by itself."""
-        return self.type in (CLOCK_BUFFER, *_CONSTANTS) or bool(_PINS.fullmatch(self.type))
+        return self.type in (CLOCK_BUFFER, *_CONSTANTS) or bool(PINS.fullmatch(self.type))
 
     @property
     def is_lut_ram(self) -> bool:

@@ -15,8 +15,11 @@ from convloom.boards.xc7.timing import Analysis, TimingGraph
 _PIECE_FIELDS = "kind size bypasses clock controls write_enable has_carry pins below above"
 PIECE = np.dtype([(name, np.int32) for name in _PIECE_FIELDS.split()])
 """`clock`, `controls` and `write_enable` number the different nets, from 1. `pins` counts the nets
-that reach the piece through its tile's switch box. `below` and `above` count the rest of its chain."""
-EDGE = np.dtype([("from", np.int32), ("to", np.int32), ("weight", np.float32)])
+that reach the piece through its tile's switch box. `below` and `above` count the rest of its chain.
+"""
+EDGE = np.dtype(
+    [("from", np.int32), ("to", np.int32), ("weight", np.float32), ("allows", np.float32)]
+)
 
 # A wire's delay, fitted to nextpnr's routes on an xc7z020.
 _DIRECT_NS, _WIRE_NS, _NS_PER_ROW, _NS_PER_DOUBLED_FANOUT = 0.05, 0.4, 0.038, 0.04
@@ -24,6 +27,8 @@ _DIRECT_PORTS = ("CIN", "PCIN", "ACIN", "BCIN")
 _NEARLY_CRITICAL_NS = 0.6
 _TIMING_SHARE = 0.15
 _HEAVIEST_EDGE = 30.0
+_LATE_SHARE = 0.01
+_NEAR_ROWS = 12
 
 
 class Placement:
@@ -66,11 +71,15 @@ class Placement:
         pins = np.bincount(inputs.astype(np.intp), minlength=len(pieces))
         self.pieces["pins"] = pins * (self.pieces["kind"] == Kind.SLICE)
 
+    def _lengths(self) -> NDArray[Any]:
+        spans = self.positions[self._edges["from"]] - self.positions[self._edges["to"]]
+        lengths: NDArray[Any] = np.abs(spans).sum(axis=1)
+        return lengths
+
     def estimate_timing(self) -> Analysis:
         """The timing, with each wire's delay estimated from its length."""
-        spans = self.positions[self._edges["from"]] - self.positions[self._edges["to"]]
         wire_ns = np.where(self._graph.is_clock, 0.0, _DIRECT_NS)
-        wire_ns[self._is_routed] = self._fixed_ns + _NS_PER_ROW * np.abs(spans).sum(axis=1)
+        wire_ns[self._is_routed] = self._fixed_ns + _NS_PER_ROW * self._lengths()
         return Analysis(self._graph, wire_ns)
 
     def critical_edges(self, renewal: float) -> NDArray[Any]:
@@ -88,7 +97,11 @@ class Placement:
             weights = np.minimum(urgency * scale, _HEAVIEST_EDGE)
             scale *= budget / max(weights.sum(), 1e-9)
         self._edges["weight"] += renewal * (weights - self._edges["weight"])
-        pulling: NDArray[Any] = self._edges[self._edges["weight"] > 0.1]
+        # Lengths that would bring all paths down to what nearly all of them reach already.
+        goal_ns = np.quantile(longest[np.isfinite(longest)], 1 - _LATE_SHARE)
+        spare = (goal_ns - longest) / _NS_PER_ROW / 2
+        self._edges["allows"] = np.maximum(self._lengths() + spare, 0)
+        pulling: NDArray[Any] = self._edges[(self._edges["weight"] > 0.1) | (spare < _NEAR_ROWS)]
         return pulling
 
 

@@ -105,8 +105,8 @@ class Spreader:
         pieces, sites = placement.pieces, placement.sites
         self._size = sites.position.max(axis=0).astype(float)
         in_slices = sites.kind == Kind.SLICE
-        # Flip-flops keep those with other controls from their slice. A set of controls needs as many
-        # quarters as it has LUTs or bypasses, whichever is more, and its pieces share that need.
+        # Flip-flops keep those with other controls from their slice. A set of controls needs as
+        # many quarters as it has LUTs or bypasses, whichever is more. Its pieces share that need.
         controls = pieces["controls"]
         luts, bypasses = pieces["size"] * (controls > 0), pieces["bypasses"]
         totals = np.array([np.bincount(controls, each) for each in (luts, bypasses)])

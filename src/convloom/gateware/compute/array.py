@@ -78,7 +78,7 @@ class MultiplierArray(wiring.Component):
             for at, second in ((at, second_tick(m)) for at in range(0, len(first), 32))
         ]
         word = delay(m, Cat(bytes_in_turn), lead - 1, domain=FAST, keep=True)
-        # A twin's weights pass one more register than a lone pass's, so the swap comes a tick sooner.
+        # On two clocks the weights pass one more register, so the swap comes a tick sooner.
         swap = delay(m, self.swap & ~second_tick(m), lead - 1, domain=FAST, keep=True)
         return word, swap, [delay(m, age, lead, domain=FAST, keep=True) for age in ages]
 

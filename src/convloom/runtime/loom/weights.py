@@ -85,7 +85,9 @@ def _table(segment: Segment, graph: Graph, word_bytes: int, *others: Bytes) -> B
             words = [_words(part, conv.groups, word_bytes) for part in weight_bytes(conv.weight)]
             # A depthwise tap that takes its pixel from the delay line has its bytes rotated.
             ages = range(1 + MOST_HISTORY * (conv.weight.shape[1] == 1))
-            parts += [np.roll(w, age * word_bytes // 4, 1) if age else w for age in ages for w in words]
+            parts += [
+                np.roll(w, age * word_bytes // 4, 1) if age else w for age in ages for w in words
+            ]
     return np.concatenate([*parts, *others])
 
 

@@ -55,7 +55,7 @@ class _Run(NamedTuple):
 
     content: Bytes
     memory: CheckedMemory | None = None
-    words: Words | None = None
+    words: Words = np.zeros(0, np.int64)
     version: tuple[int, ...] = ()
 
 
@@ -256,7 +256,9 @@ class Datapath:
         accelerator = self._accelerator
         if not o.same_coefficients:
             self._records = self.coefficients.take(accessor, block_coefficient_words(accelerator))
-        if self._records is None or (o.same_coefficients and accelerator.lanes < accelerator.inputs):
+        if self._records is None or (
+            o.same_coefficients and accelerator.lanes < accelerator.inputs
+        ):
             raise DeviceError("it keeps coefficients that the lanes do not hold")
         if o.residual_multiplies > o.residual:
             raise DeviceError("it multiplies by a residual, and has none")
