@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import designs
 import networks
 import numpy as np
 from exactness import exact_reports
@@ -30,11 +31,16 @@ class Case(NamedTuple):
         return f"{self.network}.{self.board}.{self.precision}" + ".unpacked" * (not self.packing)
 
 
+FLAGSHIPS = ("resnet50", "yolov2", "mobilenetv2")
 _DETECTORS = ("yolov2", "yolov3-tiny", "yolov4-tiny", "yolo-fastest-1.1", "yolo-fastest-1.1-xl")
 CASES = (
     Case("resnet50", "pynq-z2", traced=True),
-    *(Case(network, board) for board in ("kv260", "zcu102") for network in ("resnet50", "yolov2")),
-    Case("mobilenetv2", "kv260", traced=True),
+    Case("mobilenetv2", "pynq-z2", traced=True),
+    *(Case(n, board) for board in ("kv260", "kv260-small", "zcu102") for n in FLAGSHIPS[:2]),
+    Case("yolov2", "kv260", "int16"),
+    *(Case("mobilenetv2", board, traced=True) for board in ("kv260", "kv260-small")),
+    Case("yolo-fastest-1.1", "kv260", traced=True),
+    *(Case(network, designs.SINGLE_CLOCK) for network in FLAGSHIPS),
     *(
         Case(n, "pynq-z2", precision)
         for n in _DETECTORS
@@ -61,7 +67,9 @@ def lower_bound(program: convloom.Program) -> int:
 def measure(data: Path, case: Case) -> dict[str, Any]:
     """The figures of one case. Any difference between back ends raises."""
     model, calibration = networks.load(data, case.network)
-    program = convloom.compile(model, case.board, calibration, precision=case.precision)
+    program = convloom.compile(
+        model, designs.load(case.board), calibration, precision=case.precision
+    )
     if not case.packing:
         plain = replace(program.board.accelerator, weight_decoder=0)
         segments = compile_graph(program.graph, replace(program.board, accelerator=plain))

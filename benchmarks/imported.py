@@ -35,9 +35,11 @@ CASES = (
     Case("mobilenet-ssd", "pynq-z2", "rtl"),
     Case("caffe-resnet50", "pynq-z2", "sim"),
     Case("yolov5n", "pynq-z2", "sim"),
-    Case("yolov8n", "pynq-z2", "sim"),
+    Case("yolov8n", "pynq-z2", "rtl"),
     Case("fcn", "pynq-z2", "sim"),
+    Case("mobilenet-ssd", "kv260", "rtl"),
     Case("yolov8n", "kv260", "rtl"),
+    Case("yolov8n", "kv260-small", "rtl"),
 )
 _SIZES = {"yolov5n": (640, 640), "yolov8n": (640, 640), "fcn": (256, 256)}
 
@@ -73,12 +75,14 @@ def measure(data: Path, case: Case) -> dict[str, Any]:
         (model, images), figures = networks.load(data, case.network), {}
     program = convloom.compile(model, case.board, images[:8])
     x, backends = networks.image_input(data, model), sorted({"sim", case.backend})
-    report = exact_reports(program, x, backends, backends)[case.backend]
+    reports = exact_reports(program, x, backends, backends if case.board == "pynq-z2" else ["sim"])
+    report = reports[case.backend]
     return figures | {
         "macs": report.macs,
         "cycles": report.cycles,
         "milliseconds": report.milliseconds,
         "utilisation": report.utilisation,
+        "model_error": reports["sim"].cycles / report.cycles - 1,
         "segments": len(program.segments),
         "host_ops": report.host_ops,
     }

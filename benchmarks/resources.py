@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
-from convloom.boards import load_board
+import designs
+
 from convloom.boards.synthesis import synthesize
 
-DESIGNS = ("pynq-z2", "zcu102", "kv260", "pynq-z2.no-decoder")
+DESIGNS = ("pynq-z2", "kv260", "kv260-small", "zcu102")
+ROUTED = ("pynq-z2", designs.SINGLE_CLOCK)
 
 
 def measure(design: str) -> dict[str, Any]:
     """For UltraScale+, LUTs, flip-flops and delay are those of the 7-series proxy."""
-    name, _, variant = design.partition(".")
-    board = load_board(name)
-    if variant:
-        board = replace(board, accelerator=replace(board.accelerator, weight_decoder=0))
+    board = designs.load(design)
     report = synthesize(board)
     logic = report.proxy or report
     return {
@@ -34,11 +32,12 @@ def measure(design: str) -> dict[str, Any]:
 
 def routed(name: str) -> dict[str, Any]:
     """The clock of a 7-series board's design, after place and route."""
-    board = load_board(name)
+    board = designs.load(name)
     report = synthesize(board, route=True)
     return {
         "assumed_mhz": board.clock_mhz,
         "routed_mhz": report.fmax_mhz,
+        "lut": report.lut,
         "paths": [f"{p.period_ns} ns from {p.start} to {p.end}" for p in report.worst_paths],
         "tool": report.tool,
     }

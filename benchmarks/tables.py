@@ -5,11 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from statistics import geometric_mean
 from typing import Any
 
 import accuracy
 import backends
 import cycles
+import designs
 import growth
 import imported
 import resources
@@ -21,6 +23,8 @@ Rows = Iterator[str]
 
 _LEAST_MB = 1
 """Less than this is lost in how the allocator takes memory from the system."""
+_SAFE_MHZ = 100
+"""The bus clock at which people run the DPU on a 7020, with its array at twice that."""
 _TITLES = {
     "resnet50": "ResNet-50",
     "mobilenetv2": "MobileNetV2",
@@ -44,24 +48,29 @@ _IMPORTED = {
 
 
 def _speed(results: Results) -> Rows:
-    yield "board | network | precision | cycles | ms | GOP/s | utilisation | over the bound | timing model"  # noqa: E501
+    yield (
+        f"board | network | precision | cycles | ms | ms at {_SAFE_MHZ} MHz | GOP/s | "
+        "utilisation | over the bound | timing model"
+    )
     for case in sorted(cycles.CASES, key=lambda case: case.board):
-        if case.network in _TITLES:
+        if case.network in _TITLES and case.board != designs.SINGLE_CLOCK:
             r = results[f"cycles.{case.name}"]
             yield (
                 f"`{case.board}` | {_TITLES[case.network]} | {case.precision} | {r['cycles']:,} | "
-                f"{r['milliseconds']:.1f} | {r['gops']:.0f} | {r['utilisation']:.1%} | "
+                f"{r['milliseconds']:.1f} | {r['cycles'] / _SAFE_MHZ / 1e3:.1f} | "
+                f"{r['gops']:.0f} | {r['utilisation']:.1%} | "
                 f"{r['over_bound']:.2f}x | {r['model_error']:+.1%}"
             )
 
 
 def _imported(results: Results) -> Rows:
-    yield "board | network | counted on | cycles | ms | utilisation"
+    yield f"board | network | counted on | cycles | ms | ms at {_SAFE_MHZ} MHz | utilisation"
     for case in imported.CASES:
         r = results[f"imported.{case.name}"]
         yield (
             f"`{case.board}` | {_IMPORTED[case.network]} | `{case.backend}` | {r['cycles']:,} | "
-            f"{r['milliseconds']:.1f} | {r['utilisation']:.0%}"
+            f"{r['milliseconds']:.1f} | {r['cycles'] / _SAFE_MHZ / 1e3:.1f} | "
+            f"{r['utilisation']:.0%}"
         )
 
 
@@ -69,21 +78,36 @@ def _resources(results: Results) -> Rows:
     yield "design | DSP | BRAM36 | URAM | LUT | of the part | flip-flops | logic delay | fits"
     for name in resources.DESIGNS:
         r = results[f"resources.{name}"]
-        title = f"`{name}`".replace(".no-decoder`", "` without the weight decoder")
         yield (
-            f"{title} | {r['dsp']:,} | {r['bram36']:g} | {r['uram']} | {r['lut']:,} | "
+            f"`{name}` | {r['dsp']:,} | {r['bram36']:g} | {r['uram']} | {r['lut']:,} | "
             f"{r['lut_share']:.0%} | {r['ff']:,} | {r['logic_delay_ns']:.2f} ns | "
             f"{'yes' if r['fits'] else 'no'}"
         )
 
 
 def _routed(results: Results) -> Rows:
-    r, names = results["routed.pynq-z2"], ("resnet50", "yolov2", "yolo-fastest-1.1")
-    yield f"clock | MHz | {' | '.join(f'{_TITLES[name]}, ms' for name in names)}"
-    counts = [results[f"cycles.{name}.pynq-z2.int8"]["cycles"] for name in names]
-    for kind in ("assumed", "routed"):
-        mhz = r[f"{kind}_mhz"]
-        yield " | ".join([kind, f"{mhz:.1f}", *(f"{count / mhz / 1e3:.1f}" for count in counts)])
+    titles = " | ".join(f"{_TITLES[name]}, ms" for name in cycles.FLAGSHIPS)
+    yield f"design | LUT | routed bus clock, MHz | {titles} | geometric mean"
+    for design in resources.ROUTED:
+        r = results[f"routed.{design}"]
+        counts = (results[f"cycles.{name}.{design}.int8"]["cycles"] for name in cycles.FLAGSHIPS)
+        times = [count / r["routed_mhz"] / 1e3 for count in counts]
+        cells = (f"{each:.1f}" for each in (r["routed_mhz"], *times, geometric_mean(times)))
+        title = "the same array on one clock" if design == designs.SINGLE_CLOCK else f"`{design}`"
+        yield " | ".join([title, f"{r['lut']:,}", *cells])
+
+
+def _dpu(results: Results) -> Rows:
+    yield "design | MACs a cycle | DSP | ResNet-50, ms | MobileNetV2, ms | YOLOv2, share of peak"
+    yield "AMD's DPU B4096, on a board | 2,048 | 710 | 11.84 | 3.44 | 75%"
+    for name in ("kv260-small", "kv260"):
+        design = designs.load(name).accelerator
+        resnet, yolo, mobile = (results[f"cycles.{n}.{name}.int8"] for n in cycles.FLAGSHIPS)
+        yield (
+            f"`{name}`, simulated | {design.macs_per_cycle:,} | {design.dsps:,} | "
+            f"{resnet['milliseconds']:.2f} | {mobile['milliseconds']:.2f} | "
+            f"{yolo['utilisation']:.0%}"
+        )
 
 
 def _compression(results: Results) -> Rows:
@@ -206,7 +230,7 @@ def _supported(results: Results) -> Rows:
 
 PAGES = {
     "docs/benchmarks.md": (
-        *(_speed, _imported, _compression, _resources, _routed, _accuracy),
+        *(_speed, _imported, _compression, _dpu, _resources, _routed, _accuracy),
         *(_frames, _ratios, _small, _speedups, _host, _scaling),
     ),
     "docs/models.md": (_supported,),

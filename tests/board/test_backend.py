@@ -66,7 +66,7 @@ def test_a_program_for_other_hardware(machine, detector):
     other = replace(detector.board.accelerator, lanes=4, weight_bytes=32768)
     with pytest.raises(DeviceError) as raised:
         machine.open(replace(detector, board=replace(detector.board, accelerator=other)))
-    assert "lanes is 8, not 4; weight_bytes is 65536, not 32768" in str(raised.value)
+    assert "lanes is 16, not 4; weight_bytes is 65536, not 32768" in str(raised.value)
     assert "convloom compile" in str(raised.value)
     check_anew(machine, detector)
 

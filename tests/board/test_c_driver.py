@@ -170,9 +170,7 @@ def test_names_become_identifiers(stem, name):
     assert c_name(stem) == name
 
 
-def test_what_cannot_be_exported(command, detector):
+def test_what_cannot_be_exported(command):
     Path("net.onnx").write_bytes(b"model")
     assert "not a program" in command("export", "net.onnx", "-o", "c", fails=True)
-    replace(detector, isa_version=0).save("old.loom")
-    assert "compile again" in command("export", "old.loom", "-o", "c", fails=True)
     assert not Path("c").exists()

@@ -134,6 +134,8 @@ def vivados_names(real_pynq):
             bus_words |= {each.get("NAME") or each.get("LOGICAL") for each in bus.iter()}
     # Those designs reach their registers by the LPD port, whose names differ by just that.
     known["zynq_ultra_ps_e"] |= {"M_AXI_HPM0_FPD", "maxihpm0_fpd_aclk"}
+    # They use one output of the Clocking Wizard, which numbers its others alike.
+    known["clk_wiz"].add("clk_out2")
     return known, bus_words
 
 
@@ -300,7 +302,7 @@ def test_a_board_without_a_processor_gets_the_verilog_alone(command):
     ],
 )
 def test_a_bad_zynq_table(command, old, new, message):
-    Path("bad.toml").write_text(PYNQ_Z2.replace(old, new))
+    Path("bad.toml").write_text(re.sub(r"twin.*\n", "", PYNQ_Z2).replace(old, new))
     assert message in command("hardware", "--board", "bad.toml", "-o", "out", fails=True)
     assert not Path("out").exists()
 

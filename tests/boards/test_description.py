@@ -75,7 +75,7 @@ def test_a_key_with_a_default_may_be_left_out(tmp_path):
 
 
 def test_an_unknown_name_lists_the_boards():
-    with pytest.raises(UsageError, match=r"did you mean pynq-z2\?.*kv260, pynq-z2, zcu102"):
+    with pytest.raises(UsageError, match=r"did you mean pynq-z2\?.*kv260-small, pynq-z2, zcu102"):
         load_board("pynq_z2")
     with pytest.raises(FileError, match=r"cannot read absent\.toml"):
         load_board("absent.toml")

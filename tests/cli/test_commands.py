@@ -23,7 +23,7 @@ def test_inspect_a_model(cli):
     assert facts["macs"] == CONVOLUTION_MACS + 9
     assert [layer["runs_on"] for layer in facts["layers"]] == ["accelerator"] * 2 + ["host"] * 2
     assert facts["activation_bytes"] < facts["activation_bytes_without_reuse"]
-    assert facts["least_cycles"] == CONVOLUTION_MACS // 512 + 1
+    assert facts["least_cycles"] == CONVOLUTION_MACS // 1024 + 1
     cli(f"{COMPILE} --precision int8")
     counted = cli("profile net.loom --backend sim --json").json
     assert facts["segments"] == counted["segments"] == 1
@@ -56,7 +56,7 @@ def test_profile_adds_up(cli, backend):
     assert (facts["backend"], facts["clock_mhz"], facts["peak_macs_per_cycle"]) == (
         backend,
         150,
-        512,
+        1024,
     )
     assert facts["macs"] == CONVOLUTION_MACS and "Linear" in facts["host_ops"]
     assert facts["dram_read_bytes"] >= 3 * 16 * 16 and facts["dram_write_bytes"] > 0

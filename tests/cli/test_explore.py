@@ -10,8 +10,8 @@ EXPLORE = "explore net.cfg --threads 1 --trials 8"
 FIGURES = ("cycles", "dsp", "bram36", "uram", "lut")
 
 
-def save_part(path, **part):
-    board = load_board("pynq-z2")
+def save_part(path, like="pynq-z2", **part):
+    board = load_board(like)
     save_board(replace(board, part=replace(board.part, **part)), path, "")
 
 
@@ -43,7 +43,7 @@ def test_a_part_too_small_for_the_boards_own_design(cli):
     assert "Resources are estimates" in text and "convloom synth --board mine.toml" in text
     design = load_board("mine.toml").accelerator
     assert design.lut_columns > 0
-    assert design.inputs * (design.outputs - design.lut_columns) // 2 + 3 * design.lanes <= 40
+    assert design.dsps <= 40 and (design.twin_passes, design.twin_lanes) == (1, 1)
 
 
 @pytest.mark.parametrize(
@@ -60,7 +60,7 @@ def test_a_part_too_small_for_the_boards_own_design(cli):
 )
 def test_faults_are_named_and_write_nothing(cli, flags, message):
     save_part("none.toml", lut=2000)
-    save_part("lattice.toml", family="ecp5")
+    save_part("lattice.toml", "ecp5-85f")
     before = {path: path.read_bytes() for path in Path().glob("*.*")}
     assert message in cli(f"{EXPLORE} {flags}").fault
     assert {path: path.read_bytes() for path in Path().glob("*.*")} == before

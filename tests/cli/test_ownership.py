@@ -49,7 +49,7 @@ def film(name, frames=3):
 
 def program(name, released="classifier"):
     Path(name).parent.mkdir(exist_ok=True)
-    shutil.copy(RELEASED / f"{released}.loom", name)
+    convloom.compile(RELEASED / f"{released}.loom", RELEASED / "board.toml").save(name)
 
 
 def as_released(folder):

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 import convloom
+import convloom
 from convloom.boards import load_board
 from convloom.cli.main import app
 from convloom.export.folder import write_design
@@ -34,7 +35,7 @@ for line in sys.argv[1:]:
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    shutil.copy(RELEASED / "classifier.loom", "net.loom")
+    convloom.compile(RELEASED / "classifier.loom", RELEASED / "board.toml").save("net.loom")
     shutil.copy(RELEASED / "photo.png", ".")
 
 

@@ -55,22 +55,19 @@ class _Repacking:
             }
 
     def pull_in(self, carry: _Cell, bit: int) -> None:
-        """Puts a copy of the logic before a bit's pass-through LUT in that LUT's place."""
+        """Where a bit's LUT only passes on or inverts another's output, makes it a copy of that."""
         pins = carry["connections"]
-        if not pins.get(f"S{bit}") or _PASS_THROUGH not in (
-            name := self.drivers[pins[f"S{bit}"][0]]
-        ):
+        if not (pins.get(f"S{bit}") and pins.get(f"DI{bit}")):
             return
-        (source,) = _nets(self.cells[name], "input")
+        name, other = (self.drivers[pins[f"{port}{bit}"][0]] for port in ("S", "DI"))
+        source, *more = _nets(self.cells[name], "input")
         logic = self.cells[self.drivers[source]]
-        if logic["type"] != LUT or not logic["attributes"]["X_ORIG_TYPE"].startswith("LUT"):
+        if more or not logic["attributes"].get("X_ORIG_TYPE", "").startswith("LUT"):
             return
-        other = self.drivers[pins[f"DI{bit}"][0]]
-        beside = _nets(self.cells[other], "input")
-        if (
-            len({*_nets(logic, "input"), *beside}) > _SHARED_INPUTS
-            or len(_nets(logic, "input")) > 4
-        ):
+        if self.users[pins[f"S{bit}"][0]] > 1:
+            return
+        inputs, beside = _nets(logic, "input"), _nets(self.cells[other], "input")
+        if len({*inputs, *beside}) > _SHARED_INPUTS or len(inputs) == _SHARED_INPUTS:
             # The first bit's bypass may bring the carry in.
             if _PASS_THROUGH not in other or (bit == 0 and pins.get("CYINIT")):
                 return
@@ -78,9 +75,13 @@ class _Repacking:
             self.drop(pins[f"DI{bit}"][0])
             pins[f"DI{bit}"] = beside
             carry["attributes"][f"BYPASS{bit}"] = "1"
+        outputs = self.cells[name]["parameters"]["INIT"][-2:]
         own = self.cells[name] = copy.deepcopy(logic)
+        own["parameters"]["INIT"] = own["parameters"]["INIT"].translate(
+            str.maketrans("10", outputs)
+        )
         own["connections"]["O6"] = pins[f"S{bit}"]
-        self.users.update(_nets(own, "input"))
+        self.users.update(inputs)
         self.drop(source)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cache
+from itertools import product
 from typing import Any
 
 from amaranth import Cat, Module, Mux, Value, signed
@@ -18,8 +18,9 @@ from convloom.gateware.compute.columns import CHAIN, Sum
 from convloom.gateware.compute.weights import target_layout, waiting_weights, weights_in_use
 from convloom.gateware.pipeline import delay
 
-_COLUMNS_A_COPY = 8
-"""Columns that share one register of each activation. The array spans the whole part."""
+_COLUMNS_A_COPY = 4
+"""The DSPs of so many columns share the last register of each activation. The array spans the whole
+part, so a word reaches them through a tree of registers."""
 
 
 def sum_shape(accelerator: Accelerator) -> Any:
@@ -38,6 +39,55 @@ class _Line:
             keep = self._domain == FAST
             self._stages.append(delay(self._m, self._stages[-1], domain=self._domain, keep=keep))
         return self._stages[cycles]
+
+
+class _Activations:
+    """Brings each row's activation to the columns, skewed as their chains need it.
+
+    For a few rows of each column, it can bring that column's own channel from earlier words.
+    """
+
+    def __init__(
+        self, m: Module, accelerator: Accelerator, domain: str, word: Value, ages: list[Value]
+    ) -> None:
+        self._m, self._accelerator, self._domain = m, accelerator, domain
+        rows = range(accelerator.inputs)
+        self._lines = [_Line(m, domain, word.word_select(row, 8).as_signed()) for row in rows]
+        self._ages = [_Line(m, domain, used) for used in ages]
+        self._made: dict[object, Any] = {}
+
+    def _register(self, key: object, value: Value) -> Any:
+        if key not in self._made:
+            self._made[key] = delay(self._m, value, domain=self._domain, keep=True)
+        return self._made[key]
+
+    def _rows(self, sharing: range, copy: object) -> list[Value]:
+        """After a cycle, for some columns that share their multipliers."""
+        accelerator, lines = self._accelerator, self._lines
+        ticks, x = 1 + accelerator.twin_passes, {}
+        for column, age in product(sharing, range(1, MOST_HISTORY + 1)):
+            channel, row = column % len(lines), accelerator.history_row(column, age)
+            skew = row % CHAIN
+            earlier = lines[channel][skew + age * ticks]
+            chosen = Mux(self._ages[age - 1][skew], earlier, lines[row][skew])
+            x[row] = self._register(("history", channel, age), chosen)
+        return [
+            x[row] if row in x else self._register((copy, row), line[row % CHAIN])
+            for row, line in enumerate(lines)
+        ]
+
+    def for_dsps(self, column: int) -> list[Value]:
+        """After two cycles, for this column and the next."""
+        x = self._rows(range(column, column + 2), column // len(self._lines))
+        return [self._register((id(each), column // _COLUMNS_A_COPY), each) for each in x]
+
+    def for_luts(self, column: int) -> list[dict[int, Value]]:
+        """After two cycles, the multiples for one column."""
+        x = self._rows(range(column, column + 1), "luts")
+        for row, each in enumerate(x):
+            if id(each) not in self._made:
+                self._made[id(each)] = columns.multiples(self._m, self._domain, each, row)
+        return [self._made[id(each)] for each in x]
 
 
 class MultiplierArray(wiring.Component):
@@ -98,66 +148,30 @@ class MultiplierArray(wiring.Component):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         accelerator, domain = self._accelerator, self._domain
-        rows, ticks = range(accelerator.inputs), 1 + accelerator.twin_passes
         word, swap, ages = self._inputs(m)
-        lines = [_Line(m, domain, word.word_select(row, 8).as_signed()) for row in rows]
-        age_lines = [_Line(m, domain, used) for used in ages]
+        x = _Activations(m, accelerator, domain, word, ages)
         waiting = waiting_weights(m, accelerator, self.write, self.target, self.weights)
-        in_dsps = accelerator.outputs - accelerator.lut_columns
 
-        @cache
-        def broadcast(row: int, _copy: object) -> Any:
-            """A row's activation, in a register of its own for each `_copy`."""
-            return delay(m, lines[row][row % CHAIN], domain=domain, keep=True)
-
-        @cache
-        def from_history(channel: int, age: int) -> Any:
-            """A row's activation for one column, or that column's channel of `age` words ago."""
-            row = accelerator.history_row(channel, age)
-            skew = row % CHAIN
-            chosen = Mux(
-                age_lines[age - 1][skew], lines[channel][skew + age * ticks], lines[row][skew]
-            )
-            return delay(m, chosen, domain=domain, keep=True)
-
-        def activations(*sharing: int) -> list[Value]:
-            """For some columns that share their multipliers."""
-            x = {}
-            for channel in (column % len(rows) for column in sharing):
-                for age in range(1, MOST_HISTORY + 1):
-                    x[accelerator.history_row(channel, age)] = from_history(channel, age)
-            copy = sharing[0] // _COLUMNS_A_COPY, sharing[0] < in_dsps
-            return [x[row] if row in x else broadcast(row, copy) for row in rows]
-
-        @cache
-        def swaps(_pair: int) -> _Line:
-            return _Line(m, domain, delay(m, swap, domain=domain, keep=True))
-
-        def weights(column: int) -> list[Value]:
-            line = swaps(column // 2)
+        def weights(column: int, swaps: _Line) -> list[Value]:
             chains = [
                 weights_in_use(
                     m,
                     [each[column][skew::CHAIN] for each in waiting],
-                    [line[skew + tick] for tick in range(ticks)],
+                    [swaps[skew + tick] for tick in range(len(waiting))],
                 )
                 for skew in range(CHAIN)
             ]
-            return [chains[row % CHAIN][row // CHAIN] for row in rows]
+            return [chains[row % CHAIN][row // CHAIN] for row in range(accelerator.inputs)]
 
         totals: list[Sum] = []
-        for column in range(0, in_dsps, 2):
-            x = activations(column, column + 1)
-            totals += columns.dsp_pair(m, domain, x, weights(column), weights(column + 1))
-        made: dict[int, dict[int, Value]] = {}
-        for column in range(in_dsps, accelerator.outputs):
-            x = activations(column)
-            for row, value in enumerate(x):
-                if id(value) not in made:
-                    made[id(value)] = columns.multiples(m, domain, value, row)
-            choices = [made[id(value)] for value in x]
-            totals.append(columns.lut_column(m, domain, choices, weights(column)))
-        m.d.comb += [
-            port.eq(self._total(m, each)) for port, each in zip(self.sums, totals, strict=True)
-        ]
+        for column in range(0, accelerator.outputs, 2):
+            swaps = _Line(m, domain, delay(m, swap, domain=domain, keep=True))
+            pair = weights(column, swaps), weights(column + 1, swaps)
+            if column < accelerator.outputs - accelerator.lut_columns:
+                totals += columns.dsp_pair(m, domain, x.for_dsps(column), *pair)
+            else:
+                for at, own in enumerate(pair):
+                    totals.append(columns.lut_column(m, domain, x.for_luts(column + at), own))
+        for port, total in zip(self.sums, totals, strict=True):
+            m.d.comb += port.eq(self._total(m, total))
         return m

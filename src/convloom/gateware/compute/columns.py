@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from amaranth import Array, Const, Module, Value, signed
+from amaranth import Array, Cat, Const, Module, Value, signed
 
 from convloom.gateware.pipeline import delay, multiply
 
@@ -45,7 +45,7 @@ def dsp_pair(
 ) -> tuple[Sum, Sum]:
     """Two columns that share a DSP in each row, with their weights packed 17 bits apart.
 
-    A row's weights come a cycle after its activation.
+    A row's weights come with its activation.
     """
     lows, highs = [], []
     for top in range(0, len(x), CHAIN):
@@ -54,7 +54,7 @@ def dsp_pair(
         for row in range(top, top + CHAIN):
             packed = (second[row] << _PACKING_BITS) + first[row]
             packed = delay(m, packed, shape=signed(25), domain=domain)
-            product = multiply(m, packed, delay(m, x[row], 2, domain=domain), domain)
+            product = multiply(m, packed, delay(m, x[row], domain=domain), domain)
             total = chain + product if row > top else product
             chain = delay(m, total, shape=signed(2 * _PACKING_BITS), domain=domain)
         lows.append(Sum(chain[:_PACKING_BITS].as_signed()))
@@ -71,6 +71,8 @@ def multiples(m: Module, domain: str, x: Value, row: int) -> dict[int, Value]:
     first = row % CHAIN == 0
     once, negated = (delay(m, each, domain=domain) for each in ((x, -x) if first else (-x, x)))
     thrice = delay(m, x + (x << 1) if first else x - (x << 2), shape=signed(10), domain=domain)
+    # All odd multiples end in the same bit. A chain's lowest LUT has fewer inputs to spare.
+    thrice, negated = (Cat(once[0], each[1:]).as_signed() for each in (thrice, negated))
     return {0: Const(0, signed(1)), 1: once, 2: once << 1, 3: thrice, -2: negated << 1, -1: negated}
 
 
@@ -92,6 +94,8 @@ def lut_column(
             shape = signed(10 + (row % CHAIN).bit_length())
             chains.append(Sum(delay(m, total, shape=shape, domain=domain)))
         digits.append(_tree(m, domain, chains).value)
-    low, high = (delay(m, digits[at] + (digits[at + 1] << 2), domain=domain) for at in (0, 2))
+    # Unless they are kept, the bits that no adder changes become a shift register, which is slow.
+    low = delay(m, digits[0] + (digits[1] << 2), domain=domain, keep=True)
+    high = delay(m, digits[2] + (digits[3] << 2), domain=domain)
     shape = signed(len(digits[0]) + 5)
     return Sum(delay(m, low + (high << 4), shape=shape, domain=domain))
