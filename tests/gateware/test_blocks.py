@@ -35,7 +35,7 @@ def number(values):
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_lanes_equal_the_output_stage_if_each_coefficient_holds_for_just_its_stages(seed):
+def test_lanes_equal_the_output_stage_if_coefficients_and_mode_hold_for_just_their_stages(seed):
     builder, count = NetworkBuilder(seed, (1, 1, 1), wide_share=0.5), 1 + seed % 2
     block, channels, pixels, period = lane.Lanes(count), 12, 14, 16
     stage, shape = builder.stage(channels * count, 30_000), (channels * count, pixels)
@@ -58,9 +58,10 @@ def test_lanes_equal_the_output_stage_if_each_coefficient_holds_for_just_its_sta
             ctx.set(block.table.valid, 1)
             await ctx.tick()
         ctx.set(block.table.valid, 0)
-        ctx.set(block.mode, mode | {"wide": stage.bits == 16})
         await ctx.tick().repeat(2)
         for cycle in range(channels * period + lane.LATENCY):
+            noise = {name: int(builder.between(0, 1)) for name in lane.MODE.members}
+            ctx.set(block.mode, mode | {"wide": stage.bits == 16} if in_stage(cycle, 0) else noise)
             for at in range(count):
                 for each in COEFFICIENTS:
                     using = next(filter(None, (in_stage(cycle - s, at) for s in each.stages)), None)

@@ -20,6 +20,12 @@ def _named(register: Any) -> Any:
     return register
 
 
+def _always(m: Module, domain: str, assignment: Any) -> None:
+    """Adds a pipeline's register. Under `m.If` it would get an enable, and keep stale values."""
+    assert not m.d._depth, "a delay must be made outside every condition"
+    m.d[domain] += assignment
+
+
 def data_register(shape: Any, name: str | None = None) -> Any:
     """A register without a reset, for data that is qualified by a valid flag."""
     return _named(Signal(shape, reset_less=True, name=name, src_loc_at=1))
@@ -43,7 +49,7 @@ def delay(
     for _ in range(cycles):
         shape = value.shape() if shape is None else shape
         later = Signal(shape, reset_less=True, attrs=attrs, src_loc_at=1)
-        m.d[domain] += later.eq(value)
+        _always(m, domain, later.eq(value))
         value = _named(later)
     return value
 
@@ -53,7 +59,7 @@ def delay_valid(m: Module, flag: Value, cycles: int = 1) -> Value:
     if not cycles:
         return flag
     line = _named(Signal(cycles, src_loc_at=1))
-    m.d.sync += line.eq(line << 1 | flag)
+    _always(m, "sync", line.eq(line << 1 | flag))
     return line[-1]
 
 
@@ -61,7 +67,7 @@ def multiply(m: Module, a: Value, b: Value, domain: str = "sync") -> Value:
     """The product, a cycle later, from a DSP. Its register is the one behind the multiplier."""
     value = a * b
     product = Signal(value.shape(), reset_less=True, attrs={"use_dsp": "yes"}, src_loc_at=1)
-    m.d[domain] += product.eq(value)
+    _always(m, domain, product.eq(value))
     return _named(product)
 
 

@@ -153,20 +153,20 @@ class Lanes(wiring.Component):
         )
         curve13 = delay(m, delay(m, knot11) + (low12 + (high12 << 3) >> 4), shape=signed(16))
 
-        value13, table13, scaled13 = (
-            delay(m, value8, 5),
-            self._mode(m, "table", 13),
-            self._mode(m, "scaled", 13),
+        value13 = delay(m, value8, 5)
+        fraction13, rise13 = delay(m, fraction11, 2), delay(m, rise11, 2)
+        table13, scaled13, product13 = (
+            self._mode(m, n, 13) for n in ("table", "scaled", "product")
         )
         plain13 = table13 & ~scaled13
         inside13 = scaled13 & delay(m, coarse[15:].all() | ~coarse[15:].any(), 5)
         operand, factor = Signal(_OPERAND), Signal(signed(FACTOR_BITS))
         with m.If(plain13):
-            m.d.comb += operand.eq(delay(m, fraction11, 2) << FRACTION_BITS - 8)
-            m.d.comb += factor.eq(delay(m, rise11, 2))
+            m.d.comb += operand.eq(fraction13 << FRACTION_BITS - 8)
+            m.d.comb += factor.eq(rise13)
         with m.Else():
             linear = Mux(scaled13 & value13[-1], 0, value13)
             m.d.comb += operand.eq(Mux(inside13, curve13 << SCALED_TABLE_SHIFT, linear))
             slope = Mux(scaled13 | value13[-1], slope13, UNIT_MULTIPLIER)
-            m.d.comb += factor.eq(Mux(self._mode(m, "product", 13), addend13, slope))
+            m.d.comb += factor.eq(Mux(product13, addend13, slope))
         return delay(m, operand), delay(m, factor), Mux(plain13, curve13, 0)
