@@ -12,7 +12,6 @@ from pathlib import Path
 import pytest
 
 import convloom
-import convloom
 from convloom.boards import load_board
 from convloom.cli.main import app
 from convloom.export.folder import write_design

@@ -10,9 +10,18 @@ from convloom.contract import arithmetic
 from convloom.contract.arithmetic import COEFFICIENTS, OutputStage
 from convloom.graph.core import Graph, Node, TensorType
 from convloom.graph.execute import execute
-from convloom.graph.ops.integer import IntAveragePool, IntConv, PoolRegion
-from convloom.graph.ops.layout import Concat, Reorg, Slice, SpaceToDepth, Upsample
+from convloom.graph.ops.integer import IntAveragePool, IntConv, IntInterpolate, PoolRegion
+from convloom.graph.ops.layout import (
+    Concat,
+    PixelShuffle,
+    PixelUnshuffle,
+    Reorg,
+    Slice,
+    SpaceToDepth,
+    Upsample,
+)
 from convloom.graph.ops.pool import MaxPool
+from convloom.graph.ops.products import ChannelMax, IntMatMul, IntTranspose
 from convloom.graph.window import Window
 from convloom.runtime.driver import Driver
 
@@ -210,6 +219,61 @@ class NetworkBuilder:
             return self.add(SpaceToDepth(2) if kind == "depth" else Reorg(2), last)
         return self.conv(last, self.channels())
 
+    def part_of(self, source, axes):
+        """A map like `source` that has a length of one along these axes."""
+        _, channels, height, width = self.values[source].shape
+        window = Window((height if 2 in axes else 1, width if 3 in axes else 1))
+        pooled = self.add(MaxPool(window), source)
+        return self.conv(pooled, 1 if 1 in axes else channels, Window())
+
+    def narrow_conv(self, source, outputs, window):
+        """A convolution whose result has 8 bits."""
+        share, self.wide_share = self.wide_share, 0.0
+        name = self.conv(source, outputs, window)
+        self.wide_share = share
+        return name
+
+    def interpolate(self, source, axis):
+        """Taps that repeat every few outputs, as a whole factor's do, or that never repeat."""
+        length, period = self.values[source].shape[axis], self.between(1, 3)
+        size = self.between(1, min(3 * length, 40))
+        first = np.arange(size) * self.between(1, 2) // period
+        weights = np.resize(self.between(-40, 63, (period, 2)), (size, 2))
+        if self.chance(0.3):
+            first, weights = self.between(0, length, size), self.between(-63, 63, (size, 2))
+        indices = np.clip(first[:, None] + [-1, 0], 0, length - 1)
+        stage = self.stage(self.values[source].shape[1], 3000)
+        return self.add(IntInterpolate(axis, indices, weights.astype(np.int8), stage), source)
+
+    def grow_attention(self, last):
+        """One more random block after `last`, of the kinds that attention and gates need."""
+        _, channels, height, width = self.values[last].shape
+        kind = self.random.choice(
+            ["broadcast", "broadcast", "matmul", "transpose", "max", "resize", "shuffle"]
+        )
+        if kind == "broadcast":
+            other = self.part_of(last, [axis for axis in (1, 2, 3) if self.chance(0.6)])
+            return self.conv(last, channels, Window(), channels, other)
+        if kind == "matmul":
+            stride = -(-height // self.between(1, 9)), -(-width // self.between(1, 9))
+            weights = self.narrow_conv(last, channels, Window(stride=stride))
+            stage = self.stage(self.values[weights][0, 0].size, int(5000 * np.sqrt(channels)))
+            return self.add(IntMatMul(stage), last, weights)
+        if kind == "transpose" and height * width < 150:
+            size = self.between(1, 9), self.between(1, 20)
+            return self.add(IntTranspose(size), self.narrow_conv(last, size[0] * size[1], Window()))
+        if kind == "max":
+            return self.conv(last, channels, Window(), channels, self.add(ChannelMax(), last))
+        if kind == "resize":
+            return self.interpolate(last, self.between(2, 3))
+        if kind == "shuffle" and height * width < 150:
+            block, count = (self.between(1, 3), self.between(2, 3)), self.between(1, 9)
+            orders = (self.random.permutation(count * block[0] * block[1]) for _ in range(2))
+            last = self.conv(last, count * block[0] * block[1], Window())
+            last = self.add(PixelShuffle(block, next(orders)), last)
+            return self.add(PixelUnshuffle(block, next(orders)), last) if self.chance(0.5) else last
+        return self.conv(last, self.channels(), Window())
+
     def graph(self):
         """The graph, in which every tensor without a consumer is an output."""
         read = {name for node in self.nodes for name in node.inputs}
@@ -273,6 +337,17 @@ def mobile_network(seed):
             last = builder.conv(builder.add(Upsample((2, 2)), last), narrow(), same(3))
         else:
             last = builder.conv(last, narrow())
+    return builder.graph(), builder.values["x"]
+
+
+def attention_network(seed):
+    """A graph of gates, matrix products, resizes and shuffles, and its input."""
+    random = np.random.default_rng([seed, 3])
+    shape = int(random.choice([1, 3, 9, 20, 40])), *map(int, random.integers(1, 22, 2))
+    builder = NetworkBuilder(seed, shape, wide_share=0.4 * (seed % 2), epilogue_share=0.5)
+    last = "x"
+    for _ in range(builder.between(3, 6)):
+        last = (builder.grow_attention if builder.chance(0.85) else builder.grow)(last)
     return builder.graph(), builder.values["x"]
 
 

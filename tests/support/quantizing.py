@@ -77,7 +77,10 @@ def checked(graph, samples, **options):
             convs = [node.op.as_conv(region) for region in node.op.regions]
         for conv in convs:
             conv.check_no_overflow(INTEGER_TYPES[made.types[node.inputs[0]].dtype])
-    assert result.errors.keys() == {node.name for run in segment_nodes(made) for node in run}
+    accelerated = {node.name for run in segment_nodes(made) for node in run}
+    assert result.errors.keys() <= accelerated
+    # The others are the inner steps of a product or a softmax.
+    assert {name.rpartition(":")[0] for name in accelerated - result.errors.keys()} <= accelerated
     assert result.host_reasons.keys() <= {node.name for node in made.nodes} - result.errors.keys()
     assert not partition(made).accelerated
     return result

@@ -92,6 +92,7 @@ def _tied(graph: Graph, nodes: Sequence[Node]) -> list[list[str]]:
         for node in nodes
         if isinstance(node.op, IntConv)
         and max(node.op.window.extent[1], node.op.window.stride[1]) <= _LARGEST_WINDOW
+        and all(graph.types[n].shape == graph.types[node.output].shape for n in node.inputs[1:])
     }
     sets: dict[str, list[str]] = {}
     for node in (node for node in nodes if node in convs):

@@ -26,6 +26,7 @@ class _Fusion:
         self.layers, self.on_chip, self.board = network.layers, on_chip, board
         self.links = [Rows(tiler.layers[0], tiler.effort) for tiler in tilers]
         self.ports = {tensor.root for tensor in (*network.inputs, *network.outputs)}
+        self.ports.update(layer.weights for layer in self.layers if layer.weights)
         self.steps: dict[Tensor, list[int]] = defaultdict(list)
         for step, layer in enumerate(self.layers):
             for tensor in layer.tensors:
@@ -65,9 +66,13 @@ class _Fusion:
         return sum(map(len, uses)) > len(set().union(*uses))
 
     def follows(self, span: range) -> bool:
-        """Whether the last of these layers shares a tensor with the others."""
+        """Whether the last of these layers shares a tensor with the others.
+
+        Its weights must be whole before its first strip, so they cannot be among those.
+        """
         before = {tensor.root for step in span[:-1] for tensor in self.layers[step].tensors}
-        return any(tensor.root in before for tensor in self.layers[span[-1]].tensors)
+        last = self.layers[span[-1]]
+        return last.weights not in before and any(each.root in before for each in last.tensors)
 
 
 def fuse(

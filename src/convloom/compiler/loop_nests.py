@@ -102,7 +102,8 @@ class Term:
 
     blocks: range
     weights: Integers
-    """int8, (blocks, kernel rows, kernel columns, words, bytes of a word)."""
+    """int8, (blocks, kernel rows, kernel columns, words, bytes of a word). In a layer whose weights
+    are a map, the last axis has one number: which word of that map it is."""
     origin: tuple[int, int] = (0, 0)
     """The source pixel under the first tap of the loop nest's first pixel."""
     dilation: tuple[int, int] = (1, 1)
@@ -205,6 +206,8 @@ class LayerKind(Enum):
     AVERAGE_POOL = "average pool"
     MAX_POOL = "max pool"
     DATA_MOVEMENT = "move"
+    MATRIX_PRODUCT = "matrix product"
+    RESIZE = "resize"
 
     @property
     def copies_bytes(self) -> bool:
@@ -227,11 +230,22 @@ class Layer:
     """A convolution's. Its coefficients are in the loop nests."""
     shares_source: bool = False
     """Whether all groups read the same window of the source, which is then worth holding."""
+    weights: Tensor | None = None
+    """The map that is its weights, if any. The weight queue reads it, so it lies in DRAM."""
 
     @property
     def tensors(self) -> tuple[Tensor, ...]:
         """Its source, its result, and its residual if it has one."""
         return self.source, self.result, *([self.residual] if self.residual else [])
+
+    def residual_spans(self, blocks: range, rows: range, columns: range) -> list[range]:
+        """The part of the residual that serves this part of the result, as it may broadcast."""
+        assert self.residual
+        layout = self.residual.layout
+        sizes = zip(
+            (layout.blocks, layout.height, layout.width), (blocks, rows, columns), strict=True
+        )
+        return [range(1) if size == 1 and span else span for size, span in sizes]
 
     @cached_property
     def nests(self) -> list[LoopNest]:

@@ -13,20 +13,35 @@ from convloom.compiler.capacity import check_instructions, check_node
 from convloom.compiler.fold import choose_folds, folded_groups
 from convloom.compiler.loop_nests import Layer, LayerKind, Network, Tensor
 from convloom.compiler.lower_data_movement import data_movement_groups
+from convloom.compiler.lower_interpolation import interpolation_groups
+from convloom.compiler.lower_products import (
+    block_max_groups,
+    identity_groups,
+    pairwise_max,
+    product_groups,
+    transpose_groups,
+    weight_copy,
+)
 from convloom.compiler.lower_windows import Filter, average_groups, max_groups
 from convloom.compiler.twins import pad_for_twins
+from convloom.contract.arithmetic import WEIGHT_LIMIT, check_no_overflow
 from convloom.contract.hardware import Accelerator
 from convloom.contract.layout import MapLayout
 from convloom.errors import CompileError
 from convloom.graph.core import Array, Graph, Node, Operator
-from convloom.graph.ops.integer import INTEGER_TYPES, IntAveragePool, IntConv
+from convloom.graph.ops.integer import INTEGER_TYPES, IntAveragePool, IntConv, IntInterpolate
 from convloom.graph.ops.layout import DATA_MOVEMENTS, Concat, DataMovement, Slice
 from convloom.graph.ops.pool import MaxPool
+from convloom.graph.ops.products import ChannelMax, IntMatMul, IntTranspose
 from convloom.graph.window import Window
 
 _MOST_IMAGE_CHANNELS = 4
 _WORTH_TWO_POOLS = 0.7
 """A max pool takes rows and then columns if that brings its reads below this share."""
+
+
+def _is_depthwise(conv: IntConv) -> bool:
+    return Filter.of(conv, range(1), range(1)).is_depthwise
 
 
 class _Lowering:
@@ -37,6 +52,7 @@ class _Lowering:
         self.tensors: dict[str, Tensor] = {}
         self.from_host: set[Tensor] = set()
         self.blocked_images: dict[str, Tensor] = {}
+        self.spread: dict[str, Tensor] = {}
 
     def layout(self, name: str) -> MapLayout:
         tensor = self.graph.types[name]
@@ -83,24 +99,91 @@ class _Lowering:
         groups = data_movement_groups(how, source.layout, self.accelerator, period)
         self.network.layers.append(Layer(name, LayerKind.DATA_MOVEMENT, source, result, groups))
 
-    def conv(self, node: Node, conv: IntConv, result: Tensor) -> None:
-        depthwise = Filter.of(conv, range(1), range(1)).is_depthwise
-        source = (self.read_blocked if depthwise else self.read)(node.inputs[0])
-        conv.check_no_overflow(source.layout.bits)
-        read, made = (each.unfolded or each.layout for each in (source, result))
-        self.network.layers.append(
-            Layer(
-                node.name,
-                LayerKind.DEPTHWISE if depthwise else LayerKind.CONV,
-                source,
-                result,
-                folded_groups(conv, read, made, self.accelerator),
-                self.graph.macs(node),
-                self.read_blocked(node.inputs[1]) if len(node.inputs) > 1 else None,
-                conv.stage,
-                shares_source=not depthwise,
+    def read_residual(self, name: str, channels: int) -> Tensor:
+        """A residual. If its one channel is to serve many, it is copied to a whole block."""
+        tensor, size = self.read_blocked(name), self.accelerator.word_bytes
+        if self.graph.types[name].shape[1] == channels:
+            return tensor
+        if name not in self.spread:
+            block = self.spread[name] = Tensor(
+                f"{name} spread", replace(tensor.layout, channels=size)
             )
+            self.copy(f"{name} (spread)", tensor, block, lambda values: values.repeat(size, 1))
+        return self.spread[name]
+
+    def read_weights(self, node: Node, name: str) -> Tensor:
+        """A copy of a map, from which the weight queue may take words as they are."""
+        source = self.read_blocked(name)
+        weights = Tensor(f"{name} as weights", source.layout)
+        self.add_conv(
+            f"{node.name} (weights)", weight_copy(source.layout.channels), source, weights
         )
+        return weights
+
+    def add_conv(
+        self,
+        name: str,
+        conv: IntConv,
+        source: Tensor,
+        result: Tensor,
+        residual: Tensor | None = None,
+        macs: int = 0,
+    ) -> None:
+        read, made = (each.unfolded or each.layout for each in (source, result))
+        groups, dense = folded_groups(conv, read, made, self.accelerator), not _is_depthwise(conv)
+        kind = LayerKind.CONV if dense else LayerKind.DEPTHWISE
+        layer = Layer(name, kind, source, result, groups, macs, residual, conv.stage, dense)
+        self.network.layers.append(layer)
+
+    def conv(self, node: Node, conv: IntConv, result: Tensor) -> None:
+        source = (self.read_blocked if _is_depthwise(conv) else self.read)(node.inputs[0])
+        conv.check_no_overflow(source.layout.bits)
+        residual = self.read_residual(node.inputs[1], len(conv.weight)) if node.inputs[1:] else None
+        self.add_conv(node.name, conv, source, result, residual, self.graph.macs(node))
+
+    def matmul(self, node: Node, op: IntMatMul, result: Tensor) -> None:
+        source, weights = self.read_blocked(node.inputs[0]), self.read_weights(node, node.inputs[1])
+        op.check_no_overflow(source.layout.channels, source.layout.bits)
+        groups = product_groups(op.stage, source.layout, weights.layout, self.accelerator)
+        kind, macs = LayerKind.MATRIX_PRODUCT, self.graph.macs(node)
+        layer = Layer(node.name, kind, source, result, groups, macs, stage=op.stage)
+        self.network.layers.append(replace(layer, shares_source=True, weights=weights))
+
+    def transpose(self, node: Node, op: IntTranspose, result: Tensor) -> None:
+        source, weights = self.read_blocked(node.inputs[0]), self.read_weights(node, node.inputs[0])
+        size, kind = self.accelerator.word_bytes, LayerKind.DATA_MOVEMENT
+        identity = Tensor(f"{result.name} identity", MapLayout(size, 1, size, 8, size))
+        groups = transpose_groups(weights.layout, result.layout, self.accelerator)
+        self.network.layers += [
+            Layer(
+                f"{node.name} (identity)", kind, source, identity, identity_groups(self.accelerator)
+            ),
+            Layer(node.name, kind, identity, result, groups, weights=weights),
+        ]
+
+    def channel_max(self, node: Node, op: ChannelMax, result: Tensor) -> None:
+        """The accumulators compare the blocks, and convolutions then halve the channels."""
+
+        def part(channels: int) -> Tensor:
+            layout = replace(result.layout, channels=channels)
+            return Tensor(f"{result.name} of {channels}", layout) if channels > 1 else result
+
+        source = self.read_blocked(node.inputs[0])
+        channels, groups = block_max_groups(source.layout, self.accelerator)
+        made = part(channels)
+        self.network.layers.append(Layer(node.name, LayerKind.MAX_POOL, source, made, groups))
+        while channels > 1:
+            source, conv = made, pairwise_max(channels)
+            made = part(channels := len(conv.weight))
+            first_half = Tensor(f"{source.name}, halved", made.layout, within=source)
+            self.add_conv(f"{node.name} (to {channels})", conv, source, made, first_half)
+
+    def interpolate(self, node: Node, op: IntInterpolate, result: Tensor) -> None:
+        source = self.read_blocked(node.inputs[0])
+        check_no_overflow(np.full((1, 1), WEIGHT_LIMIT, np.int8), source.layout.bits, op.stage.bias)
+        groups = interpolation_groups(op, source.layout, self.accelerator)
+        layer = Layer(node.name, LayerKind.RESIZE, source, result, groups, stage=op.stage)
+        self.network.layers.append(layer)
 
     def rejoined(self, names: Sequence[str]) -> list[str]:
         """The parts of a concatenation, with the slices of a whole map replaced by that map."""
@@ -202,6 +285,10 @@ _LOWERINGS: dict[type[Operator], Callable[[_Lowering, Node, Any, Tensor], None]]
     IntConv: _Lowering.conv,
     MaxPool: _Lowering.max_pool,
     IntAveragePool: _Lowering.average_pool,
+    IntInterpolate: _Lowering.interpolate,
+    IntMatMul: _Lowering.matmul,
+    IntTranspose: _Lowering.transpose,
+    ChannelMax: _Lowering.channel_max,
 }
 
 

@@ -229,7 +229,7 @@ class _Nests:
         return LoopNest(own.rows, own.columns, own.stride, self.mode, shaped, records, stack=stack)
 
 
-def _output_groups(channels: int, step: int, word_bytes: int) -> list[tuple[range, slice]]:
+def output_groups(channels: int, step: int, word_bytes: int) -> list[tuple[range, slice]]:
     """The channels and the blocks of each group."""
     spans = [range(start, min(start + step, channels)) for start in range(0, channels, step)]
     return [(s, slice(s.start // word_bytes, -(-s.stop // word_bytes))) for s in spans]
@@ -249,7 +249,7 @@ def conv_groups(
             range(blocks.start, blocks.stop),
             tuple(builder.nest(outputs, records[blocks], most_stack) for builder in builders),
         )
-        for outputs, blocks in _output_groups(len(stage.bias), step, accelerator.word_bytes)
+        for outputs, blocks in output_groups(len(stage.bias), step, accelerator.word_bytes)
     )
 
 
@@ -270,7 +270,7 @@ def average_groups(
             range(blocks.start, blocks.stop),
             tuple(builder.nest(outputs, records[blocks]) for builder, records in builders),
         )
-        for outputs, blocks in _output_groups(source.channels, *[accelerator.word_bytes] * 2)
+        for outputs, blocks in output_groups(source.channels, *[accelerator.word_bytes] * 2)
     )
 
 

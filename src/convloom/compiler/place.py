@@ -33,6 +33,8 @@ class _Storage:
     roots: list[Tensor]
     steps: list[int] = field(default_factory=list)
     space: Space = Space.SCRATCH
+    is_weights: bool = False
+    """Whether the weight queue reads it, which it can only do in DRAM."""
 
     @cached_property
     def words(self) -> int:
@@ -87,6 +89,9 @@ def _storages(network: Network, stages: Sequence[Stage]) -> dict[Tensor, _Storag
     for step, stage in enumerate(stages):
         for tensor in filter(None, stage.tensors):
             storages.setdefault(tensor.root, _Storage([tensor.root])).steps.append(step)
+        for weights in filter(None, (layer.weights for layer in stage.layers)):
+            storages[weights].steps.append(step)
+            storages[weights].is_weights = True
     for space, tensors in ((Space.INPUT, network.inputs), (Space.OUTPUT, network.outputs)):
         for tensor in tensors:
             storages[tensor.root].space = space
@@ -183,7 +188,9 @@ def _choose(network: Network, stages: Sequence[Stage], size: int) -> _Chip:
     free = [
         s
         for s in dict.fromkeys(storages.values())
-        if s.space is Space.SCRATCH and len(s.life) <= _MOST_STEPS_A_USE * len(s.steps)
+        if s.space is Space.SCRATCH
+        and not s.is_weights
+        and len(s.life) <= _MOST_STEPS_A_USE * len(s.steps)
     ]
     chips = []
     for order in (

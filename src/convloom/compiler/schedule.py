@@ -47,7 +47,7 @@ class _LayerWalk:
         self, work: Work, own: StagePlan, tiling: Tiling, plan: Plan, accelerator: Accelerator
     ) -> None:
         self.work, self.tiling, (self.layer,) = work, tiling, own.stage.layers
-        self.writer = TileWriter(work, self.layer, accelerator, self.on_chip)
+        self.writer = TileWriter(work, self.layer, accelerator, self.on_chip, plan.homes)
         views = (View.whole(tensor, plan.homes[tensor.root]) for tensor in self.layer.tensors)
         self.source, self.result, *rest = views
         self.residual = rest[0] if rest else None
@@ -71,6 +71,7 @@ class _LayerWalk:
 
     def write_group(self, group: Group, box: Box, blocks: int) -> None:
         layer, result, residual = self.layer, self.result, self.residual
+        served = Box(*layer.residual_spans(*box)) if residual else box
         if self.result_slots:
             self.result_slots.rotate(-1)
             slot = self.result_slots[-1]
@@ -78,12 +79,12 @@ class _LayerWalk:
                 result = View.window(layer.result, box, slot)
             if layer.residual and residual and residual.space is not Space.CHIP:
                 residual = View.window(
-                    layer.residual, box, slot + self.tiling.residual_offset_words
+                    layer.residual, served, slot + self.tiling.residual_offset_words
                 )
         for index, patch in enumerate(patches(group, box)):
             self.writer.write_sums(patch, blocks, self.tiling.kernel)
             if index == 0 and self.residual and residual and residual is not self.residual:
-                self.work.transfer(Unit.LOAD, self.residual, residual, box)
+                self.work.transfer(Unit.LOAD, self.residual, residual, served)
             self.writer.write_outputs(patch, group.blocks, result, residual)
         for target in self.stored_to:
             self.work.transfer(Unit.STORE, target, result, box)
@@ -118,7 +119,7 @@ class _ChainWalk:
         assert isinstance(own.stage, Chain)
         self.work, self.chain, self.cut, self.plan = work, own.stage, cut, plan
         self.writers = [
-            TileWriter(work, layer, accelerator, partial(self.on_chip, layer.source))
+            TileWriter(work, layer, accelerator, partial(self.on_chip, layer.source), plan.homes)
             for layer in own.stage.layers
         ]
         self.start_words = own.room.start
@@ -157,7 +158,9 @@ class _ChainWalk:
                 eager = count == 1 and group is layer.groups[0]
                 for patch in patches(group, box):
                     writer.write_sums(patch, writer.early_blocks if eager else LONGEST_LOOP)
-                    residual = self.on_chip(layer.residual, box) if layer.residual else None
+                    residual = None
+                    if layer.residual:
+                        residual = self.on_chip(layer.residual, Box(*layer.residual_spans(*box)))
                     writer.write_outputs(patch, group.blocks, result, residual)
                 fresh = range(max(rows.start, new.start), min(rows.stop, new.stop))
                 if fresh and columns.stop == result.box.columns.stop:

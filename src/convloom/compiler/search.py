@@ -58,7 +58,8 @@ class _Timed:
 
 
 def _is_sparse(layers: Sequence[Layer]) -> bool:
-    weights = [term.weights for layer in layers for nest in layer.nests for term in nest.terms]
+    nests = (nest for layer in layers if not layer.weights for nest in layer.nests)
+    weights = [term.weights for nest in nests for term in nest.terms]
     present = int(sum(map(np.count_nonzero, weights)))
     return present < (1 - _LEAST_ZEROS) * sum(each.size for each in weights)
 

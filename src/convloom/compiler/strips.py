@@ -196,9 +196,10 @@ class Chain:
                     made = _hull(made, need)
                 strip.made[at], done[at] = made, end
                 read = self.links[at].read(made)
+                added = layer.residual_spans(made, made, made)[1] if layer.residual else made
                 for maker, is_source in self._makers[at]:
-                    wanted[maker] = _hull(wanted[maker] or range(0), read if is_source else made)
-                for tensor, own in zip(layer.tensors, (read, made, made), strict=False):
+                    wanted[maker] = _hull(wanted[maker] or range(0), read if is_source else added)
+                for tensor, own in zip(layer.tensors, (read, made, added), strict=False):
                     strip.held[tensor.root] = _hull(strip.held.get(tensor.root, range(0)), own)
             yield strip
 

@@ -52,6 +52,7 @@ def synchronise(steps: Iterable[Step], space_words: Mapping[Space, int]) -> list
             type(instruction)(**vars(instruction) | waits) if waits else instruction
         )
         counts[unit] += 1
-        reads.record(read, unit, counts[unit])
+        if unit in TOKEN_UNITS:  # What a queue reads is read again by the step that takes it.
+            reads.record(read, unit, counts[unit])
         writes.record(written, unit, counts[unit])
     return instructions

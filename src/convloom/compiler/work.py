@@ -103,6 +103,12 @@ class Work:
             length = min(words - start, _LONGEST_FETCH_WORDS)
             self.add(Step(unit, Fetch(dram=word + start, words=length)))
 
+    def fetch_map(self, words: Access) -> None:
+        """Queue some words of a map in DRAM as weights."""
+        self._open_fetches.pop(Unit.WEIGHTS, None)
+        fetch = Fetch(region=int(words.space), dram=words.start, words=words.words)
+        self.add(Step(Unit.WEIGHTS, fetch, (words,)))
+
     def transfer(self, unit: Unit, dram: View, chip: View, box: Box) -> None:
         """Load or store a box."""
         kind = Load if unit is Unit.LOAD else Store
@@ -172,7 +178,7 @@ class Work:
             ]
 
         for step in steps:
-            if step.unit is Unit.WEIGHTS:
+            if step.unit is Unit.WEIGHTS and not step.reads:
                 yield from (Step(step.unit, fetch) for fetch in fetches(step.instruction))
             else:
                 yield step

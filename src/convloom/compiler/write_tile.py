@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
-from convloom.compiler.loop_nests import Group, Layer, LoopNest, Term, positions
-from convloom.compiler.spaces import Access, Box, View
+import numpy as np
+
+from convloom.compiler.loop_nests import Group, Layer, LoopNest, Tensor, Term, positions
+from convloom.compiler.spaces import Access, Box, Place, View
 from convloom.compiler.tile import HELD_PIECES, LONGEST_LOOP
 from convloom.compiler.twins import Axes, twinned
 from convloom.compiler.work import Step, Work
@@ -46,9 +48,15 @@ class TileWriter:
     """Writes a layer's arithmetic. `on_chip` gives a view that holds a box of its source."""
 
     def __init__(
-        self, work: Work, layer: Layer, accelerator: Accelerator, on_chip: Callable[[Box], View]
+        self,
+        work: Work,
+        layer: Layer,
+        accelerator: Accelerator,
+        on_chip: Callable[[Box], View],
+        homes: Mapping[Tensor, Place],
     ) -> None:
         self.work, self.layer, self.accelerator, self.on_chip = work, layer, accelerator, on_chip
+        self.weights_home = homes[layer.weights] if layer.weights else None
         self.word_bytes, stage = accelerator.word_bytes, layer.stage
         self.table = (
             None if stage is None or stage.table is None else pack_table(stage.table).tobytes()
@@ -109,6 +117,23 @@ class TileWriter:
             *(self.accelerator.twins_fit(step, aligned=not layout.pixels) for step in steps)
         )
 
+    def fetch_weights(self, term: Term, among: range) -> tuple[Access, ...]:
+        """Queue the weights of some of a term's blocks. Gives what they read of a map."""
+        if self.weights_home is None:
+            block_words = len(term.stream) // len(term.blocks) // self.word_bytes
+            first_word = self.work.weights(term.stream) + among[0] * block_words
+            self.work.fetch(Unit.WEIGHTS, first_word, len(among) * block_words)
+            return ()
+        (space, first_word), words = (
+            self.weights_home,
+            term.weights[among[0] : among[-1] + 1].ravel(),
+        )
+        runs = np.split(words, np.flatnonzero(np.diff(words) != 1) + 1)
+        reads = tuple(Access(space, first_word + int(run[0]), len(run)) for run in runs)
+        for access in reads:
+            self.work.fetch_map(access)
+        return reads
+
     def write_compute(
         self,
         patch: Patch,
@@ -120,16 +145,12 @@ class TileWriter:
         finish: bool,
     ) -> None:
         """For the term's blocks at the positions `among`. The box is the window that they read."""
-        block_words = len(term.stream) // len(term.blocks) // self.word_bytes
-        first_word = self.work.weights(term.stream) + among[0] * block_words
-        self.work.fetch(Unit.WEIGHTS, first_word, len(among) * block_words)
-
         nest, layout = patch.nest, self.layer.source.layout
         rows, columns = len(patch.down[:: nest.stack]), len(patch.across)
-        reads: tuple[Access, ...] = ()
+        reads = self.fetch_weights(term, among)
         geometry: dict[str, int] = {}
         if view:  # Otherwise it is all padding, and limits of zero say so.
-            reads, (y, x) = (view.cover(box),), patch.corner(term)
+            reads, (y, x) = (*reads, view.cover(box)), patch.corner(term)
             down, across = view.row_bytes, layout.pixel_bytes
             geometry = {
                 "base": view.address(term.blocks[among[0]], box.rows[0], box.columns[0])
@@ -185,11 +206,14 @@ class TileWriter:
             common["residual_first"] = stage.residual_first
             common["residual_multiplies"] = stage.residual_multiplies
 
-        def addressing(view: View, block: int, rows: range, prefix: str = "") -> dict[str, int]:
+        def addressing(view: View, box: Box, prefix: str = "") -> dict[str, int]:
+            (block,), down, across = box
+            row_bytes = down.step * view.row_bytes * (len(down) > 1)
+            column_bytes = across.step * view.layout.pixel_bytes * (len(across) == len(columns))
             return {
-                f"{prefix}chip": view.address(block, rows[0], columns[0]) // word_bytes,
-                f"{prefix}row_step": rows.step * view.row_bytes // word_bytes * (len(rows) > 1),
-                f"{prefix}column_step": columns.step * view.layout.pixel_bytes // word_bytes,
+                f"{prefix}chip": view.address(block, down[0], across[0]) // word_bytes,
+                f"{prefix}row_step": row_bytes // word_bytes,
+                f"{prefix}column_step": column_bytes // word_bytes,
             }
 
         whole_blocks = self.accelerator.lanes == self.accelerator.inputs
@@ -199,7 +223,7 @@ class TileWriter:
             for below in reversed(range(stack)):
                 rows = all_rows[below :: nest.stack]
                 box = Box(range(block, block + 1), rows, columns)
-                fields = common | addressing(result, block, rows) | {"rows": len(rows)}
+                fields = common | addressing(result, box) | {"rows": len(rows)}
                 if whole_blocks and below < stack - 1:
                     fields["same_coefficients"] = 1
                 else:
@@ -212,8 +236,9 @@ class TileWriter:
                     fields["wide"] = result.layout.bits == 16
                 reads = tables
                 if residual:
-                    reads += (residual.cover(box),)
-                    fields |= addressing(residual, block, rows, "residual_")
+                    served = Box(*self.layer.residual_spans(*box))
+                    reads += (residual.cover(served),)
+                    fields |= addressing(residual, served, "residual_")
                 fields["release"] = not below and block == blocks[-1]
                 output = Output(block=below * len(blocks) + index, **fields)
                 self.work.add(Step(Unit.OUTPUT, output, reads, (result.cover(box),)))

@@ -17,7 +17,9 @@ class Capability(Enum):
     CONVOLUTION = auto()
     """With its whole epilogue: the activation, the residual and the change of scale."""
     ELEMENTWISE = auto()
-    """An add, an activation or a scaling that no convolution has absorbed."""
+    """A sum, a product, an activation or a scaling that no convolution has absorbed."""
+    PRODUCTS = auto()
+    """Matrix products of two maps, and softmax."""
     MAX_POOL = auto()
     AVERAGE_POOL = auto()
     DATA_MOVEMENT = auto()

@@ -1,5 +1,6 @@
 """Divides a graph between the accelerator and the host, by what a design can run."""
 
+from convloom.partition.attention import Origin
 from convloom.partition.needs import ACCELERATED
 from convloom.partition.placement import (
     Partition,
@@ -11,6 +12,7 @@ from convloom.partition.placement import (
 
 __all__ = [
     "ACCELERATED",
+    "Origin",
     "Partition",
     "in_fewest_segments",
     "is_layer",

@@ -1,4 +1,4 @@
-"""Turns hidden fully connected layers into convolutions whose kernel covers the map."""
+"""Turns hidden or large fully connected layers into convolutions whose kernel covers the map."""
 
 from __future__ import annotations
 
@@ -16,10 +16,22 @@ from convloom.graph.ops.layout import Concat, Reshape, Transpose
 from convloom.graph.rewriting import Names, is_map, upstream
 from convloom.graph.window import Window
 
+_LEAST_LAST_WEIGHTS = 1 << 18
+"""From this size on, a last layer takes a small board's processor milliseconds. A smaller one stays
+in float, which costs next to nothing."""
+
 
 def fully_connected_as_convolutions(graph: Graph) -> Graph:
-    """The same function, with every vector between two weighted layers held as a 1x1 map."""
+    """The same function, with every vector between two weighted layers held as a 1x1 map.
+
+    So is the result of a last layer that is large enough to repay its rounding.
+    """
     hidden = upstream(graph, lambda node: node.op.has_weights)
+    hidden.update(
+        node.output
+        for node in graph.nodes
+        if isinstance(node.op, Linear) and node.op.weight.size >= _LEAST_LAST_WEIGHTS
+    )
     rewriter = _Rewriter(graph)
     for node in graph.nodes:
         node = replace(node, inputs=tuple(map(rewriter.unflattened, node.inputs)))

@@ -14,12 +14,15 @@ from convloom.graph.ops.conv import Linear
 from convloom.graph.ops.elementwise import ChannelScale, Softmax
 from convloom.graph.ops.integer import Dequantize, Quantize, is_integer
 from convloom.graph.ops.layout import Reshape, Transpose
+from convloom.graph.ops.resize import Resize
 from convloom.graph.rewriting import is_channels_last, upstream
+from convloom.partition.attention import Origin, attention_on_maps
 from convloom.partition.deconvolution import deconvolutions_as_convolutions
 from convloom.partition.fully_connected import fully_connected_as_convolutions
 from convloom.partition.needs import obstacle
+from convloom.partition.shuffles import shuffles_as_single_nodes
 
-_CLASSIFIER = "the classifier stays in float, for its scores' precision"
+_CLASSIFIER = "a classifier this small stays in float, for its scores' precision"
 _DECODING = "it decodes the last layer's result, which needs float's range and precision"
 _STRANDED = "it lies between host operators, with no convolution to repay the transfer"
 
@@ -29,18 +32,24 @@ class Partition:
     """Where each float node of a graph is to run."""
 
     graph: Graph
-    """The same function, with hidden fully connected layers and deconvolutions rewritten."""
+    """The same function, with what the accelerator runs in another form rewritten."""
     accelerated: tuple[Node, ...]
     """The float nodes that belong on the accelerator, and so are to be quantized."""
     host_reasons: dict[str, str]
     """Why each of the other float nodes stays on the host, by its name."""
+    origins: dict[str, Origin]
+    """What the rewritten matrix products stand for in the model."""
+    classifiers: frozenset[str]
+    """The results of the last fully connected layers that have become convolutions."""
 
 
 def partition(graph: Graph, capabilities: Capabilities = ALL_CAPABILITIES) -> Partition:
     """Place the float nodes of a graph, which may be a model's or a quantized one."""
+    connected = {node.name for node in graph.nodes if isinstance(node.op, Linear)}
     graph = deconvolutions_as_convolutions(fully_connected_as_convolutions(graph))
-    floats = [node for node in graph.nodes if not _is_quantized(graph, node)]
-    body = upstream(graph, lambda node: is_layer(graph, node))
+    graph, origins = attention_on_maps(graph, _body(graph))
+    graph = shuffles_as_single_nodes(graph)
+    floats, body = [node for node in graph.nodes if not _is_quantized(graph, node)], _body(graph)
     host: dict[str, str] = {}
     for node in floats:
         last = node.output not in body and not is_layer(graph, node)
@@ -56,10 +65,13 @@ def partition(graph: Graph, capabilities: Capabilities = ALL_CAPABILITIES) -> Pa
         fed = any(name in host or name in images for node in island for name in node.inputs)
         if fed and not any(node.op.has_weights for node in island):
             host.update((n.output, _STRANDED) for n in island if not _is_quantized(graph, n))
+    accelerated = tuple(node for node in floats if node.output not in host)
     return Partition(
         graph,
-        tuple(node for node in floats if node.output not in host),
+        accelerated,
         {node.name: host[node.output] for node in floats if node.output in host},
+        origins,
+        frozenset(node.output for node in accelerated if node.name in connected) - body,
     )
 
 
@@ -101,6 +113,11 @@ def is_layer(graph: Graph, node: Node) -> bool:
     return not after_softmax or graph.types[node.output].shape[1] > 1
 
 
+def _body(graph: Graph) -> set[str]:
+    """The tensors that some layer follows."""
+    return upstream(graph, lambda node: is_layer(graph, node))
+
+
 def _is_quantized(graph: Graph, node: Node) -> bool:
     """Whether a node works on integers, or converts to or from them."""
     return isinstance(node.op, Quantize | Dequantize) or is_integer(graph, node)
@@ -110,6 +127,7 @@ def _decodes(graph: Graph, node: Node, host: Container[str]) -> bool:
     """Whether a node that no layer follows is the start of the decoding, or comes after it."""
     scores = isinstance(node.op, Activation) and node.op.kind is ActivationKind.SIGMOID
     starts = (scores or isinstance(node.op, ChannelScale)) and node.inputs[0] not in graph.inputs
+    starts |= isinstance(node.op, Softmax | Resize)
     return starts or any(name in host for name in node.inputs)
 
 

@@ -18,24 +18,20 @@ _SLOPES = (ActivationKind.RELU, ActivationKind.LEAKY)
 
 FLAT_FROM = 12.0
 """Beyond this distance from zero each nonlinear activation is constant, or equals its input."""
-RELU_LIKE = (
-    *(ActivationKind.SILU, ActivationKind.HARD_SWISH, ActivationKind.MISH, ActivationKind.ELU),
+_BENT_RELUS = (
+    *(ActivationKind.SILU, ActivationKind.HARD_SWISH, ActivationKind.MISH),
     *(ActivationKind.SOFTPLUS, ActivationKind.GELU, ActivationKind.GELU_TANH),
 )
 
 
-class Remainder(Activation):
-    """An activation of `RELU_LIKE` minus a ReLU. It exists only on its way to becoming a table."""
+def is_bent_relu(activation: Activation | None) -> bool:
+    """Whether an activation is a ReLU but for a bend near zero, which a scaled table can hold."""
+    return activation is not None and activation.kind in _BENT_RELUS
 
-    def run(self, *inputs: Array) -> Array:
-        result: Array = super().run(*inputs) - np.maximum(inputs[0], 0)
-        return result
 
-    @property
-    def ends(self) -> tuple[float, float]:
-        """Its least and its greatest value."""
-        values = self.run(np.linspace(-FLAT_FROM, FLAT_FROM, 2401))
-        return min(float(values.min()), 0.0), max(float(values.max()), 0.0)
+def deepest(activation: Activation) -> float:
+    """The least value of such an activation."""
+    return min(float(activation.run(np.linspace(-FLAT_FROM, 0, 1201)).min()), 0.0)
 
 
 def is_clamp(activation: Activation | None) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from convloom.graph.core import Graph, Node, Operator
 from convloom.graph.rewriting import Names
 from convloom.partition import in_fewest_segments
+from convloom.quantize.composite import Composite
 from convloom.quantize.encoding import Encoding
 from convloom.quantize.lowering import Lowered
 from convloom.quantize.requantizing import is_partly_quantized, without_round_trips
@@ -42,7 +43,8 @@ def assemble(
         if name in operators:
             inputs = tuple(map(integer, node.inputs))
             integers[name] = names.fresh(name, "int") if name in outputs else name
-            nodes.append(Node(node.name, operators[name], inputs, integers[name]))
+            whole = Node(node.name, op := operators[name], inputs, integers[name])
+            nodes += op.nodes(whole, names) if isinstance(op, Composite) else [whole]
         else:
             reals[name] = name
             nodes.append(Node(node.name, node.op, tuple(map(real, node.inputs)), name))

@@ -66,3 +66,8 @@ def grid(low: Array, high: Array) -> tuple[Array, Array]:
     below = np.clip(np.rint(-low / span * 255), low < 0, 255 - (high > 0))
     steps = np.maximum(-low / np.maximum(below, 1), high / np.maximum(255 - below, 1))
     return np.maximum(steps, span / 255), below - 128.0
+
+
+def uniform(low: float, high: float, channels: int, bits: int) -> Encoding:
+    """The encoding that gives every channel this range."""
+    return Encoding(*grid(np.full(channels, min(low, 0)), np.full(channels, max(high, 0))), bits)

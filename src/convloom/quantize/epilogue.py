@@ -6,25 +6,21 @@ zero point and the clamp. The epilogue counts in *units* of 1/256 of an 8-bit LS
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from convloom.contract.arithmetic import (
     ACCUMULATOR_BITS,
+    FRACTION_BITS,
     HEADROOM_BITS,
-    TABLE_ENTRIES,
     UNIT_MULTIPLIER,
     OutputStage,
 )
 from convloom.graph.core import Array
-from convloom.graph.ops.activation import Activation, ActivationKind
 from convloom.graph.ops.conv import Conv
 from convloom.quantize.activations import (
-    FLAT_FROM,
     LIMITS,
-    Remainder,
     activation_bounds,
     is_clamp,
     slopes,
@@ -35,11 +31,10 @@ UNITS_PER_LSB = 256
 LARGEST_SUM = (1 << ACCUMULATOR_BITS - 1) - 1
 LARGEST_RATIO = 64
 """How many times the output's range a value within the epilogue may be, and not saturate."""
+LARGEST_PRODUCT = 240
+"""The same for the product of two inputs' ranges."""
 _FARTHEST_OFFSET = 2.0**40
 """In units: far into saturation, and still a bias that fits at the greatest multiplier."""
-_TABLE_MARGIN = 0.25
-_SEARCH_POINTS = 4096
-_KNOT_LIMITS = -32768, 32767
 
 
 def limited(name: str, values: Array) -> Array:
@@ -96,7 +91,7 @@ class Epilogue:
     stage: OutputStage
     unit: Array
     """The real value of one unit of the multiplier's result."""
-    origin: float = 0.0
+    origin: float | Array = 0.0
     """The real value at which that result is zero."""
 
     def after(self, multiplier: Multiplier, bias: Array) -> OutputStage:
@@ -125,76 +120,27 @@ def sloped_epilogue(conv: Conv, residual: Encoding | None, output: Encoding) -> 
     stage = replace(
         epilogue.stage, slope=limited("slope", slope * UNIT_MULTIPLIER), low=low, high=high
     )
-    return replace(epilogue, stage=_with_residual(stage, residual, output.step, first=first))
+    return replace(epilogue, stage=with_residual(stage, residual, output.step, first=first))
 
 
-def table_reach(table: Activation, residual: Encoding | None, output: Encoding) -> float:
-    """How far from zero a table's input can matter, for want of samples that show it."""
-    spans = [255 * float(each.step.max()) for each in (output, residual) if each is not None]
-    if table.kind is ActivationKind.HARD_SIGMOID and table.slope:
-        return (1 + abs(table.offset)) / float(np.abs(table.slope).min())
-    # An activation that grows with its input matters until it has left the output's range.
-    return max(FLAT_FROM, sum(spans) if math.isinf(activation_bounds(table)[1]) else 0)
+def product_epilogue(factor: Encoding, output: Encoding) -> Epilogue:
+    """The epilogue that multiplies by a second tensor, which comes as its residual."""
+    stage = with_residual(plain_epilogue(output).stage, factor, factor.step, first=False)
+    unit = output.step / factor.step / (1 << FRACTION_BITS)
+    return Epilogue(replace(stage, residual_multiplies=True), unit)
 
 
-def table_epilogue(
-    conv: Conv,
-    table: Activation,
-    seen: tuple[float, float],
-    residual: Encoding | None,
-    output: Encoding,
-) -> Epilogue:
-    """The epilogue of a convolution whose activation is a table, whose input spans `seen`."""
-    first = conv.activation is None
-
-    def function(values: Array) -> Array:
-        # The knots hold the zero point, since the values alone would not fit 16 bits.
-        result: Array = (table.run(values) / output.step[0] + output.zero_point[0]) * UNITS_PER_LSB
-        return result
-
-    low, high = seen
-    margin = max(-low, high, 1e-6) * _TABLE_MARGIN * (output.bits // 8) ** 2
-    points = np.linspace(low - margin, high + margin, _SEARCH_POINTS)
-    if isinstance(table, Remainder):
-        points = np.linspace(-FLAT_FROM, FLAT_FROM, _SEARCH_POINTS)
-    # No knots are spent where the result has stopped changing.
-    values = np.clip(function(points), *_KNOT_LIMITS)
-    start = max(np.argmax(np.abs(values - values[0]) > 1).item() - 1, 0)
-    stop = max(np.argmax(np.abs(values[::-1] - values[-1]) > 1).item() - 1, 0)
-    low, high = points[start], points[-1 - stop]
-    if isinstance(table, Remainder):
-        # It has a corner at zero, where the middle knot must lie.
-        low, high = -max(-low, high), max(-low, high)
-    origin, step = (low + high) / 2, (high - low) / TABLE_ENTRIES
-    if first and residual is not None:
-        step = max(step, residual.step.max() / LARGEST_RATIO)
-    knots = _knots(function(origin + step / 2 * np.arange(-TABLE_ENTRIES, TABLE_ENTRIES + 1)))
-    steps = np.full(len(output.step), step)
-    stage = replace(OutputStage.identity(len(steps)), bits=output.bits, table=knots)
-    stage = _with_residual(stage, residual, steps if first else output.step, first=first)
-    return Epilogue(stage, steps / UNITS_PER_LSB, origin)
-
-
-def _knots(halves: Array) -> Array:
-    """The table for a function that is given at each knot and halfway between."""
-    knots = halves[::2].copy()
-    # A chord misses the function by two thirds of its bulge on average, always on the same side.
-    bulges = halves[1::2] - (knots[:-1] + knots[1:]) / 2
-    knots[1:-1] += (bulges[:-1] + bulges[1:]) / 3
-    whole: Array = np.clip(np.rint(knots), *_KNOT_LIMITS).astype(np.int32)
-    for at in range(TABLE_ENTRIES):
-        whole[at + 1] = whole[at] + np.clip(whole[at + 1] - whole[at], *_KNOT_LIMITS)
-    return whole
-
-
-def _with_residual(
+def with_residual(
     stage: OutputStage, residual: Encoding | None, step: Array, *, first: bool
 ) -> OutputStage:
+    """The stage with a residual, if there is one, of which an LSB is to count as `step`."""
     if residual is None:
         return stage
+    zeros = np.zeros(len(stage.bias))  # One channel may serve them all.
+    multiplier = residual.step / step * UNIT_MULTIPLIER
     return replace(
         stage,
-        residual_multiplier=limited("residual_multiplier", residual.step / step * UNIT_MULTIPLIER),
-        residual_zero_point=limited("residual_zero_point", residual.zero_point),
+        residual_multiplier=limited("residual_multiplier", multiplier + zeros),
+        residual_zero_point=limited("residual_zero_point", residual.zero_point + zeros),
         residual_first=first,
     )

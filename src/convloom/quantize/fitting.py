@@ -16,7 +16,6 @@ from convloom.quantize.precision import Widths
 from convloom.quantize.rules.base import FitContext
 from convloom.quantize.samples import Progress, Samples, evenly_spaced
 from convloom.quantize.scales import choose_encodings
-from convloom.quantize.splitting import split_tables
 
 HELD_SAMPLES = 32
 """Means and covariances converge long before ranges do, so only this many samples are held."""
@@ -27,7 +26,6 @@ class Fitted:
     """A quantized network, beside the float graph whose tensors it stands for."""
 
     widths: Widths
-    """As they were chosen, for the graph whose tables are not yet split."""
     lowered: Lowered
     encodings: dict[str, Encoding]
     operators: dict[str, Operator]
@@ -39,10 +37,9 @@ class Fitted:
 
 def fit(network: Calibrated, widths: Widths, samples: Samples, progress: Progress) -> Fitted:
     """Choose the scales, and round the weights to suit `samples`."""
-    split, bits = split_tables(network, widths)
-    lowered = split.lowered
-    encodings = choose_encodings(lowered, split.calibration, bits.tensors, split.prequantized)
-    operators = _Fitter(split, samples, encodings).operators(bits.weights, progress)
+    lowered = network.lowered
+    encodings = choose_encodings(lowered, network.calibration, widths.tensors, network.prequantized)
+    operators = _Fitter(network, samples, encodings).operators(widths.weights, progress)
     return Fitted(widths, lowered, encodings, operators, *assemble(lowered, encodings, operators))
 
 

@@ -11,10 +11,11 @@ from convloom.errors import UsageError
 from convloom.graph.core import Graph, Node
 from convloom.graph.ops.layout import Transpose
 from convloom.graph.rewriting import Names, is_channels_last
-from convloom.partition import Partition
+from convloom.partition import Origin, Partition
+from convloom.quantize.convolutions import identity
 from convloom.quantize.rules import layer_rule_for, rule_for
 from convloom.quantize.rules.base import LayerRule
-from convloom.quantize.rules.convolution import ConvRule, identity
+from convloom.quantize.rules.convolution import ConvRule
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,17 @@ class Lowered:
     """Results of the model's own convolutions, not of those that stand for an add or such."""
     images: dict[str, PixelInput]
     """The tensors that enter the accelerator as plain pixels."""
+    origins: dict[str, Origin]
+    classifiers: frozenset[str]
+    """As `Partition` has both."""
+
+    @cached_property
+    def always_wide(self) -> frozenset[str]:
+        """The tensors that have 16 bits at every precision. No data movement reads them.
+
+        A classifier's scores are among them: a class that no sample showed needs room to win.
+        """
+        return self.classifiers.union(n for n, rule in self.rules.items() if rule.needs_16_bits)
 
     @cached_property
     def made(self) -> frozenset[str]:
@@ -82,6 +94,8 @@ def lower(placed: Partition, pixels: PixelInput | None) -> Lowered:
         tuple(lowering.nodes),
         frozenset(lowering.layers),
         images,
+        placed.origins,
+        placed.classifiers,
     )
 
 

@@ -38,23 +38,21 @@ class Widths:
 
     weights: frozenset[str] = frozenset()
     tensors: frozenset[str] = frozenset()
-    tables: frozenset[str] = frozenset()
-    """The tensors whose activation is split into a ReLU and a table of the remainder."""
 
     def __or__(self, other: Widths) -> Widths:
-        return Widths(
-            self.weights | other.weights, self.tensors | other.tensors, self.tables | other.tables
-        )
+        return Widths(self.weights | other.weights, self.tensors | other.tensors)
 
     def touches(self, node: Node) -> bool:
-        """Whether a node has wide weights or a split table, or reads or makes a wide tensor."""
-        own = node.output in self.weights or node.output in self.tables
-        return own or not self.tensors.isdisjoint((*node.inputs, node.output))
+        """Whether a node has wide weights, or reads or makes a wide tensor."""
+        return node.output in self.weights or not self.tensors.isdisjoint(
+            (*node.inputs, node.output)
+        )
 
 
 def widenable(lowered: Lowered) -> list[frozenset[str]]:
     """The sets of tensors that can have 16 bits, each as a whole. Pixels never can."""
-    return [names for names in share_widths(lowered) if names.isdisjoint(lowered.images)]
+    fixed = lowered.always_wide.union(lowered.images)
+    return [names for names in share_widths(lowered) if names.isdisjoint(fixed)]
 
 
 def _widen(lowered: Lowered, weights: Iterable[str], tensors: Set[str]) -> Widths:
@@ -67,16 +65,6 @@ def inherited_widths(lowered: Lowered) -> Widths:
     """Sixteen bits for each tensor that an already quantized node reads or makes in 16 bits."""
     wide = {name for name, each in boundary_encodings(lowered.graph).items() if each.bits == 16}
     return _widen(lowered, (), wide & lowered.sources) if wide else Widths()
-
-
-def whole_layers(lowered: Lowered, names: Sequence[str]) -> list[str]:
-    """The names, with each part of a split layer, such as `NAME:remainder`, read as the layer."""
-    layers = {
-        f"{stem}:{role}": node.name
-        for node in lowered.nodes
-        for stem, role in ((node.output, "remainder"), (node.name, "add"), (node.name, "relu"))
-    } | {node.name: node.name for node in lowered.nodes}
-    return [layers.get(name, name) for name in names]
 
 
 def named_widths(lowered: Lowered, names: Sequence[str], host: Mapping[str, str]) -> Widths:

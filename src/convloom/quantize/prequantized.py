@@ -10,7 +10,7 @@ from convloom.errors import ModelError, UsageError
 from convloom.graph.core import Graph, Node
 from convloom.graph.ops.layout import Reshape
 from convloom.quantize.lowering import Lowered
-from convloom.quantize.ranges import Range, Ranges
+from convloom.quantize.ranges import Range, Ranges, hull
 from convloom.quantize.requantizing import is_partly_quantized
 from convloom.quantize.rules import rule_for
 
@@ -27,6 +27,10 @@ def prequantized_ranges(graph: Graph, lowered: Lowered, ranges: Ranges) -> dict[
         is_row = len(graph.types[node.output].shape) == 2 and not isinstance(node.op, Reshape)
         if is_row and node.output in known:
             known.setdefault(f"{node.output}:map", known[node.output])
+    for name, (tensor, factor) in lowered.origins.items():
+        if tensor in known:
+            low, high = np.sort(np.array(hull(known[tensor])) * factor, axis=0)
+            known[name] = low, high
     for name, image in lowered.images.items():
         mean, std = np.broadcast_arrays(image.mean, image.std)
         known[name] = -mean / std, (255 - mean) / std
@@ -39,8 +43,8 @@ def prequantized_ranges(graph: Graph, lowered: Lowered, ranges: Ranges) -> dict[
         if node.output in known:
             continue
         ends = rule_for(graph, node).fixed_range()
-        # A layer has so many terms that its worst case would be of no use.
-        if ends is None and derives and node.output not in lowered.layers:
+        # A layer has so many terms that its worst case would be of no use in 8 bits.
+        if ends is None and derives and node.output not in lowered.layers - lowered.classifiers:
             ends = _derived(graph, node, known)
         if ends is not None:
             known[node.output] = ends

@@ -22,12 +22,10 @@ from convloom.quantize.precision import (
     inherited_widths,
     named_widths,
     output_widths,
-    whole_layers,
 )
 from convloom.quantize.prequantized import check_complete, prequantized_ranges
 from convloom.quantize.ranges import Ranges
 from convloom.quantize.samples import Progress, Samples, evenly_spaced
-from convloom.quantize.splitting import splittable
 from convloom.quantize.stripping import strip_fake_quantization
 from convloom.quantize.synthetic import generated_samples
 from convloom.quantize.widening import Attempt, Widener, beyond_help
@@ -44,7 +42,7 @@ class Quantized:
     """For each node on the accelerator, the root mean square of its difference from float over
     that of the float values. It includes what earlier nodes have added. Empty without samples."""
     widened: tuple[str, ...]
-    """The nodes with 16-bit weights or a split table, or that read or make a 16-bit tensor."""
+    """The nodes with 16-bit weights, or that read or make a tensor that was given 16 bits."""
     host_reasons: dict[str, str]
     """Why each float operator, by its node's name, is not on the accelerator."""
     encodings: dict[str, Encoding]
@@ -89,7 +87,6 @@ def quantize(
     report: Progress = progress or (lambda what, done, total: None)
     placed = partition(plain, capabilities)
     lowered, reasons = lower(placed, pixels), placed.host_reasons
-    widen = whole_layers(lowered, widen)
     asked = named_widths(lowered, widen, reasons) | inherited_widths(lowered)
     asked |= output_widths(lowered, wide_outputs)
     prequantized = prequantized_ranges(plain, lowered, ranges)
@@ -99,8 +96,6 @@ def quantize(
         check_complete(lowered, prequantized)
     calibration = calibrate(lowered, samples, report) if len(samples) else None
     network = Calibrated(lowered, calibration, prequantized)
-    named = {node.output for node in lowered.nodes if node.name in widen}
-    asked |= Widths(tables=frozenset(named.intersection(splittable(network))))
 
     if checks is None:
         checks = Checks([samples[at] for at in evenly_spaced(len(samples), LAYER_SAMPLES)])

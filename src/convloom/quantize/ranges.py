@@ -37,7 +37,7 @@ times the greatest of those."""
 _CLIP_WEIGHT = 32.0
 """What clipping a peak costs against rounding: a peak has neighbours, and marks an object."""
 _GENEROUS_MARGIN = 2.0
-"""For a table's result. Other wide tensors get more, but here it spreads the knots apart."""
+"""For a plain table's result. Other wide tensors get more, but here it spreads the knots apart."""
 _QUANTILE = 0.9
 """The quantile of a tensor's channels that counts as leading, so that outliers do not."""
 _CONFIDENT_LOGIT = 6.0

@@ -11,10 +11,10 @@ from dataclasses import replace
 from convloom.graph.builder import pruned
 from convloom.graph.core import Graph, Node
 from convloom.graph.ops.integer import INTEGER_TYPES, Dequantize, Quantize
+from convloom.quantize.convolutions import fit_conv, identity
 from convloom.quantize.encoding import Encoding
 from convloom.quantize.epilogue import plain_epilogue
 from convloom.quantize.ranges import Range
-from convloom.quantize.rules.convolution import fit_conv, identity
 
 
 def is_partly_quantized(graph: Graph) -> bool:

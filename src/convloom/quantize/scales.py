@@ -25,7 +25,9 @@ def choose_encodings(
     """
     sharing = share_scales(lowered)
     gains = _noise_gains(lowered, calibration) if calibration else {}
-    bits = {name: 16 if name in wide else 8 for name in sharing.numbers}
+    bits = {
+        name: 16 if name in wide or name in lowered.always_wide else 8 for name in sharing.numbers
+    }
     lows, highs = np.zeros(sharing.count), np.zeros(sharing.count)
     hidden = upstream(lowered.graph, lambda node: is_layer(lowered.graph, node))
     for name in lowered.sources:

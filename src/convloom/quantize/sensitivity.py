@@ -63,23 +63,21 @@ class Sensitivity:
 def measure_sensitivity(
     network: Calibrated,
     narrow: Fitted,
-    split: Fitted,
     checks: Checks,
     order: Sequence[int],
     progress: Progress,
 ) -> Sensitivity:
     """Measure each candidate's noise, on the first few of the checks that `order` lists.
 
-    Both fits have 8 bits throughout. `narrow` has no table split, and `split` has all.
+    The fit `narrow` has 8 bits throughout.
     """
-    lowered, tables = network.lowered, split.widths.tables
+    lowered = network.lowered
     singles = [Widths(frozenset([n.output])) for n in lowered.nodes if n.output in lowered.layers]
     singles += [Widths(tensors=names) for names in widenable(lowered)]
-    singles += [Widths(tables=frozenset([n.output])) for n in lowered.nodes if n.output in tables]
     macs = sum(map(lowered.graph.macs, lowered.nodes))
     affordable = _TRIAL_MACS // (min(len(singles), _FIRST_TRIALS) * macs + 1)
     chosen = [checks.samples[at] for at in order[: min(_SAMPLES, max(1, affordable))]]
-    trials = _Trials(network, narrow, split, chosen, progress)
+    trials = _Trials(network, narrow, chosen, progress)
 
     def joined(span: range) -> Widths:
         return reduce(or_, singles[span.start : span.stop])
@@ -95,30 +93,25 @@ def measure_sensitivity(
         for span in [span for span, noise in noises.items() if len(span) > 1 and noise > least]:
             del noises[span]
             waiting += span[: len(span) // 2], span[len(span) // 2 :]
-    candidates = []
-    for span in sorted(noises, key=lambda span: (-noises[span], span.start)):
-        widths = joined(span)
-        # Sixteen bits would not mend a table's coarse pieces.
-        candidates.append(Candidate(widths | Widths(tables=widths.tensors & tables), noises[span]))
+    spans = sorted(noises, key=lambda span: (-noises[span], span.start))
+    candidates = [Candidate(joined(span), noises[span]) for span in spans]
     return Sensitivity(candidates, len(singles))
 
 
 class _Trials:
-    """Rounds some weights, tensors and tables at a time, and leaves all else float."""
+    """Rounds some weights and tensors at a time, and leaves all else float."""
 
     def __init__(
         self,
         network: Calibrated,
         narrow: Fitted,
-        split: Fitted,
         samples: Samples,
         progress: Progress,
     ) -> None:
-        self._network, self._narrow, self._split = network, narrow, split
+        self._network, self._narrow = network, narrow
         self._samples, self._progress = samples, progress
         graph, ends = network.lowered.graph, tuple(last_results(network.lowered))
         self._graph = pruned(Graph(graph.inputs, graph.nodes, ends or graph.outputs))
-        self._operators = {node.name: split.operators[node.output] for node in split.lowered.nodes}
 
     def noises(self, trials: Sequence[Widths]) -> Array:
         """For each trial, the sum of the last layers' squared relative errors."""
@@ -139,24 +132,20 @@ class _Trials:
 
         def round_off(name: str) -> None:
             if name in trial.tensors and name in self._network.lowered.sources:
-                values[name] = self._split.encodings[name].rounded(values[name])
+                values[name] = self._narrow.encodings[name].rounded(values[name])
 
         for name in self._graph.inputs:
             round_off(name)
         for node in self._graph.nodes:
             name, inputs = node.output, [values[name] for name in node.inputs]
             if name in trial.weights:
-                source, integer = node.inputs[0], self._operators[node.name]
+                source, integer = node.inputs[0], self._narrow.operators[name]
                 assert isinstance(integer, IntConv)
                 conv = ConvRule(self._graph, node).with_weight_noise(
-                    integer, self._split.encodings[source], exact[source]
+                    integer, self._narrow.encodings[source], exact[source]
                 )
                 node = replace(node, op=conv)
-            if name in trial.tables:
-                values[name] = ConvRule(self._graph, node).run_with_table_noise(
-                    inputs, self._narrow.encodings, self._network.calibration
-                )
-            elif name in trial.weights or any(values[n] is not exact[n] for n in node.inputs):
+            if name in trial.weights or any(values[n] is not exact[n] for n in node.inputs):
                 values[name] = node.op.run(*inputs)
             round_off(name)
         return values

@@ -22,7 +22,7 @@ class Sharing:
 
 
 def share_scales(lowered: Lowered) -> Sharing:
-    """Tie the channels that data movement mixes, and all those that come out of one table."""
+    """Tie the channels that data movement mixes, and all those that come out of a plain table."""
     numbers, count = {}, 0
     for name in lowered.sources:
         numbers[name] = np.arange(count, count + lowered.channels(name))

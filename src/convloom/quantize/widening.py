@@ -17,7 +17,6 @@ from convloom.quantize.fitting import Fitted, fit
 from convloom.quantize.precision import Precision, Widths, fixed_widths
 from convloom.quantize.samples import Progress, Samples
 from convloom.quantize.sensitivity import Sensitivity, measure_sensitivity
-from convloom.quantize.splitting import splittable
 
 _AIM = 0.6
 """The share of `TOLERANCE` that widening aims at, since the checks are few and also guide it."""
@@ -53,7 +52,6 @@ class Widener:
     ) -> None:
         self._network, self._samples = network, samples
         self.checks, self._progress = checks, progress
-        self._all_split = Widths(tables=frozenset(splittable(network)))
         self._kept: dict[Widths, Attempt] = {}
         self._sensitivity: Sensitivity | None = None
 
@@ -68,8 +66,8 @@ class Widener:
         return result
 
     def widest(self) -> Attempt:
-        """Sixteen bits throughout, and every table split."""
-        return self.attempt(fixed_widths(self._network.lowered, Precision.INT16) | self._all_split)
+        """Sixteen bits throughout."""
+        return self.attempt(fixed_widths(self._network.lowered, Precision.INT16))
 
     def fewest(self, poor: Attempt, widest: Attempt) -> Attempt:
         """Widen a failed attempt by as few candidates as make it pass, the noisiest first.
@@ -120,20 +118,17 @@ class Widener:
         """How many 8x8-bit multiplies a frame takes at these widths."""
         graph = self._network.lowered.graph
         return sum(
-            graph.macs(node)
-            << (node.output in widths.weights)
-            + (node.inputs[0] in widths.tensors)
-            + (node.output in widths.tables)
+            graph.macs(node) << (node.output in widths.weights) + (node.inputs[0] in widths.tensors)
             for node in self._network.lowered.nodes
         )
 
     def _measured(self) -> Sensitivity:
         if self._sensitivity is None:
-            narrow, split = self.attempt(Widths()), self.attempt(self._all_split, layers=False)
+            narrow = self.attempt(Widths())
             # Clipping shows on few samples, so the trials take those that fare worst.
-            order = np.argsort(-split.comparison.by_sample, kind="stable").tolist()
+            order = np.argsort(-narrow.comparison.by_sample, kind="stable").tolist()
             self._sensitivity = measure_sensitivity(
-                self._network, narrow.fitted, split.fitted, self.checks, order, self._progress
+                self._network, narrow.fitted, self.checks, order, self._progress
             )
         return self._sensitivity
 

@@ -23,6 +23,9 @@ from convloom.graph.window import Window
 def conv(steps: StepBuilder, op: Conv | IntConv, result: Array, *inputs: Array) -> list[Any]:
     """A convolution of one frame, with its residual."""
     source, outputs = inputs[0], result.shape[2]
+    if inputs[1:] and inputs[1].shape != result.shape:
+        whole = steps.zeros(result.shape, inputs[1].dtype)
+        return [_broadcast(steps, whole, inputs[1]), *conv(steps, op, result, source, whole)]
     if isinstance(op, Conv):
         pad_value, bias = np.zeros(source.shape[2]), op.bias
         epilogue = {
@@ -126,6 +129,22 @@ def elementwise(
         outputs=columns,
         output=result,
         before=steps.activation(activation, columns),
+    )
+
+
+def _broadcast(steps: StepBuilder, result: Array, source: Array) -> Any:
+    """Copies a map along the axes where it has a length of one."""
+    run = source.shape[2]
+    starts = np.arange(0, source.nbytes, run * source.itemsize).reshape(*source.shape[:2], 1)
+    starts = np.broadcast_to(starts, (*result.shape[:2], result.shape[2] // run)).ravel()
+    return steps.step(
+        "MOVE",
+        **row_tasks(len(starts), run),
+        height=len(starts),
+        run_bytes=run * source.itemsize,
+        input=source,
+        output=result,
+        sources=steps.constant(starts, np.int64),
     )
 
 

@@ -143,6 +143,7 @@ class Timeline:
     def _weights(self) -> Process:
         asked, word_bytes = 0, self._accelerator.word_bytes
         for fetch in self._streams[Unit.WEIGHTS]:
+            yield from self._wait(fetch)
             extra = self._count_fetch(Unit.WEIGHTS)
             delivered = fetch.packed_blocks * BLOCK_WORDS or fetch.words
             for start in range(0, delivered, self._piece_words):
@@ -231,6 +232,9 @@ class Timeline:
             yield Until(self._sums_begun, sets)
             slots = output.rows * output.columns
             items = slots * (2 if output.wide or output.residual_wide else 1)
+            if output.residual and not output.residual_column_step:
+                # A broadcast residual stays in one bank, which the array takes in its turn.
+                items += items // self._accelerator.activation_banks
             cycles = costs.output_cycles(items, self._accelerator, reloads=reloads)
             if output.release:
                 for share in range(4):

@@ -10,6 +10,7 @@ import numpy as np
 from convloom.errors import ModelError
 from convloom.graph.core import Array, Operator, TensorType
 from convloom.graph.ops.activation import Activation, activate
+from convloom.graph.ops.layout import broadcasts
 from convloom.graph.window import Window
 
 
@@ -17,7 +18,8 @@ from convloom.graph.window import Window
 class Conv(Operator):
     """post_activation(activation(convolution + bias) + residual).
 
-    The residual is an optional second input, of the result's shape.
+    The residual is an optional second input, of the result's shape. Only on the way to integers
+    may it broadcast.
     """
 
     has_weights = True
@@ -44,7 +46,7 @@ class Conv(Operator):
             raise ModelError(f"its weights take a map of {channels} channels, not {inputs[0]}")
         result = TensorType((shape[0], outputs, *self.window.output_size(*shape[2:])))
         for residual in inputs[1:]:
-            if residual != result:
+            if not broadcasts(residual.shape, result.shape) or residual.dtype != result.dtype:
                 raise ModelError(f"a residual of {residual} does not fit a result of {result}")
         for activation in (self.activation, self.post_activation):
             if activation is not None:

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from convloom.contract.arithmetic import (
+    WEIGHT_LIMIT,
     OutputStage,
     check_no_overflow,
     dropped_bits,
@@ -19,6 +20,7 @@ from convloom.contract.arithmetic import (
 )
 from convloom.errors import ModelError
 from convloom.graph.core import Array, Graph, Node, Operator, TensorType
+from convloom.graph.ops.layout import broadcasts, take
 from convloom.graph.window import Window
 
 INTEGER_TYPES = {"int8": 8, "int16": 16}
@@ -36,7 +38,8 @@ def _per_channel(values: Array) -> Array:
     return values.reshape(1, -1, 1, 1)
 
 
-def _check_map(tensor: TensorType, channels: int, dtypes: tuple[str, ...]) -> None:
+def check_map(tensor: TensorType, channels: int, dtypes: tuple[str, ...]) -> None:
+    """Raise unless a tensor is one map of so many channels, and of one of these types."""
     if len(tensor.shape) != 4 or tensor.shape[:2] != (1, channels) or tensor.dtype not in dtypes:
         raise ModelError(
             f"expected one {' or '.join(dtypes)} map of {channels} channels, not {tensor}"
@@ -55,7 +58,7 @@ class Quantize(Operator):
     bits: int = 8
 
     def infer(self, *inputs: TensorType) -> TensorType:
-        _check_map(inputs[0], len(self.scale), ("float32",))
+        check_map(inputs[0], len(self.scale), ("float32",))
         return TensorType(inputs[0].shape, f"int{self.bits}")
 
     def run(self, *inputs: Array) -> Array:
@@ -75,7 +78,7 @@ class Dequantize(Operator):
     zero_point: Array
 
     def infer(self, *inputs: TensorType) -> TensorType:
-        _check_map(inputs[0], len(self.scale), tuple(INTEGER_TYPES))
+        check_map(inputs[0], len(self.scale), tuple(INTEGER_TYPES))
         return TensorType(inputs[0].shape)
 
     def run(self, *inputs: Array) -> Array:
@@ -106,7 +109,7 @@ def _sums(weight: Array, maps: Array, window: Window, groups: int, pad_value: Ar
 
 @dataclass(frozen=True, eq=False)
 class IntConv(Operator):
-    """A convolution and its output stage. A second input is the residual.
+    """A convolution and its output stage. A second input is the residual, which may broadcast.
 
     A lone add, activation or change of scale is a depthwise 1x1 convolution.
     """
@@ -123,7 +126,7 @@ class IntConv(Operator):
 
     def infer(self, *inputs: TensorType) -> TensorType:
         outputs, channels = self.weight.shape[0], self.weight.shape[1] * self.groups
-        _check_map(inputs[0], channels, tuple(INTEGER_TYPES))
+        check_map(inputs[0], channels, tuple(INTEGER_TYPES))
         if (
             self.weight.dtype.name not in INTEGER_TYPES
             or self.weight.shape[2:] != self.window.kernel
@@ -135,7 +138,7 @@ class IntConv(Operator):
         if self.stage.residual_multiplies and len(inputs) < 2:
             raise ModelError("its output stage multiplies by a residual, and it has none")
         for residual in inputs[1:]:
-            if residual.shape != shape or residual.dtype not in INTEGER_TYPES:
+            if not broadcasts(residual.shape, shape) or residual.dtype not in INTEGER_TYPES:
                 raise ModelError(f"a residual of {residual} does not fit a result of {shape}")
         return TensorType(shape, f"int{self.stage.bits}")
 
@@ -145,8 +148,9 @@ class IntConv(Operator):
 
     def run(self, *inputs: Array) -> Array:
         sums = _sums(self.weight, inputs[0], self.window, self.groups, self.pad_value)
-        residual = inputs[1].reshape(len(sums), -1) if len(inputs) > 1 else None
-        return self.stage.apply(sums.reshape(len(sums), -1), residual).reshape(1, *sums.shape)
+        terms = sums, *(np.broadcast_to(residual[0], sums.shape) for residual in inputs[1:])
+        result = self.stage.apply(*(each.reshape(len(sums), -1) for each in terms))
+        return result.reshape(1, *sums.shape)
 
     def macs(self, *inputs: TensorType) -> int:
         return self.weight.size * math.prod(self.window.output_size(*inputs[0].shape[2:]))
@@ -196,3 +200,37 @@ class IntAveragePool(Operator):
             part = sums[where]
             result[where] = region.stage.apply(part.reshape(len(part), -1)).reshape(part.shape)
         return result[None]
+
+
+@dataclass(frozen=True, eq=False)
+class IntInterpolate(Operator):
+    """`Interpolate` along a map's rows or columns, with int8 weights, through an output stage."""
+
+    axis: int
+    indices: Array
+    weights: Array
+    """No output's magnitudes sum to more than 127, so taps of one index can share a weight."""
+    stage: OutputStage
+
+    def infer(self, *inputs: TensorType) -> TensorType:
+        (source,), indices = inputs, self.indices
+        check_map(source, len(self.stage.bias), tuple(INTEGER_TYPES))
+        if (
+            self.axis not in (2, 3)
+            or (indices.ndim, indices.dtype.kind, self.weights.dtype.name) != (2, "i", "int8")
+            or indices.shape != self.weights.shape
+            or not (indices.size and 0 <= indices.min() <= indices.max() < source.shape[self.axis])
+            or np.abs(self.weights.astype(np.int32)).sum(axis=1).max() > WEIGHT_LIMIT
+            or self.stage.residual_multiplies
+        ):
+            raise ModelError(f"its taps do not fit axis {self.axis} of {source}")
+        shape = *source.shape[: self.axis], len(indices), *source.shape[self.axis + 1 :]
+        return TensorType(shape, f"int{self.stage.bits}")
+
+    def run(self, *inputs: Array) -> Array:
+        bits, along = 8 * inputs[0].itemsize, (-1, 1)[: 4 - self.axis]
+        x = inputs[0].astype(np.int32) - input_offset(bits)
+        taps = zip(self.indices.T, self.weights.T, strict=True)
+        sums = np.sum([take(x, at, self.axis) * w.reshape(along) for at, w in taps], 0, np.int64)
+        result = self.stage.apply(sums.reshape(sums.shape[1], -1) >> dropped_bits(8, bits))
+        return result.reshape(sums.shape)

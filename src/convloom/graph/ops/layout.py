@@ -33,6 +33,12 @@ def from_front(axis: int, rank: int) -> int:
     return axis % rank
 
 
+def broadcasts(shape: tuple[int, ...], whole: tuple[int, ...]) -> bool:
+    """Whether a shape is `whole`, but for axes along which it has a length of one."""
+    pairs = zip(shape, whole, strict=False)
+    return len(shape) == len(whole) and all(own in (1, size) for own, size in pairs)
+
+
 def take(values: Array, indices: Array, axis: int) -> Array:
     """`np.take`, which on a 32-bit processor refuses the int64 indices that a program stores."""
     return values.take(indices.astype(np.intp, copy=False), axis)
@@ -259,6 +265,50 @@ class SpaceToDepth(DataMovement):
         rows, columns = height // self.block, width // self.block
         blocks = inputs[0].reshape(batch, channels, rows, self.block, columns, self.block)
         return blocks.transpose(0, 3, 5, 1, 2, 4).reshape(batch, -1, rows, columns)
+
+
+@dataclass(frozen=True, eq=False)
+class PixelShuffle(DataMovement):
+    """Depth-to-space in any order: `Interleave` of the channels that `order` lists."""
+
+    mixes_channels = True
+
+    block: tuple[int, int]
+    order: Array
+
+    @property
+    def period(self) -> tuple[int, int]:
+        return self.block
+
+    def _interleave(self, shape: tuple[int, ...]) -> Interleave:
+        return Interleave(self.block, (shape[2] * self.block[0], shape[3] * self.block[1]))
+
+    def infer(self, *inputs: TensorType) -> TensorType:
+        return self._interleave(map_shape(inputs[0])).infer(Gather(1, self.order).infer(*inputs))
+
+    def run(self, *inputs: Array) -> Array:
+        return self._interleave(inputs[0].shape).run(take(inputs[0], self.order, 1))
+
+
+@dataclass(frozen=True, eq=False)
+class PixelUnshuffle(DataMovement):
+    """Space-to-depth in any order: `Interleave` undone, then the channels that `order` lists."""
+
+    block: tuple[int, int]
+    order: Array
+
+    def infer(self, *inputs: TensorType) -> TensorType:
+        (batch, channels, height, width), (rows, columns) = map_shape(inputs[0]), self.block
+        if min(self.block) < 1 or height % rows or width % columns:
+            raise ModelError(f"{inputs[0]} does not divide into blocks of {self.block}")
+        shape = batch, channels * rows * columns, height // rows, width // columns
+        return Gather(1, self.order).infer(TensorType(shape, inputs[0].dtype))
+
+    def run(self, *inputs: Array) -> Array:
+        (batch, _, height, width), (rows, columns) = inputs[0].shape, self.block
+        blocks = inputs[0].reshape(batch, -1, height // rows, rows, width // columns, columns)
+        phases = blocks.transpose(0, 1, 3, 5, 2, 4).reshape(batch, -1, *blocks.shape[2::2])
+        return take(phases, self.order, 1)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from convloom.graph.core import Graph, Node, Operator
-from convloom.quantize.rules import convolution, data_movement, elementwise, pool, resize
+from convloom.quantize.rules import convolution, data_movement, elementwise, pool, products, resize
 from convloom.quantize.rules.base import LayerRule, Rule
 
 RULES: dict[type[Operator], type[Rule[Any]]] = {
@@ -13,6 +13,7 @@ RULES: dict[type[Operator], type[Rule[Any]]] = {
     **data_movement.RULES,
     **elementwise.RULES,
     **pool.RULES,
+    **products.RULES,
     **resize.RULES,
 }
 

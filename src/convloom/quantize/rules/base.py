@@ -72,7 +72,7 @@ class Rule(Generic[Op]):
 
 
 class LayerRule(Rule[Op], ABC):
-    """The rule of an operator that becomes exactly one integer node."""
+    """The rule of an operator that has an integer form: one operator, or a `Composite`."""
 
     def lower(self, inputs: tuple[str, ...], names: Names) -> list[Node]:
         return [replace(self.node, inputs=inputs)]
@@ -80,6 +80,11 @@ class LayerRule(Rule[Op], ABC):
     @property
     def has_one_scale(self) -> bool:
         """Whether all channels of its result must share a scale and a zero point."""
+        return False
+
+    @property
+    def needs_16_bits(self) -> bool:
+        """Whether its result has 16 bits at every precision."""
         return False
 
     def calibrated_range(self, calibration: Calibration, noise_gain: Array, bits: int) -> Range:
@@ -91,6 +96,10 @@ class LayerRule(Rule[Op], ABC):
     def feasible_range(self, wanted: Range, input_spans: Sequence[Array]) -> Range:
         """`wanted`, widened as far as the hardware needs beside input ranges of these sizes."""
         return wanted
+
+    def gathered(self, gain: Array, name: str) -> Array:
+        """Gains for each channel of the result, for an input whose one channel may serve all."""
+        return gain if self.graph.types[name].shape[1] == len(gain) else gain.sum(keepdims=True)
 
     @abstractmethod
     def noise_gains(self, gain: Array, seen: Observed) -> list[Array]:

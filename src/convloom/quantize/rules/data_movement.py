@@ -13,14 +13,14 @@ from typing import Any
 import numpy as np
 
 from convloom.graph.core import Array, Graph, Node, Operator
-from convloom.graph.ops.conv import Conv
-from convloom.graph.ops.layout import DATA_MOVEMENTS, Concat, DataMovement, Pad
+from convloom.graph.ops.layout import DATA_MOVEMENTS, Concat, DataMovement, Gather, Pad, PadMode
 from convloom.graph.ops.pool import MaxPool
 from convloom.graph.rewriting import Names
 from convloom.graph.window import Window
+from convloom.quantize.convolutions import scaling
 from convloom.quantize.ranges import UNBOUNDED, Interval, Observed, Range, enclosing, hull
 from convloom.quantize.rules.base import FitContext, LayerRule, Op, Rule
-from convloom.quantize.rules.convolution import identity, lower_convolution
+from convloom.quantize.rules.resize import lower_interpolations
 
 
 class KeepsValues(LayerRule[Op]):
@@ -101,9 +101,16 @@ class DataMovementRule(KeepsValues[DataMovement]):
 
 
 class PadRule(DataMovementRule):
-    """A border of zeros is the padding of a convolution that copies its input."""
+    """A border of zeros is the padding of a convolution that copies its input.
+
+    Any other value is taken off before that, and added again after it.
+    """
 
     op: Pad
+
+    def __init__(self, graph: Graph, node: Node) -> None:
+        super().__init__(graph, node)
+        self.reads_pixels = self.op.mode is PadMode.CONSTANT
 
     def bounds(self, inputs: Sequence[Interval]) -> Interval:
         return super().bounds(inputs) if self.op.keeps_values else UNBOUNDED
@@ -113,13 +120,25 @@ class PadRule(DataMovementRule):
 
     def lower(self, inputs: tuple[str, ...], names: Names) -> list[Node]:
         _, (before, after), (top, bottom), (left, right) = self.op.pads
+        node, value = replace(self.node, inputs=inputs), self.op.value
+        if self.op.mode is not PadMode.CONSTANT:
+            sides = self.graph.types[self.node.inputs[0]].shape
+            steps = [
+                Gather(axis, np.pad(np.arange(sides[axis]), self.op.pads[axis], self.op.mode.value))
+                for axis in (3, 2)
+                if any(self.op.pads[axis])
+            ]
+            return lower_interpolations(node, steps, names)
         window, (channels,) = Window(pads=(top, left, bottom, right)), self.input_channels
+        conv = replace(scaling(np.ones(self.channels), value), window=window)
         if before + after:
             weight = np.eye(self.channels, channels, -before, np.float32)
-            conv = Conv(weight[:, :, None, None], np.zeros(self.channels, np.float32), window)
-        else:
-            conv = replace(identity(channels), window=window)
-        return lower_convolution(replace(self.node, inputs=inputs), conv, names)
+            conv = replace(conv, weight=weight[:, :, None, None], groups=1)
+        if not value:
+            return [replace(node, op=conv)]
+        shifted = names.fresh(node.name, "shifted")
+        first = Node(shifted, scaling(np.ones(channels), -value), inputs, shifted)
+        return [first, replace(node, op=conv, inputs=(shifted,))]
 
 
 class ConcatRule(KeepsValues[Concat]):

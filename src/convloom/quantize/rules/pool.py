@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import pairwise, product
 from typing import Any
 
@@ -11,15 +12,31 @@ import numpy as np
 
 from convloom.contract.arithmetic import dropped_bits, input_offset
 from convloom.errors import CompileError
-from convloom.graph.core import Array, Operator
+from convloom.graph.core import Array, Node, Operator
 from convloom.graph.ops.integer import IntAveragePool, PoolRegion
 from convloom.graph.ops.pool import AveragePool
+from convloom.graph.rewriting import Names
+from convloom.graph.window import Window
 from convloom.quantize.epilogue import LARGEST_SUM, Multiplier, floor_loss, plain_epilogue
 from convloom.quantize.ranges import Interval, Observed, Range, enclosing
 from convloom.quantize.rules.base import FitContext, LayerRule, Rule
 
+_LEAST_SIDE = 10
+"""A tap takes a pass, which is slow for a single pixel. So from this size on, a window as wide as
+its map first pools each column."""
+
 
 class _AveragePoolRule(LayerRule[AveragePool]):
+    def lower(self, inputs: tuple[str, ...], names: Names) -> list[Node]:
+        node, window = replace(self.node, inputs=inputs), self.op.window
+        (rows, columns), width = window.kernel, self.graph.types[self.node.inputs[0]].shape[3]
+        plain = window.dilation == (1, 1) and not any(window.pads)
+        if not plain or columns != width or min(rows, columns) < _LEAST_SIDE:
+            return [node]
+        down, half = Window((rows, 1), (window.stride[0], 1)), names.fresh(node.name, "columns")
+        across = replace(node, op=AveragePool(Window((1, columns))), inputs=(half,))
+        return [Node(half, AveragePool(down), inputs, half), across]
+
     def bounds(self, inputs: Sequence[Interval]) -> Interval:
         return enclosing(inputs)
 
