@@ -12,9 +12,8 @@ from convloom.heads.classify import ClassifierScore
 from convloom.heads.detection.precision import DetectorScore
 
 BOARD = "pynq-z2"
-DETECTORS = ("yolo-fastest-1.1", "yolo-fastest-1.1-xl")
-MOBILE = ("mobilenetv3_small_100", "efficientnet_b0")
-"""Classifiers that int8 ruins."""
+CLASSIFIERS = ("resnet50", "mobilenetv3-small", "mobilenetv3-large", "efficientnet-b0")
+DETECTORS = ("yolo11n", "yolo-fastest-1.1", "yolo-fastest-1.1-xl")
 PRECISIONS = ("int8", "mixed", "auto", "int16")
 
 Figures = dict[str, dict[str, float]]
@@ -27,20 +26,13 @@ def classifier(data: Path, name: str) -> Figures:
     return _compare(model, data / "imagenet/calibration", data / "imagenet/val.txt", ["int8"])
 
 
-def mobile_classifier(data: Path, name: str) -> Figures:
-    """The same for one of `MOBILE`."""
-    model = convloom.load(
-        data / f"models/timm/{name}.onnx", preprocess="imagenet", resize="stretch"
-    )
-    images = data / "imagenet"
-    return _compare(model, images / "calibration", images / "val.txt", ["int8", "int16"])
-
-
 def detector(data: Path, name: str) -> Figures:
-    """The mAP of a Yolo-Fastest model on COCO images."""
+    """The mAP of YOLO11n in int8, or of a Yolo-Fastest model at each precision, on COCO images."""
+    images = data / "coco/calibration", data / "coco/val"
+    if name == "yolo11n":
+        return _compare(convloom.load(data / "models/ultralytics/yolo11n.onnx"), *images, ["int8"])
     cfg = data / f"models/yolo-fastest/{name}.cfg"
-    model = convloom.load(cfg, labels=data / "coco/coco.names")
-    return _compare(model, data / "coco/calibration", data / "coco/val", PRECISIONS)
+    return _compare(convloom.load(cfg, labels=data / "coco/coco.names"), *images, PRECISIONS)
 
 
 def _compare(model: Any, calibration: Path, dataset: Path, precisions: Sequence[str]) -> Figures:

@@ -14,6 +14,7 @@ from exactness import exact_reports
 import convloom
 from convloom.compiler import compile_graph
 from convloom.graph.ops.integer import IntConv
+from convloom.graph.ops.products import IntMatMul
 
 
 class Case(NamedTuple):
@@ -32,36 +33,49 @@ class Case(NamedTuple):
 
 
 FLAGSHIPS = ("resnet50", "yolov2", "mobilenetv2")
-_DETECTORS = ("yolov2", "yolov3-tiny", "yolov4-tiny", "yolo-fastest-1.1", "yolo-fastest-1.1-xl")
+_RECENT = ("mobilenetv3-large", "efficientnet-b0", "yolo11n")
+_DETECTORS = ("yolov3-tiny", "yolov4-tiny", "yolo-fastest-1.1-xl")
 CASES = (
-    Case("resnet50", "pynq-z2", traced=True),
-    Case("mobilenetv2", "pynq-z2", traced=True),
-    *(Case(n, board) for board in ("kv260", "kv260-small", "zcu102") for n in FLAGSHIPS[:2]),
-    Case("yolov2", "kv260", "int16"),
-    *(Case("mobilenetv2", board, traced=True) for board in ("kv260", "kv260-small")),
-    Case("yolo-fastest-1.1", "kv260", traced=True),
-    *(Case(network, designs.SINGLE_CLOCK) for network in FLAGSHIPS),
+    *(Case(network, "pynq-z2", traced=network == "mobilenetv2") for network in FLAGSHIPS),
     *(
-        Case(n, "pynq-z2", precision)
-        for n in _DETECTORS
-        for precision in ("int8", "mixed", "int16")
+        Case(n, board)
+        for board in ("kv260", "kv260-small", designs.SINGLE_CLOCK)
+        for n in FLAGSHIPS
     ),
+    Case("resnet50", "zcu102"),
+    *(Case("yolov2", board, "int16") for board in ("pynq-z2", "kv260")),
+    *(Case(n, "pynq-z2", traced=n != "yolo11n") for n in _RECENT),
+    *(Case(network, "kv260") for network in _RECENT),
+    *(Case(network, "pynq-z2") for network in _DETECTORS),
+    *(Case("yolo-fastest-1.1", "pynq-z2", each) for each in ("int8", "mixed", "int16")),
+    Case("yolo-fastest-1.1", "kv260"),
     Case("resnet50-pruned", "pynq-z2"),
     Case("resnet50-pruned", "pynq-z2", packing=False),
 )
 
 
-def lower_bound(program: convloom.Program) -> int:
-    """The longer of the array at its peak on every byte product, and one read of every weight."""
+def lower_bounds(program: convloom.Program) -> dict[str, int]:
+    """The cycles that the model's own layers take at the least, were each resource the only limit.
+
+    The array does every byte product at its peak, DRAM gives each weight, input and output once, and
+    the lanes finish each layer's result.
+    """
     graph, board = program.graph, program.board
-    products = weight_bytes = 0
+    products = values = 0
+    size_bytes = sum(each.input_bytes + each.output_bytes for each in program.segments)
     for node in graph.nodes:
-        if isinstance(node.op, IntConv):
+        if isinstance(node.op, IntMatMul):
+            products += graph.macs(node)
+        elif isinstance(node.op, IntConv) and node.op.weight[0].size > 1:
             input_bytes = np.dtype(graph.types[node.inputs[0]].dtype).itemsize
             products += graph.macs(node) * node.op.weight.itemsize * input_bytes
-            weight_bytes += node.op.weight.nbytes
-    array = products / board.accelerator.macs_per_cycle
-    return round(max(array, weight_bytes / board.memory.bytes_per_cycle))
+            size_bytes += node.op.weight.nbytes
+            values += graph.types[node.output].size_bytes
+    return {
+        "array": round(products / board.accelerator.macs_per_cycle),
+        "dram": round(size_bytes / board.memory.bytes_per_cycle),
+        "lanes": round(values / board.accelerator.lanes),
+    }
 
 
 def measure(data: Path, case: Case) -> dict[str, Any]:
@@ -82,7 +96,8 @@ def measure(data: Path, case: Case) -> dict[str, Any]:
         "milliseconds": report.milliseconds,
         "gops": 2 * report.macs / report.milliseconds / 1e6,
         "utilisation": report.utilisation,
-        "over_bound": report.cycles / lower_bound(program),
+        "over_bound": report.cycles / max(lower_bounds(program).values()),
+        "bounds": lower_bounds(program),
         "model_error": reports["sim"].cycles / report.cycles - 1,
         "dram_bytes": report.dram_read_bytes + report.dram_write_bytes,
         "segments": len(program.segments),

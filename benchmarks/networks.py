@@ -27,7 +27,9 @@ def load(data: Path, name: str) -> tuple[convloom.Model, list[Path]]:
     imagenet, coco = (sorted((data / s / "calibration").iterdir()) for s in ("imagenet", "coco"))
     if name == "resnet50-pruned":
         return _pruned(convloom.load("zoo:resnet50", resize="stretch")), imagenet[:8]
-    if name in ("resnet50", "mobilenetv2"):
+    if name == "yolo11n":
+        return convloom.load(data / "models/ultralytics/yolo11n.onnx"), coco[:4]
+    if name.startswith(("resnet", "mobilenet", "efficientnet")):
         return convloom.load(f"zoo:{name}", resize="stretch"), imagenet[:8]
     if name == "yolov2":
         return convloom.load("zoo:yolov2"), coco[:2]

@@ -40,8 +40,7 @@ def _jobs(data: Path) -> dict[str, Callable[[], Any]]:
     jobs = {f"cycles.{case.name}": partial(cycles.measure, data, case) for case in cycles.CASES}
     jobs |= {f"resources.{name}": partial(resources.measure, name) for name in resources.DESIGNS}
     jobs |= {f"routed.{name}": partial(resources.routed, name) for name in resources.ROUTED}
-    jobs["accuracy.resnet50"] = partial(accuracy.classifier, data, "resnet50")
-    jobs |= {f"accuracy.{n}": partial(accuracy.mobile_classifier, data, n) for n in accuracy.MOBILE}
+    jobs |= {f"accuracy.{n}": partial(accuracy.classifier, data, n) for n in accuracy.CLASSIFIERS}
     jobs |= {f"accuracy.{n}": partial(accuracy.detector, data, n) for n in accuracy.DETECTORS}
     jobs |= {f"imported.{c.name}": partial(imported.measure, data, c) for c in imported.CASES}
     jobs["imported.channels-last"] = partial(channels_last.measure, data)

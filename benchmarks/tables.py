@@ -28,8 +28,10 @@ _SAFE_MHZ = 100
 _TITLES = {
     "resnet50": "ResNet-50",
     "mobilenetv2": "MobileNetV2",
-    "mobilenetv3_small_100": "MobileNetV3-small",
-    "efficientnet_b0": "EfficientNet-B0",
+    "mobilenetv3-small": "MobileNetV3-small",
+    "mobilenetv3-large": "MobileNetV3-large",
+    "efficientnet-b0": "EfficientNet-B0",
+    "yolo11n": "YOLO11n-640",
     "yolov2": "YOLOv2-416",
     "yolov3-tiny": "YOLOv3-tiny",
     "yolov4-tiny": "YOLOv4-tiny",
@@ -120,7 +122,7 @@ def _compression(results: Results) -> Rows:
 def _accuracy(results: Results) -> Rows:
     yield f"network and measure | {' | '.join(accuracy.PRECISIONS)}"
     rows = [("resnet50", "same answer as float", "agreement")]
-    rows += [(name, "top-1", "top1") for name in accuracy.MOBILE]
+    rows += [(name, "top-1", "top1") for name in accuracy.CLASSIFIERS[1:]]
     rows += [(name, "mAP@0.5", "map50") for name in accuracy.DETECTORS]
     for name, title, key in rows:
         r = results[f"accuracy.{name}"]

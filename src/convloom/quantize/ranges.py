@@ -36,6 +36,9 @@ _WIDE_POOLED_MARGIN = 16.0
 times the greatest of those."""
 _CLIP_WEIGHT = 32.0
 """What clipping a peak costs against rounding: a peak has neighbours, and marks an object."""
+_BENT_CLIP_WEIGHT = 1.0
+"""After SiLU most values lie within a step or two of zero. Their rounding errors are alike, and no
+pool or kernel averages them away."""
 _GENEROUS_MARGIN = 2.0
 """For a plain table's result. Other wide tensors get more, but here it spreads the knots apart."""
 _QUANTILE = 0.9
@@ -76,13 +79,16 @@ def enclosing(intervals: Sequence[Interval]) -> Interval:
     return min(0.0, *lows), max(0.0, *highs)
 
 
-def choose_range(seen: Observed, gain: Array, pixels: int, bits: int, *, host: bool) -> Range:
+def choose_range(
+    seen: Observed, gain: Array, pixels: int, bits: int, *, host: bool, bent: bool = False
+) -> Range:
     """Widen what was seen by as much as unseen samples are likely to repay.
 
     Each channel is pulled towards the range at which its rounding would matter as much as that
     of the tensor's leading channels, and then given a margin. Of the pulls and margins, the pair
     wins that loses least to rounding and clipping when each sample in turn is left out.
-    `gain` is each channel's noise gain, and `host` says that the host makes the tensor.
+    `gain` is each channel's noise gain, and `host` says that the host makes the tensor. A `bent`
+    one comes out of SiLU or its like.
     """
     lows, highs = np.minimum(seen.lows, 0).astype(float), np.maximum(seen.highs, 0).astype(float)
     whole = lows.min(axis=0), highs.max(axis=0)
@@ -95,12 +101,13 @@ def choose_range(seen: Observed, gain: Array, pixels: int, bits: int, *, host: b
     others = -_greatest_of_others(-lows), _greatest_of_others(highs)
     # Zeros, which are all that a ReLU gives below its knee, are not rounded.
     rounded = pixels * np.where(whole[0] < 0, 1, seen.positive.mean(axis=0))
+    clip_weight = _BENT_CLIP_WEIGHT if bent else _CLIP_WEIGHT
 
     def loss(choice: tuple[float, float]) -> float:
         low, high = margins.around(others, *choice)
         clipping = np.maximum(low - lows, 0) ** 2 + np.maximum(highs - high, 0) ** 2
         rounding = rounded * ((high - low) / 255) ** 2 / 12
-        return float(((_CLIP_WEIGHT * clipping + rounding) * gain).sum())
+        return float(((clip_weight * clipping + rounding) * gain).sum())
 
     pull, margin = min(product(_PULLS, _MARGINS), key=loss)
     caution = min(_CAUTION / len(lows) / max(math.sqrt(pixels), _LEAST_SIDE), 1)

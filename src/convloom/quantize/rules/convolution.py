@@ -34,7 +34,14 @@ from convloom.quantize.epilogue import (
     Epilogue,
     sloped_epilogue,
 )
-from convloom.quantize.ranges import Calibration, Interval, Observed, Range, tensor_range
+from convloom.quantize.ranges import (
+    Calibration,
+    Interval,
+    Observed,
+    Range,
+    choose_range,
+    tensor_range,
+)
 from convloom.quantize.rules.base import FitContext, LayerRule, Rule
 
 _LEAST_PASSED = 0.01
@@ -86,7 +93,9 @@ class ConvRule(LayerRule[Conv]):
 
     def calibrated_range(self, calibration: Calibration, noise_gain: Array, bits: int) -> Range:
         if self.table is None or not self.has_one_scale:
-            low, high = super().calibrated_range(calibration, noise_gain, bits)
+            pixels = math.prod(self.graph.types[self.node.output].shape[2:])
+            seen, bent = calibration.tensors[self.node.output], is_bent_relu(self.last_activation)
+            low, high = choose_range(seen, noise_gain, pixels, bits, host=False, bent=bent)
         else:
             # A bounded result is often a score, and must be able to rise above those seen.
             generous = bits == 16 or math.isfinite(activation_bounds(self.table)[1])
@@ -195,6 +204,13 @@ def lower_convolution(node: Node, conv: Conv, names: Names) -> list[Node]:
     adds = len(node.inputs) > 1
     if before is None and not adds:
         before, after = after, None
+    if before is not None and before.kind is ActivationKind.HARD_SIGMOID and not adds:
+        # As a clamp it needs no table, so a gate that is nearly shut gets a fine scale of its own.
+        factor = np.float32(before.slope)
+        conv = replace(
+            conv, weight=conv.weight * factor, bias=conv.bias * factor + np.float32(before.offset)
+        )
+        before = Activation(ActivationKind.CLIP, low=0.0, high=1.0)
     first = replace(conv, activation=before, post_activation=None)
     second, first_inputs = replace(identity(channels), post_activation=after), 1
     if (steep := np.abs(slope := slopes(before, channels)) > STEEPEST_SLOPE).any():

@@ -21,17 +21,18 @@ from convloom.quantize.epilogue import LARGEST_SUM, Multiplier, floor_loss, plai
 from convloom.quantize.ranges import Interval, Observed, Range, enclosing
 from convloom.quantize.rules.base import FitContext, LayerRule, Rule
 
-_LEAST_SIDE = 10
-"""A tap takes a pass, which is slow for a single pixel. So from this size on, a window as wide as
-its map first pools each column."""
+_LEAST_SIDE, _LEAST_VALUES = 7, 1 << 15
+"""A tap takes a pass, which is slow for a single pixel. So where a window is as wide as a map of
+this size, each column is pooled first."""
 
 
 class _AveragePoolRule(LayerRule[AveragePool]):
     def lower(self, inputs: tuple[str, ...], names: Names) -> list[Node]:
         node, window = replace(self.node, inputs=inputs), self.op.window
-        (rows, columns), width = window.kernel, self.graph.types[self.node.inputs[0]].shape[3]
+        (rows, columns), shape = window.kernel, self.graph.types[self.node.inputs[0]].shape
         plain = window.dilation == (1, 1) and not any(window.pads)
-        if not plain or columns != width or min(rows, columns) < _LEAST_SIDE:
+        large = min(rows, columns) >= _LEAST_SIDE and math.prod(shape) >= _LEAST_VALUES
+        if not (plain and large and columns == shape[3]):
             return [node]
         down, half = Window((rows, 1), (window.stride[0], 1)), names.fresh(node.name, "columns")
         across = replace(node, op=AveragePool(Window((1, columns))), inputs=(half,))
