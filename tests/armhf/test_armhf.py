@@ -17,7 +17,7 @@ from support import cpu_cases
 from support.backend_cases import CASES
 from support.board import SLICE_CYCLES
 from support.compare import random_inputs
-from support.integer_networks import TINY, random_network
+from support.integer_networks import TINY, attention_network, random_network
 from support.onnx_files import node, save_model
 from support.toys import save_image, square_detector, squares
 
@@ -74,7 +74,7 @@ def store(name, program, inputs):
 
 def operator_cases():
     cases = {name: (graph, random_inputs(graph)) for name, graph in CASES.items()}
-    cases |= {f"integers {seed}": cpu_cases.integer_network(seed) for seed in range(12)}
+    cases |= {f"integers {seed}": cpu_cases.integer_network(seed) for seed in range(24)}
     return cases | {f"conversions {bits}": cpu_cases.conversions(bits) for bits in (8, 16)}
 
 
@@ -82,7 +82,7 @@ def store_host_moves():
     """A program that resizes and gathers on the host, between two segments."""
     nodes = [
         node("Conv", ["x", "first"], ["a"]),
-        node("Resize", ["a", "", "", "size"], ["b"], mode="linear"),
+        node("Resize", ["a", "", "", "size"], ["b"], mode="cubic"),
         node("Gather", ["b", "columns"], ["c"], axis=3),
         node("Conv", ["c", "second"], ["y"]),
     ]
@@ -137,7 +137,7 @@ def test_operators(there, backend):
 def test_sim_and_the_compiler(there):
     """The small design has addresses of 40 bits, and cuts its layers every way."""
     for seed, board in enumerate([TINY, TINY, BOARD, BOARD]):
-        graph, x = random_network(seed)
+        graph, x = (random_network, attention_network)[seed % 2](seed)
         store(seed, Program(graph, board, compile_graph(graph, board)), {"x": x})
     store_host_moves()
     assert_same(there(jobs.simulated), jobs.simulated())

@@ -18,6 +18,7 @@ TEXT = (Path(boards.__file__).parent / "builtin" / "pynq-z2.toml").read_text()
         ("pynq-z2", 150, ("xc7z020", "xc7", 53_200, 140, 0, 220), 8, (40, 10.5, 32)),
         ("zcu102", 200, ("xczu9eg", "xcup", 274_080, 912, 0, 2520), 16, (60, 48, 64)),
         ("kv260", 300, ("xck26", "xcup", 117_120, 144, 64, 1248), 16, (90, 32, 64)),
+        ("kv260-small", 300, ("xck26", "xcup", 117_120, 144, 64, 1248), 16, (90, 32, 64)),
         ("ecp5-85f", 75, ("LFE5U-85F-8BG381", "ecp5", 83_640, 104, 0, 156), 8, (40, 8, 32)),
     ],
 )
@@ -58,6 +59,9 @@ def test_an_ordinary_file_reads_the_same(tmp_path, monkeypatch, encoding):
         ("latency_cycles = 40", "latency_cycles = 0", "memory.latency_cycles is 0"),
         ('"xc7"', '"stratix"', "part.family is 'stratix', but must be one of xc7"),
         ("inputs = 16", "inputs = 12", "accelerator: inputs is 12, but must be a power of two"),
+        ("twin_passes = 1", "twin_passes = 2", "twin_passes is 2"),
+        ("activation_banks = 4", "activation_banks = 2", "twin_passes.*banks|banks.*twin_passes"),
+        ('"xc7"', '"ecp5"', "twin_passes"),
         ("clock_mhz = 150", "clock_mhz 150", "not valid TOML.*line 2"),
     ],
 )

@@ -93,6 +93,18 @@ def test_clock_skew_counts_both_ways(delays):
     assert periods == pytest.approx({"late": 1, "early": -1})
 
 
+@pytest.mark.parametrize("start", ["clock", "fast"])
+@pytest.mark.parametrize("end", ["clock", "fast"])
+def test_a_path_that_touches_the_fast_clock_has_half_of_the_period(delays, start, end):
+    cells = [CLOCK, Cell("double", "BUFGCTRL", {}, {"O": "fast"}), flip_flop("slow", "slow")]
+    cells += [flip_flop("a", "a", start), lut("b", "a"), flip_flop("c", "b", end)]
+    graph = TimingGraph(Netlist(cells), delays, "fast")
+    wires = np.array([3.0 * (net == "b") for net, _ in graph.connections])
+    ticks = 1 if start == end == "clock" else 2
+    expected = ticks * (CLOCK_TO_Q + LUT_DELAY + 3 + SETUP)
+    assert Analysis(graph, wires).period_ns == pytest.approx(expected)
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_random_logic_agrees_with_a_search_of_every_path(delays, seed):
     rng = random.Random(seed)

@@ -30,10 +30,12 @@ SLACK = 1.005
 @pytest.mark.parametrize(
     "name, precision, most_cycles",
     [
-        ("resnet50", "int8", {"pynq-z2": 8_745_129, "zcu102": 4_125_352, "kv260": 2_228_486}),
-        ("yolov2", "int8", {"pynq-z2": 30_535_944, "zcu102": 15_107_332, "kv260": 7_818_754}),
-        ("yolov2-tiny", "int16", {"pynq-z2": 22_585_585}),
-        ("mobilenetv2", "int8", {"kv260": 751_400}),
+        ("resnet50", "int8", {"pynq-z2": 1, "zcu102": 1, "kv260": 1, "kv260-small": 1}),
+        ("yolov2", "int8", {"pynq-z2": 1, "kv260": 1, "kv260-small": 1}),
+        ("yolov2-tiny", "int16", {"pynq-z2": 1}),
+        ("mobilenetv2", "int8", {"kv260": 1}),
+        ("mobilenetv3-large", "int8", {"pynq-z2": 1, "kv260": 1}),
+        ("efficientnet-b0", "int8", {"pynq-z2": 1}),
     ],
 )
 def test_modelled_cycles_do_not_grow(name, precision, most_cycles):
@@ -45,9 +47,7 @@ def test_modelled_cycles_do_not_grow(name, precision, most_cycles):
     assert all(found[board] <= SLACK * most for board, most in most_cycles.items()), found
 
 
-@pytest.mark.parametrize(
-    "name, size, most_cycles", [("resnet18", 112, 1_551_698), ("mobilenetv2", 224, 1_801_717)]
-)
+@pytest.mark.parametrize("name, size, most_cycles", [("resnet18", 112, 1), ("mobilenetv2", 224, 1)])
 def test_a_whole_network_is_exact_and_no_slower_on_the_rtl(name, size, most_cycles):
     random = np.random.default_rng(0)
     x, *samples = random.uniform(-1.7, 2.2, (3, 1, 3, size, size)).astype(np.float32)
@@ -59,9 +59,9 @@ def test_a_whole_network_is_exact_and_no_slower_on_the_rtl(name, size, most_cycl
             (outputs[backend],), reports[backend] = session.run(x).values(), session.report
     np.testing.assert_array_equal(outputs["sim"], outputs["reference"])
     np.testing.assert_array_equal(outputs["rtl"], outputs["reference"])
-    assert reports["rtl"].host_ops == ("Quantize", "Dequantize", "Reshape", "Linear")
+    assert reports["rtl"].host_ops == ("Quantize", "Dequantize", "Reshape")
     assert reports["rtl"].cycles <= SLACK * most_cycles
-    assert reports["sim"].cycles == pytest.approx(reports["rtl"].cycles, rel=0.05)
+    assert reports["sim"].cycles == pytest.approx(reports["rtl"].cycles, rel=0.03)
 
 
 @pytest.mark.parametrize("latency_cycles", [40, 300])

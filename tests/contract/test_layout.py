@@ -15,6 +15,15 @@ def test_a_map_survives_packing(channels, bits, pixels):
     np.testing.assert_array_equal(layout.unpack(layout.pack(values)), values, strict=True)
 
 
+def test_a_folded_map_has_neighbouring_pixels_in_one_word():
+    values, layout = (
+        np.arange(1, 13, dtype=np.int8).reshape(1, 3, 1, 4),
+        MapLayout(3, 1, 4, 8, 8, fold=2),
+    )
+    assert layout.pack(values).tobytes().hex(" ", 8) == "0105090002060a00 03070b0004080c00"
+    np.testing.assert_array_equal(layout.unpack(layout.pack(values)), values, strict=True)
+
+
 def test_literal_layouts():
     values = np.array([0x1234, -2], np.int16).reshape(1, 2, 1, 1)
     assert MapLayout(2, 1, 1, 16, 4).pack(values).tobytes().hex(" ", 4) == "12ff0000 b47e8080"

@@ -17,6 +17,7 @@ slow = partial(pytest.param, marks=pytest.mark.slow)
     "design",
     [
         Accelerator(8, 8, 2, 4, 64, 32768, 4, 16384, 8, 32, 1),
+        slow(Accelerator(8, 16, 2, 8, 64, 32768, 4, 16384, 8, 32, 0, 1, 1)),
         slow(Accelerator(16, 16, 4, 8, 256, 65536, 2, 65536, 16, 40, 1)),
     ],
     ids=lambda design: f"{design.inputs}x{design.outputs}",
@@ -28,7 +29,7 @@ def test_the_estimate_agrees_with_yosys(design):
     assert found.lut == pytest.approx(mapped.lut, rel=0.05)
 
 
-@pytest.mark.parametrize("name", ["pynq-z2", "zcu102", "kv260"])
+@pytest.mark.parametrize("name", ["pynq-z2", "zcu102", "kv260", "kv260-small"])
 def test_every_design_offered_fits_and_spends_no_luts_on_columns_that_have_dsps(name):
     board = load_board(name)
     space, part = Space(board), board.part
@@ -43,3 +44,8 @@ def test_every_design_offered_fits_and_spends_no_luts_on_columns_that_have_dsps(
         if design.lut_columns:
             fewer = replace(design, lut_columns=design.lut_columns - 2)
             assert estimate(fewer, part).dsp > part.dsp
+
+
+def test_the_built_in_designs_keep_to_their_budgets_of_dsps():
+    designs = [load_board(name).accelerator for name in ("pynq-z2", "kv260-small", "kv260")]
+    assert [(d.macs_per_cycle, d.dsps) for d in designs] == [(1024, 216), (2048, 608), (4096, 1120)]

@@ -9,6 +9,7 @@ import pytest
 from support.integer_networks import (
     TINY,
     TINY_TWIN,
+    attention_network,
     board_like,
     check_exact,
     mobile_network,
@@ -58,6 +59,9 @@ MOBILE_SEEDS = range(10)
 CASES = [
     *((PYNQ, random_network, seed) for seed in PYNQ_SEEDS),
     *((PYNQ, mobile_network, seed) for seed in MOBILE_SEEDS),
+    *((PYNQ, attention_network, seed) for seed in range(12)),
+    *((TINY, attention_network, seed) for seed in (12, 13)),
+    *((TINY_TWIN, attention_network, seed) for seed in (14, 15, 16)),
     *((TINY, random_network, seed) for seed in range(24, 36)),
     *((TINY, mobile_network, seed) for seed in (10, 13)),
     *((TINY_TWIN, random_network, seed) for seed in range(76, 84)),
@@ -101,7 +105,7 @@ def test_twin_passes_give_what_single_ones_give_on_the_same_rtl_in_fewer_cycles(
 
 
 @pytest.mark.parametrize("seed", range(46, 54))
-@pytest.mark.parametrize("network", [random_network, mobile_network])
+@pytest.mark.parametrize("network", [random_network, mobile_network, attention_network])
 @pytest.mark.parametrize("name", ["kv260", "kv260-small"])
 def test_reference_and_sim_agree_on_the_large_boards(name, network, seed):
     board = load_board(name)
@@ -127,12 +131,16 @@ def test_the_networks_reach_every_operator_and_every_feature_of_the_hardware():
             seen[f"table {min(output.table, 1)}, wide {output.wide}"] += 1
             seen["second table"] += output.table == 2
             seen.update(flag for flag in FLAGS if getattr(output, flag))
+            seen["broadcast"] += output.residual and not output.residual_column_step
             seen[f"residual first {output.residual_first}"] += output.residual
             seen[f"residual {output.residual_wide} into {output.wide}"] += output.residual
+        seen["weights from a map"] += any(f.region for f in segment.instructions(Unit.WEIGHTS))
         seen["packed"] += any(fetch.packed_blocks for fetch in segment.instructions(Unit.WEIGHTS))
     wanted = {"IntConv", "IntAveragePool", "MaxPool", "Concat", "Slice", "Upsample", "Reorg"}
     wanted |= {"SpaceToDepth", *Mode.__members__, *Start.__members__}
     wanted |= {"photo", "stacked diagonals", "packed", "residual first 0", "residual first 1"}
+    wanted |= {"IntMatMul", "IntTranspose", "ChannelMax", "IntInterpolate", "PixelShuffle"}
+    wanted |= {"PixelUnshuffle", "weights from a map", "broadcast"}
     wanted |= {"strips", "pixels", "photo twins", "second table", *FLAGS}
     wanted |= {"twins False, False", "twins False, True", "twins True, False"}
     wanted |= {f"history {history}, twin {twin}" for history in range(3) for twin in range(2)}

@@ -35,7 +35,7 @@ def test_a_narrow_channel_keeps_its_precision_for_a_depthwise_layer():
 def test_sixteen_bits_leave_a_pooled_channel_room_for_a_feature_that_no_sample_shows():
     highs = np.random.default_rng(0).uniform(0, 1, (24, 8))
     seen = Observed(np.zeros_like(highs), highs, np.ones_like(highs))
-    pooled, large = (choose_range(seen, np.ones(8), n, 16, host=False)[1] for n in (1, 14 * 14))
+    pooled, large = (choose_range(seen, np.ones(8), n, 16)[1] for n in (1, 14 * 14))
     assert (pooled > 12).all() and (large < 5).all()
 
 

@@ -61,6 +61,15 @@ def test_the_bend_is_right_whatever_the_range_of_the_layer(kind, size, precision
     assert errors[0] < (0.02 if precision == "int8" else 0.004)
 
 
+def test_the_margin_of_16_bits_does_not_stretch_the_bend_of_a_wide_channel():
+    net, sizes = Net((1, 2, 16, 16)), np.float32([20, 0.05])
+    fields = {"weight": sizes.reshape(2, 1, 1, 1), "bias": 0 * sizes, "groups": 2}
+    graph, samples = net.graph([net.conv("x", 2, 1, activation=SILU, **fields)]), net.samples()
+    made = checked(graph, samples, precision="int16").graph
+    (exact,), (found,) = (execute(each, samples[0]).values() for each in (graph, made))
+    assert np.abs(found - exact).max() < 0.02
+
+
 def test_layers_share_their_table():
     net = Net()
     graph = net.graph([net.conv(net.conv("x", activation=SILU), activation=SILU)])

@@ -3,11 +3,12 @@
 from dataclasses import replace
 
 import pytest
-from support.integer_networks import TINY, NetworkBuilder, run_segment
+from support.integer_networks import TINY, TINY_TWIN, NetworkBuilder, run_segment
 
 from convloom.compiler import compile_graph
 from convloom.contract.isa import TOKEN_UNITS, Unit, encode
 from convloom.errors import DeviceError
+from convloom.graph.ops.products import IntMatMul
 from convloom.graph.window import Window
 from convloom.simulation.sim import SimDevice
 
@@ -78,6 +79,25 @@ def test_a_wrong_first_instruction_is_named(network, unit, change, message):
     broken = rewritten(segment, unit, lambda at, i: i if at else replace(i, **change))
     with pytest.raises(DeviceError, match=message):
         run_segment(SimDevice(TINY), TINY, broken, x)
+
+
+def test_twins_in_one_bank_are_caught():
+    builder = NetworkBuilder(0, (16, 4, 4))
+    builder.conv("x", 16, Window())
+    (segment,) = compile_graph(builder.graph(), TINY_TWIN)
+    assert all(compute.twin for compute in segment.instructions(Unit.COMPUTE))
+    broken = rewritten(segment, Unit.COMPUTE, lambda _, i: replace(i, twin_step=128))
+    with pytest.raises(DeviceError, match="128 bytes apart may lie in the same bank"):
+        run_segment(SimDevice(TINY_TWIN), TINY_TWIN, broken, builder.values["x"])
+
+
+def test_weights_that_are_fetched_before_they_are_stored_are_caught():
+    builder = NetworkBuilder(0, (16, 4, 4))
+    builder.add(IntMatMul(builder.stage(16, 20_000)), "x", builder.conv("x", 16, Window()))
+    (segment,) = compile_graph(builder.graph(), TINY)
+    broken = rewritten(segment, Unit.WEIGHTS, lambda _, i: replace(i, after_store=0))
+    with pytest.raises(DeviceError, match=r"weights instruction \d+: (hazard|it reads word)"):
+        run_segment(SimDevice(TINY), TINY, broken, builder.values["x"])
 
 
 def test_an_illegal_instruction_is_reported_with_its_address(network):

@@ -175,6 +175,10 @@ def _layouts():
         "spread": single(layout.Spread((2, 3)), MAP),
         "interleave": single(layout.Interleave((3, 2), (20, 21)), (1, 12, 7, 11)),
         "space to depth": single(layout.SpaceToDepth(2), (1, 3, 6, 10)),
+        "pixel shuffle": single(layout.PixelShuffle((1, 3), np.array([4, 1, 0, 5, 3, 2])), MAP),
+        "pixel unshuffle": single(
+            layout.PixelUnshuffle((2, 1), np.array([3, 0, 1, 2])), (1, 2, 6, 5)
+        ),
         "reorg": single(layout.Reorg(2), (1, 8, 6, 10)),
         **{f"pad {m.value}": single(layout.Pad(border, m, 1.5), MAP) for m in layout.PadMode},
     }

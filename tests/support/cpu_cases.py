@@ -11,7 +11,7 @@ from convloom.graph.ops.activation import Activation, ActivationKind
 from convloom.graph.ops.conv import Conv, Linear
 from convloom.graph.ops.integer import Dequantize, Quantize
 from convloom.graph.window import Window
-from support.integer_networks import random_network
+from support.integer_networks import attention_network, mobile_network, random_network
 
 _CHANNELS = 1, 3, 8, 17, 32, 45, 70, 130
 _BINARY = (
@@ -100,7 +100,7 @@ def float_network(seed):
 
 
 def integer_network(seed):
-    graph, x = random_network(seed)
+    graph, x = (random_network, mobile_network, attention_network)[seed % 3](seed)
     return graph, {"x": x}
 
 

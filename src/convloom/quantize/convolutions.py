@@ -80,7 +80,7 @@ def fit_conv(
         rounding = Rounder(conv, maps, source.pad_value, means).round if maps else round_to_nearest
     while True:
         # The weights' step follows from the multiplier, so that the multiplier is exact.
-        multiplier = Multiplier.near(wanted, upwards=True)
+        multiplier = Multiplier.near(wanted, upwards=True, full=epilogue.stage.scaled_table)
         factor = worth / np.maximum(multiplier.value, wanted)
         real = np.multiply(folded, factor.reshape(groups, -1, 1), out=np.empty_like(folded))
         rounded = rounding(real)

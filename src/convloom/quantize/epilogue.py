@@ -56,10 +56,13 @@ class Multiplier:
     mantissa: Array
 
     @classmethod
-    def near(cls, wanted: Array, *, upwards: bool = False) -> Multiplier:
-        """The nearest multiplier, or the next one up. Beyond the range it is the greatest."""
+    def near(cls, wanted: Array, *, upwards: bool = False, full: bool = False) -> Multiplier:
+        """The nearest multiplier, or the next one up. Beyond the range it is the greatest.
+
+        With `full` its mantissa is twice as large, so that its result can fill all of its bits.
+        """
         # With a mantissa of a half to one, the bits that the shift drops are below one unit.
-        shift = limited("shift", HEADROOM_BITS - np.frexp(wanted)[1])
+        shift = limited("shift", HEADROOM_BITS - np.frexp(wanted)[1] + full)
         exact = np.ldexp(wanted, shift - HEADROOM_BITS) * UNIT_MULTIPLIER
         return cls(
             shift, limited("multiplier", np.maximum(np.ceil(exact) if upwards else exact, 1))

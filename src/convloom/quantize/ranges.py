@@ -29,8 +29,8 @@ _ALONE = 1.0, 3.0
 """The pull and the margin when there is one sample, and so none to leave out."""
 _WIDE = 0.5, 4.0
 """The pull and the margin at 16 bits, where clipping costs far more than rounding."""
-_WIDE_FROM_HOST = 1.0, 4.0
-"""A channel that a gate on the host held shut in every sample may open as far as any other."""
+_WIDE_GATED = 1.0, 4.0
+"""A channel that a gate held shut in every sample may open as far as any other."""
 _WIDE_POOLED_MARGIN = 16.0
 """A sample gives a pooled channel just one value, and a feature that no sample showed may be ten
 times the greatest of those."""
@@ -80,21 +80,21 @@ def enclosing(intervals: Sequence[Interval]) -> Interval:
 
 
 def choose_range(
-    seen: Observed, gain: Array, pixels: int, bits: int, *, host: bool, bent: bool = False
+    seen: Observed, gain: Array, pixels: int, bits: int, *, gated: bool = False, bent: bool = False
 ) -> Range:
     """Widen what was seen by as much as unseen samples are likely to repay.
 
     Each channel is pulled towards the range at which its rounding would matter as much as that
     of the tensor's leading channels, and then given a margin. Of the pulls and margins, the pair
     wins that loses least to rounding and clipping when each sample in turn is left out.
-    `gain` is each channel's noise gain, and `host` says that the host makes the tensor. A `bent`
-    one comes out of SiLU or its like.
+    `gain` is each channel's noise gain, and a `gated` tensor comes from a product or from the host.
+    A `bent` one comes out of SiLU or its like.
     """
     lows, highs = np.minimum(seen.lows, 0).astype(float), np.maximum(seen.highs, 0).astype(float)
     whole = lows.min(axis=0), highs.max(axis=0)
     margins = _Margins(whole, gain)
     if bits == 16:
-        pull, margin = _WIDE_FROM_HOST if host else _WIDE
+        pull, margin = _WIDE_GATED if gated else _WIDE
         return margins.around(whole, pull, _WIDE_POOLED_MARGIN if pixels == 1 else margin)
     if len(lows) == 1:
         return margins.around(whole, *_ALONE)

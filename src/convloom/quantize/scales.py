@@ -41,7 +41,7 @@ def choose_encodings(
         else:
             pixels = math.prod(lowered.graph.types[name].shape[2:])
             seen = calibration.tensors[name]
-            ends = choose_range(seen, gains[name], pixels, bits[name], host=True)
+            ends = choose_range(seen, gains[name], pixels, bits[name], gated=True)
         if rule is not None:
             inputs = [sharing.numbers[other] for other in rule.node.inputs]
             ends = rule.feasible_range(ends, [highs[at] - lows[at] for at in inputs])

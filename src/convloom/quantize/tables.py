@@ -42,8 +42,8 @@ _HALF_KNOTS = np.arange(-TABLE_ENTRIES, TABLE_ENTRIES + 1) / 2
 
 _HALF_UNITS = TABLE_ENTRIES // 2 * UNITS_PER_LSB << SCALED_TABLE_SHIFT
 """The units from zero to either end of a scaled table. Its *reach* is their real value."""
-_REACHES = (1 << OPERAND_BITS - 2) // _HALF_UNITS
-"""How many times the reach a value may be, and not saturate at a mantissa of a half."""
+_REACHES = (1 << OPERAND_BITS - 1) // _HALF_UNITS
+"""How many times the reach a value may be, and not saturate."""
 _GRAIN = 4
 """A scaled table's argument and its knots count in steps of this."""
 _USUAL_REACH = 8.0
@@ -142,12 +142,14 @@ def scaled_epilogue(
 ) -> Epilogue:
     """A scaled table of an activation that is a ReLU beyond its reach, for inputs up to so far.
 
-    A channel that would saturate takes larger units. That stretches its bend, by about half a step
+    A channel that would saturate takes larger units. That stretches its bend, by a third of a step
     of 8 bits, and leaves the ReLU exact. Sixteen bits rather take a longer reach, if every channel
     is wide enough not to mind its coarser knots.
     """
     plain, narrowest = plain_epilogue(output), 255 * float(output.step.min())
     greatest = output.range[1] + (255 * residual.step if residual else 0)
+    if output.bits == 16:  # Its range has room that is not worth a stretch.
+        greatest = np.minimum(greatest, 2 * farthest)
     most = np.clip(_power_of_two(narrowest * (output.bits == 16)), _USUAL_REACH, _LONGEST_REACH)
     wanted = np.clip(_power_of_two(greatest.max() / _REACHES), _bend(table), most)
     reach = min(float(wanted), _longest_reach(output))

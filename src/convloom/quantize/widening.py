@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from functools import reduce
 from operator import or_
@@ -23,6 +24,10 @@ _AIM = 0.6
 _NEAR_WIDEST = 1.25
 """Where even the widest graph misses that aim, it is enough to come this near to its error."""
 _MOST_FITS = 6
+_LEAST_COST = 0.01
+"""Any widening is taken to cost this share of a frame, besides what it is seen to."""
+_MACS_A_WEIGHT, _MACS_A_RESULT = 100, 64
+"""About what a small board could multiply while it fetches a weight, and finishes a value."""
 
 _NOISE_LEFT = 0.25
 """`auto` stops once this share of the noise is left, which is half of the error."""
@@ -70,13 +75,17 @@ class Widener:
         return self.attempt(fixed_widths(self._network.lowered, Precision.INT16))
 
     def fewest(self, poor: Attempt, widest: Attempt) -> Attempt:
-        """Widen a failed attempt by as few candidates as make it pass, the noisiest first.
+        """Widen a failed attempt by as few candidates as make it pass. Those go first that
+        remove most noise for their time.
 
         The trials say how much noise each count of them leaves, which is only roughly so. Each
         real measurement scales that forecast, and narrows the interval in which the count lies.
         """
         base = poor.fitted.widths
         waiting = [each for each in self._measured().candidates if base | each.widths != base]
+        now = self._time(base)
+        spare = _LEAST_COST * now
+        waiting.sort(key=lambda each: -each.noise / (self._time(base | each.widths) - now + spare))
         left = np.cumsum([0, *(each.noise for each in reversed(waiting))])[::-1]
         floor = widest.comparison.excess
         aim = min(max(_AIM * TOLERANCE / self.checks.tolerance, _NEAR_WIDEST * floor), 1)
@@ -121,6 +130,16 @@ class Widener:
             graph.macs(node) << (node.output in widths.weights) + (node.inputs[0] in widths.tensors)
             for node in self._network.lowered.nodes
         )
+
+    def _time(self, widths: Widths) -> int:
+        """A frame's time in multiplies, with each layer held up by the slowest of its needs."""
+        graph, total = self._network.lowered.graph, 0
+        for node in self._network.lowered.nodes:
+            passes = (node.output in widths.weights) + (node.inputs[0] in widths.tensors)
+            array = max(graph.macs(node), _MACS_A_WEIGHT * node.op.stored_values) << passes
+            values = math.prod(graph.types[node.output].shape) << (node.output in widths.tensors)
+            total += max(array, _MACS_A_RESULT * values)
+        return total
 
     def _measured(self) -> Sensitivity:
         if self._sensitivity is None:

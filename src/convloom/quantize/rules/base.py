@@ -91,7 +91,7 @@ class LayerRule(Rule[Op], ABC):
         """The range for its result that best suits the samples."""
         pixels = math.prod(self.graph.types[self.node.output].shape[2:])
         seen = calibration.tensors[self.node.output]
-        return choose_range(seen, noise_gain, pixels, bits, host=False)
+        return choose_range(seen, noise_gain, pixels, bits)
 
     def feasible_range(self, wanted: Range, input_spans: Sequence[Array]) -> Range:
         """`wanted`, widened as far as the hardware needs beside input ranges of these sizes."""

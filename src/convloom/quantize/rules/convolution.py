@@ -95,7 +95,7 @@ class ConvRule(LayerRule[Conv]):
         if self.table is None or not self.has_one_scale:
             pixels = math.prod(self.graph.types[self.node.output].shape[2:])
             seen, bent = calibration.tensors[self.node.output], is_bent_relu(self.last_activation)
-            low, high = choose_range(seen, noise_gain, pixels, bits, host=False, bent=bent)
+            low, high = choose_range(seen, noise_gain, pixels, bits, bent=bent)
         else:
             # A bounded result is often a score, and must be able to rise above those seen.
             generous = bits == 16 or math.isfinite(activation_bounds(self.table)[1])
@@ -106,6 +106,8 @@ class ConvRule(LayerRule[Conv]):
             )
             low, high = np.minimum(low, term_low), np.maximum(high, term_high)
         least, greatest = activation_bounds(last := self.last_activation)
+        if bits == 16 and (least, greatest) == (0, 1):  # A gate may open, and there is room for it.
+            high = np.ones(len(high))
         if last is not None and is_bent_relu(last):
             least = deepest(last)
         low, high = np.maximum(low, min(least, 0)), np.minimum(high, max(greatest, 0))

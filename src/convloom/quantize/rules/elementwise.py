@@ -19,7 +19,15 @@ from convloom.graph.rewriting import Names
 from convloom.quantize.activations import activation_bounds
 from convloom.quantize.convolutions import fit_conv, identity, scaling
 from convloom.quantize.epilogue import LARGEST_PRODUCT, product_epilogue
-from convloom.quantize.ranges import UNBOUNDED, Interval, Observed, Range, hull
+from convloom.quantize.ranges import (
+    UNBOUNDED,
+    Calibration,
+    Interval,
+    Observed,
+    Range,
+    choose_range,
+    hull,
+)
 from convloom.quantize.rules.base import FitContext, LayerRule, Op, Rule
 from convloom.quantize.rules.convolution import lower_convolution
 
@@ -91,6 +99,12 @@ class _MulRule(_BinaryRule[Mul], LayerRule[Mul]):
             inputs = [hull(each) for each in inputs]
         corners = np.array([left * right for left, right in product(*inputs)])
         return corners.min(axis=0), corners.max(axis=0)
+
+    def calibrated_range(self, calibration: Calibration, noise_gain: Array, bits: int) -> Range:
+        pixels = math.prod(self.graph.types[self.node.output].shape[2:])
+        return choose_range(
+            calibration.tensors[self.node.output], noise_gain, pixels, bits, gated=True
+        )
 
     def feasible_range(self, wanted: Range, input_spans: Sequence[Array]) -> Range:
         low, high = wanted
