@@ -57,8 +57,8 @@ CASES = (
 def lower_bounds(program: convloom.Program) -> dict[str, int]:
     """The cycles that the model's own layers take at the least, were each resource the only limit.
 
-    The array does every byte product at its peak, DRAM gives each weight, input and output once, and
-    the lanes finish each layer's result.
+    The array does every byte product at its peak, DRAM gives each weight, input and output once,
+    and the lanes finish each layer's result.
     """
     graph, board = program.graph, program.board
     products = values = 0

@@ -11,6 +11,7 @@ from convloom import backends
 from convloom.contract import isa
 from convloom.contract.arithmetic import COEFFICIENTS
 from convloom.partition import ACCELERATED
+from convloom.partition.products import MapProduct, MapTranspose
 
 FORMATS = {
     "onnx": "ONNX, PyTorch",
@@ -64,7 +65,7 @@ def _operator_tables():
         (title, _listed(import_module(f"convloom.importers.{package}").LAYERS))
         for package, title in FORMATS.items()
     )
-    operators = {"the accelerator": ACCELERATED} | {
+    operators = {"the accelerator": ACCELERATED - {MapProduct, MapTranspose}} | {
         f"`{folder}`": import_module(f"{backends.__name__}.{folder}").OPERATORS
         for folder in backends.FOLDERS.values()
     }

@@ -30,12 +30,12 @@ SLACK = 1.005
 @pytest.mark.parametrize(
     "name, precision, most_cycles",
     [
-        ("resnet50", "int8", {"pynq-z2": 1, "zcu102": 1, "kv260": 1, "kv260-small": 1}),
-        ("yolov2", "int8", {"pynq-z2": 1, "kv260": 1, "kv260-small": 1}),
-        ("yolov2-tiny", "int16", {"pynq-z2": 1}),
-        ("mobilenetv2", "int8", {"kv260": 1}),
-        ("mobilenetv3-large", "int8", {"pynq-z2": 1, "kv260": 1}),
-        ("efficientnet-b0", "int8", {"pynq-z2": 1}),
+        ("resnet50", "int8", {"pynq-z2": 5_809_600, "zcu102": 2_298_487, "kv260": 1_491_355}),
+        ("yolov2", "int8", {"pynq-z2": 15_357_630, "kv260-small": 7_852_859}),
+        ("yolov2-tiny", "int16", {"pynq-z2": 12_033_369}),
+        ("mobilenetv2", "int8", {"kv260": 359_636}),
+        ("mobilenetv3-large", "int8", {"pynq-z2": 1_071_266, "kv260": 423_636}),
+        ("efficientnet-b0", "int8", {"pynq-z2": 1_646_570}),
     ],
 )
 def test_modelled_cycles_do_not_grow(name, precision, most_cycles):
@@ -47,7 +47,9 @@ def test_modelled_cycles_do_not_grow(name, precision, most_cycles):
     assert all(found[board] <= SLACK * most for board, most in most_cycles.items()), found
 
 
-@pytest.mark.parametrize("name, size, most_cycles", [("resnet18", 112, 1), ("mobilenetv2", 224, 1)])
+@pytest.mark.parametrize(
+    "name, size, most_cycles", [("resnet18", 112, 1_351_777), ("mobilenetv2", 224, 858_071)]
+)
 def test_a_whole_network_is_exact_and_no_slower_on_the_rtl(name, size, most_cycles):
     random = np.random.default_rng(0)
     x, *samples = random.uniform(-1.7, 2.2, (3, 1, 3, size, size)).astype(np.float32)

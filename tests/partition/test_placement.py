@@ -7,7 +7,7 @@ from support.quantizing import RELU, Net, checked, relative_error, segments
 
 from convloom.boards import load_board
 from convloom.contract.capabilities import ALL_CAPABILITIES, Capability, capabilities_of
-from convloom.graph.ops.elementwise import Add, Constant, Mul, Softmax
+from convloom.graph.ops.elementwise import Add, Constant, Softmax
 from convloom.graph.ops.integer import Dequantize, IntAveragePool, Quantize
 from convloom.graph.ops.layout import Concat, Pad, PadMode, Reshape, Slice
 from convloom.graph.ops.pool import AveragePool, LocalResponseNorm, MaxPool
@@ -42,8 +42,8 @@ def test_the_classifier_is_on_the_host_and_its_pool_is_not():
         (NORM, "has no LocalResponseNorm"),
         (Slice(2, 1, 9), "adjacent channels"),
         (Slice(1, 0, 8, 2), "adjacent channels"),
-        (Pad(BORDER, PadMode.REFLECT), "only with zeros"),
-        (Pad(BORDER, value=1.0), "only with zeros"),
+        (Pad(((0, 0), (1, 1), (0, 0), (0, 0)), PadMode.REFLECT), "rows and columns with the map"),
+        (Pad(BORDER, value=-1e9), "only with a finite value"),
         (Concat(3), "only by their channels"),
     ],
 )
@@ -55,12 +55,13 @@ def test_an_operator_that_the_accelerator_lacks_runs_between_segments(op, reason
     assert segments(result.graph) == 2
 
 
-def test_a_broadcast_add_is_on_the_host():
+def test_a_broadcast_add_is_on_the_host_only_if_both_sides_broadcast():
     net = Net()
     first = net.conv("x")
     mean = net.add("pool", AveragePool(Window((12, 12))), first)
-    result = placed(net, net.conv(net.add("add", Add(), first, mean)))
-    assert result.host_reasons == {"add": "the accelerator adds only maps of the same shape"}
+    assert placed(net, net.conv(net.add("one", Add(), first, mean))).host_reasons == {}
+    result = placed(net, net.conv(net.add("add", Add(), net.conv(first, 1), mean)))
+    assert result.host_reasons == {"add": "the accelerator broadcasts only one of two maps"}
 
 
 def test_a_constant_map_can_be_a_residual():
@@ -79,7 +80,7 @@ def test_parallel_branches_share_their_segments():
 def test_a_pool_between_host_operators_gets_no_segment():
     net = Net()
     pooled = net.add("pool", MaxPool(Window((2, 2))), net.add("norm", NORM, net.conv("x")))
-    result = placed(net, net.conv(net.add("square", Mul(), pooled, pooled)))
+    result = placed(net, net.conv(net.add("again", NORM, pooled)))
     assert "between host operators" in result.host_reasons["pool"]
     assert segments(result.graph) == 2
 

@@ -5,8 +5,7 @@ from support.quantizing import Net, checked, relative_error, segments
 
 from convloom.contract.capabilities import Capability
 from convloom.errors import CompileError
-from convloom.graph.ops.elementwise import Mul
-from convloom.graph.ops.integer import IntAveragePool, IntConv
+from convloom.graph.ops.elementwise import Div
 from convloom.graph.ops.layout import Spread, Transpose
 from convloom.graph.ops.pool import LocalResponseNorm
 from convloom.partition.needs import NEEDS, Need
@@ -15,11 +14,13 @@ from convloom.quantize.rules import RULES
 
 
 def test_every_float_operator_of_the_partitioner_has_a_rule():
-    assert NEEDS.keys() - RULES.keys() == {IntConv, IntAveragePool}
+    assert {kind.__name__ for kind in NEEDS.keys() - RULES.keys()} == {
+        *("IntConv", "IntAveragePool", "IntInterpolate", "IntMatMul", "IntTranspose", "ChannelMax")
+    }
 
 
 @pytest.mark.parametrize(
-    ("op", "inputs"), [(LocalResponseNorm(3, 0.1, 0.75, 1.0), 1), (Mul(), 2), (Spread((5, 5)), 1)]
+    ("op", "inputs"), [(LocalResponseNorm(3, 0.1, 0.75, 1.0), 1), (Div(), 2), (Spread((5, 5)), 1)]
 )
 def test_an_operator_with_no_integer_form_is_refused_by_name(op, inputs, monkeypatch):
     monkeypatch.setitem(NEEDS, type(op), Need(Capability.ELEMENTWISE))

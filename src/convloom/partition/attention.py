@@ -18,9 +18,9 @@ from convloom.graph.core import Array, Graph, Node
 from convloom.graph.ops.conv import MatMul
 from convloom.graph.ops.elementwise import ChannelScale, Constant, Div, Mul, Softmax
 from convloom.graph.ops.layout import Concat, Reshape, Slice, Transpose
-from convloom.graph.ops.products import MapProduct
 from convloom.graph.rewriting import is_map
 from convloom.partition.matrices import Block, Matrices, Matrix, NoMapError, Size
+from convloom.partition.products import MapProduct
 
 _MOST_VALUES = 1 << 25
 _MOST_PARTS = 64

@@ -18,8 +18,8 @@ import numpy as np
 from convloom.graph.core import Array, Graph, Node, Operator
 from convloom.graph.ops.elementwise import ChannelScale
 from convloom.graph.ops.layout import Slice
-from convloom.graph.ops.products import MapTranspose
 from convloom.graph.rewriting import Names
+from convloom.partition.products import MapTranspose
 
 
 class NoMapError(Exception):

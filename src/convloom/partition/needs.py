@@ -21,15 +21,10 @@ from convloom.graph.ops.integer import (
     is_integer,
 )
 from convloom.graph.ops.pool import AveragePool, MaxPool
-from convloom.graph.ops.products import (
-    ChannelMax,
-    IntMatMul,
-    IntTranspose,
-    MapProduct,
-    MapTranspose,
-)
+from convloom.graph.ops.products import ChannelMax, IntMatMul, IntTranspose
 from convloom.graph.ops.resize import Resize, ResizeMode
 from convloom.graph.rewriting import is_map
+from convloom.partition.products import MapProduct, MapTranspose
 
 
 @dataclass(frozen=True)

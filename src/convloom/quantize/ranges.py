@@ -56,6 +56,11 @@ class Observed:
     positive: Array
     """The share of values above zero."""
 
+    @property
+    def farthest(self) -> float:
+        """The greatest magnitude."""
+        return float(max(-self.lows.min(), self.highs.max()))
+
 
 @dataclass(frozen=True, eq=False)
 class Calibration:

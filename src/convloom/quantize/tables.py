@@ -127,6 +127,11 @@ def least_span(table: Activation, farthest: float) -> float:
     return 256 * UNITS_PER_LSB * reach / _HALF_UNITS / STEEPEST_SLOPE
 
 
+def plain_is_finer(farthest: float, bits: int) -> bool:
+    """Whether inputs up to so far are better served by a plain table, which has no grain."""
+    return bits == 16 and farthest <= _USUAL_REACH / 2
+
+
 def holds_the_bend(table: Activation, output: Encoding) -> bool:
     """Whether a scaled table for this encoding is right for every input."""
     return _longest_reach(output) >= _bend(table)
@@ -153,8 +158,6 @@ def scaled_epilogue(
     most = np.clip(_power_of_two(narrowest * (output.bits == 16)), _USUAL_REACH, _LONGEST_REACH)
     wanted = np.clip(_power_of_two(greatest.max() / _REACHES), _bend(table), most)
     reach = min(float(wanted), _longest_reach(output))
-    if output.bits == 16:  # In 8 bits the grain of the usual reach is never too coarse.
-        reach = min(reach, _power_of_two(_ROOM * min(farthest, reach)))
     coarse = reach / _HALF_UNITS * (1 << SCALED_TABLE_SHIFT)
     knots = np.rint(_knots(table.run(coarse * UNITS_PER_LSB * _HALF_KNOTS)) / coarse / _GRAIN)
     knots = np.minimum(knots, _KNOT_LIMITS[1] // _GRAIN).astype(np.int32) * _GRAIN

@@ -1,8 +1,4 @@
-"""What attention is made of, on maps. A map is a matrix: a row a channel, and a column a pixel.
-
-`convloom.partition` rewrites a model's matrix products as the float operators here, and the
-quantizer builds each of those from convolutions and the integer ones.
-"""
+"""The integer operators of attention. A map is a matrix: a row a channel, and a column a pixel."""
 
 from __future__ import annotations
 
@@ -20,75 +16,39 @@ from convloom.contract.arithmetic import (
 )
 from convloom.errors import ModelError
 from convloom.graph.core import Array, Operator, TensorType
-from convloom.graph.ops.elementwise import Softmax
 from convloom.graph.ops.integer import INTEGER_TYPES, check_map
 from convloom.graph.ops.layout import map_shape
 
 
-def _matrix(values: Array) -> Array:
+def matrix(values: Array) -> Array:
+    """A map as a matrix."""
     return values.reshape(values.shape[1], -1)
 
 
-def _matrix_shape(tensor: TensorType) -> tuple[int, int]:
+def matrix_shape(tensor: TensorType) -> tuple[int, int]:
+    """A map's channels and pixels."""
     _, channels, height, width = map_shape(tensor)
     return channels, height * width
 
 
 @dataclass(frozen=True)
-class MapProduct(Operator):
-    """A 1x1 convolution of the first map, times `scale`, whose weights are the second map.
+class IntTranspose(Operator):
+    """Each pixel becomes a channel, and the channels become the pixels of a map of this size.
 
-    Each pixel of the weights gives an output channel, or with `by_channel` each channel does.
+    The integers have 8 bits. They pass the array as weights, so -128 becomes -127.
     """
-
-    scale: float = 1.0
-    by_channel: bool = False
-    softmax: bool = False
-    """Whether the first map passes a softmax over its channels first."""
-
-    def infer(self, *inputs: TensorType) -> TensorType:
-        (_, channels, height, width), weights = map_shape(inputs[0]), _matrix_shape(inputs[1])
-        outputs, terms = weights if self.by_channel else weights[::-1]
-        if terms != channels:
-            raise ModelError(f"cannot multiply {inputs[0]} by {inputs[1]}")
-        return TensorType((1, outputs, height, width))
-
-    def run(self, *inputs: Array) -> Array:
-        source = Softmax(1).run(inputs[0]) if self.softmax else inputs[0]
-        weights = _matrix(inputs[1]) * np.float32(self.scale)
-        sums: Array = (weights if self.by_channel else weights.T) @ _matrix(source)
-        return sums.reshape(1, -1, *source.shape[2:])
-
-    def macs(self, *inputs: TensorType) -> int:
-        return math.prod(inputs[1].shape) * math.prod(inputs[0].shape[2:])
-
-
-@dataclass(frozen=True)
-class MapTranspose(Operator):
-    """Each pixel becomes a channel, and the channels become the pixels of a map of this size."""
 
     size: tuple[int, int]
 
     def infer(self, *inputs: TensorType) -> TensorType:
-        channels, pixels = _matrix_shape(inputs[0])
-        if min(self.size) < 1 or math.prod(self.size) != channels:
-            raise ModelError(f"the channels of {inputs[0]} do not fill a map of {self.size}")
-        return TensorType((1, pixels, *self.size), inputs[0].dtype)
+        check_map(inputs[0], math.prod(self.size), ("int8",))
+        if min(self.size) < 1:
+            raise ModelError(f"it needs a positive size, not {self.size}")
+        return TensorType((1, matrix_shape(inputs[0])[1], *self.size), "int8")
 
     def run(self, *inputs: Array) -> Array:
-        return _matrix(inputs[0]).T.copy().reshape(1, -1, *self.size)
-
-
-@dataclass(frozen=True)
-class IntTranspose(MapTranspose):
-    """The same for 8-bit integers. They pass the array as weights, so -128 becomes -127."""
-
-    def infer(self, *inputs: TensorType) -> TensorType:
-        check_map(inputs[0], map_shape(inputs[0])[1], ("int8",))
-        return super().infer(*inputs)
-
-    def run(self, *inputs: Array) -> Array:
-        return super().run(np.maximum(inputs[0], np.int8(-WEIGHT_LIMIT)))
+        turned: Array = np.maximum(matrix(inputs[0]).T, np.int8(-WEIGHT_LIMIT), order="C")
+        return turned.reshape(1, -1, *self.size)
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,7 +66,7 @@ class IntMatMul(Operator):
         check_map(source, channels, tuple(INTEGER_TYPES))
         check_map(weights, channels, ("int8",))
         outputs = len(self.stage.bias)
-        if outputs != _matrix_shape(weights)[1] or self.stage.residual_multiplies:
+        if outputs != matrix_shape(weights)[1] or self.stage.residual_multiplies:
             raise ModelError(f"its output stage does not fit weights of {weights}")
         return TensorType((1, outputs, height, width), f"int{self.stage.bits}")
 
@@ -115,8 +75,8 @@ class IntMatMul(Operator):
         check_no_overflow(np.full((1, terms), WEIGHT_LIMIT, np.int8), input_bits, self.stage.bias)
 
     def run(self, *inputs: Array) -> Array:
-        bits, weights = 8 * inputs[0].itemsize, np.maximum(_matrix(inputs[1]), -WEIGHT_LIMIT)
-        sums = weights.T.astype(float) @ (_matrix(inputs[0]).astype(float) - input_offset(bits))
+        bits, weights = 8 * inputs[0].itemsize, np.maximum(matrix(inputs[1]), -WEIGHT_LIMIT)
+        sums = weights.T.astype(float) @ (matrix(inputs[0]).astype(float) - input_offset(bits))
         result = self.stage.apply(sums.astype(np.int64) >> dropped_bits(8, bits))
         return result.reshape(1, -1, *inputs[0].shape[2:])
 

@@ -92,7 +92,11 @@ class ConvRule(LayerRule[Conv]):
         return _activated(conv.post_activation, ends)
 
     def calibrated_range(self, calibration: Calibration, noise_gain: Array, bits: int) -> Range:
-        if self.table is None or not self.has_one_scale:
+        farthest = (
+            0.0 if self.table is None else calibration.table_inputs[self.node.output].farthest
+        )
+        scaled = is_bent_relu(self.table) and not tables.plain_is_finer(farthest, bits)
+        if self.table is None or scaled:
             pixels = math.prod(self.graph.types[self.node.output].shape[2:])
             seen, bent = calibration.tensors[self.node.output], is_bent_relu(self.last_activation)
             low, high = choose_range(seen, noise_gain, pixels, bits, bent=bent)
@@ -111,9 +115,7 @@ class ConvRule(LayerRule[Conv]):
         if last is not None and is_bent_relu(last):
             least = deepest(last)
         low, high = np.maximum(low, min(least, 0)), np.minimum(high, max(greatest, 0))
-        if self.table is not None and is_bent_relu(self.table):
-            seen = calibration.table_inputs[self.node.output]
-            farthest = max(-seen.lows.min(), seen.highs.max())
+        if self.table is not None and scaled:
             high = np.maximum(high, low + tables.least_span(self.table, farthest))
         return low, high
 
@@ -178,10 +180,15 @@ class ConvRule(LayerRule[Conv]):
         else:
             seen = calibration.table_inputs[node.output]
             ends = float(seen.lows.min()), float(seen.highs.max())
+        farthest, alike = (
+            max(-ends[0], ends[1]),
+            not np.ptp(output.step) + np.ptp(output.zero_point),
+        )
         # A stated range that is too narrow for the whole bend says nothing of the table's input.
-        unsure = calibration is None and not np.ptp(output.step)
-        if is_bent_relu(table) and (not unsure or tables.holds_the_bend(table, output)):
-            farthest = max(-ends[0], ends[1])
+        unsure = calibration is None and not tables.holds_the_bend(table, output)
+        if is_bent_relu(table) and not (
+            alike and (unsure or tables.plain_is_finer(farthest, output.bits))
+        ):
             return tables.scaled_epilogue(table, farthest, residual, output, residual_first=first)
         span = tables.changing_span(table.run, ends, output)
         return tables.lookup_epilogue(table.run, span, residual, output, residual_first=first)

@@ -17,7 +17,8 @@ import numpy as np
 from convloom.contract.arithmetic import WEIGHT_LIMIT, dropped_bits, input_offset
 from convloom.graph.core import Array, Operator
 from convloom.graph.ops.elementwise import Softmax
-from convloom.graph.ops.products import IntMatMul, IntTranspose, MapProduct, MapTranspose
+from convloom.graph.ops.products import IntMatMul, IntTranspose
+from convloom.partition.products import MapProduct, MapTranspose
 from convloom.quantize.composite import Composite, Steps
 from convloom.quantize.convolutions import scaling
 from convloom.quantize.encoding import Encoding
