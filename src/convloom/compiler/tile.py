@@ -143,8 +143,8 @@ class Tiler:
                     computes, work.block_windows * self._cuts(tiling) / tiling.blocks
                 )
             if tiling.columns < result.width:  # Each row or each block is a load of its own.
-                rows = min(tiling.rows, source.height)
-                loads *= rows if source.pixels else min(rows, tiling.blocks)
+                ragged = source.row_bytes % source.word_bytes
+                loads *= tiling.rows if ragged else min(tiling.rows, tiling.blocks)
         return int(max(computes, loads, work.outputs))
 
     def _tiles(self, tiling: Tiling) -> int:
