@@ -30,7 +30,7 @@ def test_inspect_a_model(cli):
     assert facts["estimated_cycles"] == pytest.approx(counted["cycles"], rel=0.15)
     assert "Estimate in int8: 1 segment" in cli("inspect colours.onnx --board pynq-z2").text
     text = cli("inspect colours.onnx").text
-    assert "classifier (Linear): the classifier stays in float" in text
+    assert "classifier (Linear): a classifier this small stays in float" in text
     assert r"[/bold]mix\x1b[2J" in text and "\x1b" not in text
 
 

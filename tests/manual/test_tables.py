@@ -16,7 +16,7 @@ def test_the_generated_tables_are_current():
 
 def test_the_tables_of_operators_are_filled():
     rows = dict(re.findall(r"^\| (.+?) \| (.+) \|$", manual.source("docs/operators.md"), re.M))
-    assert "Conv" in rows["the accelerator"] and "Softmax" not in rows["the accelerator"]
+    assert "Conv" in rows["the accelerator"] and "TopK" not in rows["the accelerator"]
     assert "CONV_2D" in rows["TFLite"] and len(rows["ONNX, PyTorch"].split()) >= 50
 
 

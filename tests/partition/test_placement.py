@@ -7,10 +7,10 @@ from support.quantizing import RELU, Net, checked, relative_error, segments
 
 from convloom.boards import load_board
 from convloom.contract.capabilities import ALL_CAPABILITIES, Capability, capabilities_of
-from convloom.graph.ops.elementwise import Add, Constant, Softmax
+from convloom.graph.ops.elementwise import Add, Constant, Div, Mul, Softmax, Sub, Unary, UnaryKind
 from convloom.graph.ops.integer import Dequantize, IntAveragePool, Quantize
 from convloom.graph.ops.layout import Concat, Pad, PadMode, Reshape, Slice
-from convloom.graph.ops.pool import AveragePool, LocalResponseNorm, MaxPool
+from convloom.graph.ops.pool import AveragePool, LocalResponseNorm, MaxPool, Reduce, ReduceKind
 from convloom.graph.window import Window
 from convloom.partition import partition
 
@@ -75,6 +75,17 @@ def test_parallel_branches_share_their_segments():
     net = Net()
     branches = [net.conv(net.add("norm", NORM, net.conv("x"))) for _ in range(3)]
     assert segments(placed(net, net.add("join", Concat(1), *branches)).graph) == 2
+
+
+def test_a_layer_norm_that_is_spelled_out_takes_one_round_trip():
+    net = Net()
+    first, mean = net.conv("x"), Reduce(ReduceKind.MEAN, (1,))
+    centred = net.add("centred", Sub(), first, net.add("mean", mean, first))
+    variance = net.add("variance", mean, net.add("square", Mul(), centred, centred))
+    spread = net.add("spread", Unary(UnaryKind.SQRT), variance)
+    result = placed(net, net.conv(net.add("normal", Div(), centred, spread)))
+    assert "between host operators" in result.host_reasons["centred"]
+    assert segments(result.graph) == 2
 
 
 def test_a_pool_between_host_operators_gets_no_segment():

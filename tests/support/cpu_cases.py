@@ -13,6 +13,7 @@ from convloom.graph.ops.integer import Dequantize, Quantize
 from convloom.graph.window import Window
 from support.integer_networks import attention_network, mobile_network, random_network
 
+_IN_NUMPY = "ChannelMax", "IntInterpolate", "IntMatMul", "IntTranspose"
 _CHANNELS = 1, 3, 8, 17, 32, 45, 70, 130
 _BINARY = (
     elementwise.Add,
@@ -139,7 +140,8 @@ def check(graph, inputs, library, threads=2, exact=False, runner=CpuRunner):
                 )
         opened.close()
     if exact:
-        assert set(opened.placement.values()) == {"cpu"}
+        left = {n.name for n in graph.nodes if type(n.op).__name__ in _IN_NUMPY}
+        assert {name for name, where in opened.placement.items() if where != "cpu"} == left
 
 
 def check_all(library, seeds, **options):

@@ -57,9 +57,10 @@ def _images(folder):
     (folder / "val").mkdir()
     shutil.copyfile(folder / "street.jpg", folder / "val/street.jpg")
     (folder / "val/street.txt").write_text("0 0.75 0.375 0.17 0.25\n")
-    with write_video(folder / "street.mp4") as video:
-        for index in range(3):
-            video.write(VideoFrame(squares(red=(1, index)), index / 10, Fraction(10)))
+    for name, frames in ("street.mp4", 3), ("car-detection.mp4", 95):
+        with write_video(folder / name) as video:
+            for index in range(frames):
+                video.write(VideoFrame(squares(red=(1, index % 6)), index / 10, Fraction(10)))
 
 
 def _onnx(folder):
@@ -83,7 +84,8 @@ def _onnx(folder):
         "units": np.c_[[8, 8, 16, 16, 1, 1, 1]],
         "cells": np.r_[8 * np.indices((4, 4))[::-1].reshape(2, 16), np.zeros((5, 16))],
     }
-    name_classes(save_onnx(folder / "yolov8n.onnx", nodes, *ports, constants))
+    for name in ("yolov8n.onnx", "yolo11n.onnx"):
+        name_classes(save_onnx(folder / name, nodes, *ports, constants))
 
 
 def _maps_and_text(folder):

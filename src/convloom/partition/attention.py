@@ -22,7 +22,7 @@ from convloom.graph.rewriting import is_map
 from convloom.partition.matrices import Block, Matrices, Matrix, NoMapError, Size
 from convloom.partition.products import MapProduct
 
-_MOST_VALUES = 1 << 25
+_MOST_VALUES = 1 << 24
 _MOST_PARTS = 64
 """Each head of an attention takes layers of its own."""
 

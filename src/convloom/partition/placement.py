@@ -65,6 +65,7 @@ def partition(graph: Graph, capabilities: Capabilities = ALL_CAPABILITIES) -> Pa
         fed = any(name in host or name in images for node in island for name in node.inputs)
         if fed and not any(node.op.has_weights for node in island):
             host.update((n.output, _STRANDED) for n in island if not _is_quantized(graph, n))
+    host |= dict.fromkeys(_between_host_operators(graph, floats, host), _STRANDED)
     accelerated = tuple(node for node in floats if node.output not in host)
     return Partition(
         graph,
@@ -129,6 +130,23 @@ def _decodes(graph: Graph, node: Node, host: Container[str]) -> bool:
     starts = (scores or isinstance(node.op, ChannelScale)) and node.inputs[0] not in graph.inputs
     starts |= isinstance(node.op, Softmax | Resize)
     return starts or any(name in host for name in node.inputs)
+
+
+def _between_host_operators(graph: Graph, floats: list[Node], host: Container[str]) -> list[str]:
+    """The nodes that wait for a host operator, and reach a layer only through another.
+
+    Each would be a segment of its own, although a layer's result is among what it reads.
+    """
+    own = [node for node in floats if node.output not in host and not node.op.has_weights]
+    waits = {n.output for n in floats if n.output in host and n.inputs}
+    for node in own:
+        if not waits.isdisjoint(node.inputs):
+            waits.add(node.output)
+    stranded = dict.fromkeys((n.output for n in floats if n.output in host), False)
+    for node in reversed(own):
+        if node.output in waits and all(n.output in stranded for n in graph.consumers[node.output]):
+            stranded[node.output] = True
+    return [name for name, moved in stranded.items() if moved]
 
 
 def _islands(graph: Graph, host: dict[str, str]) -> list[list[Node]]:
