@@ -36,9 +36,9 @@ _WIDE_POOLED_MARGIN = 16.0
 times the greatest of those."""
 _CLIP_WEIGHT = 32.0
 """What clipping a peak costs against rounding: a peak has neighbours, and marks an object."""
-_BENT_CLIP_WEIGHT = 1.0
-"""After SiLU most values lie within a step or two of zero. Their rounding errors are alike, and no
-pool or kernel averages them away."""
+_AVERAGED_CLIP_WEIGHT = 1.0
+"""After SiLU most values lie within a step or two of zero, and their rounding errors are alike. A
+pool keeps those errors, while it averages a clipped peak away."""
 _GENEROUS_MARGIN = 2.0
 """For a plain table's result. Other wide tensors get more, but here it spreads the knots apart."""
 _QUANTILE = 0.9
@@ -85,7 +85,13 @@ def enclosing(intervals: Sequence[Interval]) -> Interval:
 
 
 def choose_range(
-    seen: Observed, gain: Array, pixels: int, bits: int, *, gated: bool = False, bent: bool = False
+    seen: Observed,
+    gain: Array,
+    pixels: int,
+    bits: int,
+    *,
+    gated: bool = False,
+    averaged: bool = False,
 ) -> Range:
     """Widen what was seen by as much as unseen samples are likely to repay.
 
@@ -93,7 +99,7 @@ def choose_range(
     of the tensor's leading channels, and then given a margin. Of the pulls and margins, the pair
     wins that loses least to rounding and clipping when each sample in turn is left out.
     `gain` is each channel's noise gain, and a `gated` tensor comes from a product or from the host.
-    A `bent` one comes out of SiLU or its like.
+    An `averaged` one goes from SiLU or its like into a pool.
     """
     lows, highs = np.minimum(seen.lows, 0).astype(float), np.maximum(seen.highs, 0).astype(float)
     whole = lows.min(axis=0), highs.max(axis=0)
@@ -106,7 +112,7 @@ def choose_range(
     others = -_greatest_of_others(-lows), _greatest_of_others(highs)
     # Zeros, which are all that a ReLU gives below its knee, are not rounded.
     rounded = pixels * np.where(whole[0] < 0, 1, seen.positive.mean(axis=0))
-    clip_weight = _BENT_CLIP_WEIGHT if bent else _CLIP_WEIGHT
+    clip_weight = _AVERAGED_CLIP_WEIGHT if averaged else _CLIP_WEIGHT
 
     def loss(choice: tuple[float, float]) -> float:
         low, high = margins.around(others, *choice)

@@ -16,6 +16,7 @@ from convloom.graph.core import Array, Node, Operator
 from convloom.graph.ops.activation import Activation, ActivationKind
 from convloom.graph.ops.conv import Conv
 from convloom.graph.ops.integer import IntConv
+from convloom.graph.ops.pool import AveragePool
 from convloom.graph.rewriting import Names
 from convloom.quantize import tables
 from convloom.quantize.activations import (
@@ -98,8 +99,12 @@ class ConvRule(LayerRule[Conv]):
         scaled = is_bent_relu(self.table) and not tables.plain_is_finer(farthest, bits)
         if self.table is None or scaled:
             pixels = math.prod(self.graph.types[self.node.output].shape[2:])
-            seen, bent = calibration.tensors[self.node.output], is_bent_relu(self.last_activation)
-            low, high = choose_range(seen, noise_gain, pixels, bits, bent=bent)
+            seen, readers = (
+                calibration.tensors[self.node.output],
+                self.graph.consumers[self.node.output],
+            )
+            averaged = scaled and any(isinstance(each.op, AveragePool) for each in readers)
+            low, high = choose_range(seen, noise_gain, pixels, bits, averaged=averaged)
         else:
             # A bounded result is often a score, and must be able to rise above those seen.
             generous = bits == 16 or math.isfinite(activation_bounds(self.table)[1])
