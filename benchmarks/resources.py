@@ -8,7 +8,7 @@ import designs
 
 from convloom.boards.synthesis import synthesize
 
-DESIGNS = ("pynq-z2", "kv260", "kv260-small", "zcu102")
+DESIGNS = ("pynq-z2", "kv260", "kv260-small")
 ROUTED = ("pynq-z2", designs.SINGLE_CLOCK)
 
 

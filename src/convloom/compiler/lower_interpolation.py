@@ -38,7 +38,7 @@ class _Run(NamedTuple):
 
 
 def _runs(taps: list[_Taps], period: int) -> list[_Run]:
-    runs = []
+    runs: list[_Run] = []
     for phase in range(period):
         run: _Run | None = None
         for at in range(phase, len(taps), period):
