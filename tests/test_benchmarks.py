@@ -1,5 +1,6 @@
 """The benchmarks' measuring helper, their scaling jobs at small sizes, and their tables."""
 
+import mmap
 import re
 from importlib import import_module
 from pathlib import Path
@@ -16,9 +17,14 @@ def benchmark(monkeypatch):
 
 
 def test_only_the_work_is_measured(benchmark):
+    def filled(size):
+        """Fresh pages. The heap of a process that has run other tests may have some to spare."""
+        np.frombuffer(pages := mmap.mmap(-1, size), np.uint8).fill(1)
+        return pages
+
     def prepare(size, folder):
-        np.ones(4 * size, np.uint8)
-        return lambda: np.ones(size, np.uint8)
+        filled(4 * size)
+        return lambda: filled(size)
 
     growth = benchmark("growth")
     cost = growth._cost(growth.Case("filling", "bytes", 0, prepare), 50_000_000)

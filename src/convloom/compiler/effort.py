@@ -44,7 +44,7 @@ class _Kind(NamedTuple):
             twins,
             lone,
             computes,
-            sum(len(term.blocks) for term in nest.terms),
+            sum(len(sweep[0].blocks) for sweep in nest.sweeps),
             nest.terms[0].weights.shape[3],
             nest.terms[0].history,
             len(group.blocks),

@@ -10,6 +10,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -188,6 +189,18 @@ class LoopNest:
     stack: int = 1
     """How many output rows it computes at once, on columns that would idle. Its terms then have
     the taps of them all."""
+
+    @cached_property
+    def sweeps(self) -> list[list[Term]]:
+        """The terms, with those together that can share each window of the source as it streams by:
+        the two middle byte products of a 16-bit layer."""
+        sweeps = [[self.terms[0]]]
+        for before, term in pairwise(self.terms):
+            reads = ((t.blocks, t.origin, t.kernel, t.extent) for t in (before, term))
+            if term.shifts or term.word == before.word or len(set(reads)) > 1:
+                sweeps.append([])
+            sweeps[-1].append(term)
+        return sweeps
 
 
 @dataclass(frozen=True, eq=False)

@@ -71,11 +71,13 @@ class TileWriter:
         self, patch: Patch, blocks: int = LONGEST_LOOP, kernel: tuple[int, int] | None = None
     ) -> None:
         """In steps of no more than so many source blocks, kernel rows and kernel columns."""
+        most = kernel or (LONGEST_LOOP, LONGEST_LOOP)
         steps = [
             (term, own)
-            for whole in patch.nest.terms
-            for term in whole.cut(*kernel or (LONGEST_LOOP, LONGEST_LOOP))
-            for own in pieces(term.blocks, blocks)
+            for sweep in patch.nest.sweeps
+            for terms in zip(*(whole.cut(*most) for whole in sweep), strict=True)
+            for own in pieces(terms[0].blocks, blocks)
+            for term in terms
         ]
         for index, (term, own) in enumerate(steps):
             start = Start.SHIFT if term.shifts and own[0] == term.blocks[0] else Start.KEEP
