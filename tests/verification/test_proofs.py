@@ -63,6 +63,11 @@ def test_the_store_unit_keeps_its_rules_at_the_latency_of_uram(tmp_path):
 
 
 @pytest.mark.slow
+def test_rows_are_unbroken_with_the_small_ring_that_their_mutant_has(tmp_path):
+    check(clocks.unbroken_rows, PYNQ, tmp_path, accumulator_depth=8)
+
+
+@pytest.mark.slow
 def test_reads_keep_their_bounds_too(tmp_path):
     check(bus.bounds, PYNQ, tmp_path, writes=False)
 
@@ -144,7 +149,7 @@ MUTATIONS = {
         *("tag.last & ends", "tag.last"),
     ),
     "a row starts on the credit for one pixel": (
-        *(clocks.unbroken_rows, PixelLoop, "elaborate"),
+        *(partial(clocks.unbroken_rows, accumulator_depth=8), PixelLoop, "elaborate"),
         *("Mux(starts_row, row_fits, room)", "room"),
     ),
     "the phase is a tick off": (

@@ -4,6 +4,8 @@ A proof of a crossing steps in ticks, and the slow domain is enabled in every se
 in either tick, and the core may be reset in any cycle.
 """
 
+from types import SimpleNamespace
+
 from amaranth import (
     Cat,
     DomainRenamer,
@@ -97,8 +99,12 @@ def circling_weights(proof, _):
     proof.cover(loaded & ~swap & (taken[0] != taken[1]))
 
 
-def unbroken_rows(proof, accelerator):
-    """No sum is finished without a credit, and a row that uses the delay line never stalls."""
+def unbroken_rows(proof, accelerator, **smaller):
+    """No sum is finished without a credit, and a row that uses the delay line never stalls.
+
+    A search from reset needs a `smaller` ring, since it would never use up the real one's credits.
+    """
+    accelerator = SimpleNamespace(**vars(accelerator) | smaller) if smaller else accelerator
     block = proof.wrap(PixelLoop(accelerator))
     inner, offered, now = proof.inside(block), block.passes.payload, block.now
     spare, depth = inner.spare, accelerator.accumulator_depth
