@@ -177,13 +177,13 @@ def test_qat_that_does_harm_leaves_what_plain_compile_makes(home, tmp_path, monk
 
 
 @pytest.mark.slow
-def test_qat_gives_way_to_widening_where_int8_ruins_the_network(data, tmp_path):
+def test_qat_keeps_a_mobilenetv3_in_int8(data, tmp_path):
     result = convloom.finetune(
         "zoo:mobilenetv3-small", data / "vehicles", tmp_path / "a.onnx", qat=True
     )
-    assert result.precision == "float" and "int8 is poor" in result.notes[-1]
-    program = convloom.compile(result.output, "pynq-z2", result.calibration)
-    assert program.widened and _score(program, result.splits["test"]).top1 > 0.9
+    assert result.precision == "int8"
+    program = convloom.compile(result.output, "pynq-z2", precision="int8")
+    assert not program.widened and _score(program, result.splits["test"]).top1 > 0.9
 
 
 @pytest.mark.parametrize(
