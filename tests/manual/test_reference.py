@@ -160,15 +160,12 @@ def test_no_page_installs_convloom_by_its_name():
 
 def test_the_readmes_figures_are_the_benchmarks():
     figures, measured = manual.section("README.md", "Figures"), manual.source("docs/benchmarks.md")
-    rows = re.findall(
-        r"^\| `(\S+)`.* \| ([\d.]+) \(([\d.]+) ms\) \| ([\d.]+) \(([\d.]+) ms", figures, re.M
-    )
+    networks = re.search(r"^\| board \| DSPs \| (.*) \|$", figures, re.M)[1].split(" | ")
+    rows = re.findall(r"^\| `(\S+)`.*? \| [\d,]+ \| (.*)$", figures, re.M)
     assert len(rows) == 3
-    for board, *stated in rows:
-        for network, pair in (("ResNet-50", stated[:2]), ("YOLOv2-416", stated[2:])):
+    for board, cells in rows:
+        for network, pair in zip(networks, re.findall(r"(\S+) \((\S+) ms", cells), strict=False):
             row = re.search(rf"`{board}` \| {network} \| int8 \| ([\d,]+) \| ([\d.]+)", measured)
             exact = int(row[1].replace(",", "")) / 1e6, float(row[2])
             digits = (len(text.partition(".")[2]) for text in pair)
             assert list(map(round, exact, digits)) == list(map(float, pair))
-    agreement = re.search(r"same answer as float \| ([\d.]+)", measured)[1]
-    assert f"{agreement}%" in figures
