@@ -19,9 +19,11 @@ test: .venv/has-test
 # every other slow test.
 verify: export CONVLOOM_ARMHF ?= $(CURDIR)/.venv/armhf
 verify: export CONVLOOM_ZYNQ ?= $(CURDIR)/.venv/zynq
+verify: export CONVLOOM_WINDOWS ?= $(CURDIR)/.venv/windows
 verify: .venv/has-test
 	.ci/armhf-python "$$CONVLOOM_ARMHF"
 	JOBS=$(JOBS) .ci/zynq-linux "$$CONVLOOM_ZYNQ"
+	.ci/windows-python "$$CONVLOOM_WINDOWS"
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n $(JOBS) -m 'slow or not slow' tests/verification tests/explore
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n $(JOBS) -m slow --ignore tests/verification --ignore tests/explore
 

@@ -24,6 +24,7 @@ import channels_last
 import cycles
 import growth
 import host
+import host_instructions
 import imported
 import quantized_onnx
 import resources
@@ -50,6 +51,10 @@ def _jobs(data: Path) -> dict[str, Callable[[], Any]]:
     }
     jobs |= {f"training.{n}": partial(job, data, RESULTS) for n, job in training.JOBS.items()}
     jobs |= {f"scaling.{n}": partial(growth.measure, case) for n, case in scaling.CASES.items()}
+    jobs |= {
+        f"instructions.{n}": partial(host_instructions.measure, data, n)
+        for n in host_instructions.NETWORKS
+    }
     jobs["timed.backends"] = partial(backends.measure, data)
     jobs["timed.tools"] = partial(host.tools, data)
     return jobs

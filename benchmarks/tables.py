@@ -13,6 +13,7 @@ import backends
 import cycles
 import designs
 import growth
+import host_instructions
 import imported
 import resources
 import scaling
@@ -25,6 +26,8 @@ _LEAST_MB = 1
 """Less than this is lost in how the allocator takes memory from the system."""
 _SAFE_MHZ = 100
 """The bus clock at which people run the DPU on a 7020, with its array at twice that."""
+_A9_INSTRUCTIONS_A_SECOND = 650e6 / 2
+"""An assumption: one of the PYNQ-Z2's cores, at two cycles an instruction."""
 _TITLES = {
     "resnet50": "ResNet-50",
     "mobilenetv2": "MobileNetV2",
@@ -74,6 +77,21 @@ def _imported(results: Results) -> Rows:
             f"{r['milliseconds']:.1f} | {r['cycles'] / _SAFE_MHZ / 1e3:.1f} | "
             f"{r['utilisation']:.0%}"
         )
+
+
+def _instructions(results: Results) -> Rows:
+    yield (
+        "network | frame | million instructions, median | most | "
+        "the host's frames a second | the accelerator's"
+    )
+    for name in host_instructions.NETWORKS:
+        accelerator = 1e3 / results[f"cycles.{name}.pynq-z2.int8"]["milliseconds"]
+        for kind, r in results[f"instructions.{name}"].items():
+            yield (
+                f"{_TITLES[name]} | {kind.upper()} | {r['median'] / 1e6:.2f} | "
+                f"{r['most'] / 1e6:.2f} | {_A9_INSTRUCTIONS_A_SECOND / r['most']:.0f} | "
+                f"{accelerator:.0f}"
+            )
 
 
 def _resources(results: Results) -> Rows:
@@ -232,8 +250,8 @@ def _supported(results: Results) -> Rows:
 
 PAGES = {
     "docs/benchmarks.md": (
-        *(_speed, _imported, _compression, _dpu, _resources, _routed, _accuracy),
-        *(_frames, _ratios, _small, _speedups, _host, _scaling),
+        *(_speed, _imported, _compression, _dpu, _instructions, _resources, _routed),
+        *(_accuracy, _frames, _ratios, _small, _speedups, _host, _scaling),
     ),
     "docs/models.md": (_supported,),
 }

@@ -172,7 +172,8 @@ def _replacing(target: Path) -> Iterator[IO[bytes]]:
         stack.callback(staged.unlink, missing_ok=True)
         unnamed = _open_unnamed(target.parent)
         file = stack.enter_context(staged.open("x+b") if unnamed is None else unnamed)
-        with suppress(OSError):  # There is no such file yet, or its file system has no modes.
+        # There is no such file yet, its file system has no modes, or this is Windows.
+        with suppress(OSError, AttributeError):
             status = target.stat()
             os.fchmod(file.fileno(), status.st_mode & 0o777)
             os.fchown(file.fileno(), -1, status.st_gid)
@@ -184,6 +185,7 @@ def _replacing(target: Path) -> Iterator[IO[bytes]]:
             descriptors = os.open(_DESCRIPTORS, os.O_PATH)
             stack.callback(os.close, descriptors)
             os.link(str(file.fileno()), staged, src_dir_fd=descriptors)
+        file.close()  # Windows renames no open file.
         staged.replace(target)
 
 

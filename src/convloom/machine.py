@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import re
-import resource
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -41,6 +40,8 @@ def free_bytes() -> float:
         held, mapped = own["VmRSS"], own["VmSize"]
     except (OSError, KeyError):
         return _ADDRESSABLE_BYTES
+    import resource  # Only now is this known to be Linux.
+
     left.append(_ADDRESSABLE_BYTES - held)
     for name in ("memory.max", "memory/memory.limit_in_bytes"):
         with suppress(OSError, ValueError):

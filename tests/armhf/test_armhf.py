@@ -232,7 +232,10 @@ def test_commands(there):
     found = there(jobs.commands, *lines)
     assert [status for status, _ in found.values()] == [0] * len(lines), found
     assert found[lines[-1]][1]["map50"] == 1
-    assert_same(found, jobs.commands(*lines))
+    expected = jobs.commands(*lines)
+    for timed in (found, expected):
+        del timed[lines[-2]][1]["host_ms"], timed[lines[-2]][1]["pace"]
+    assert_same(found, expected)
 
 
 def test_opencvs_interface(there):

@@ -41,7 +41,7 @@ def load():
 @pytest.mark.parametrize("pattern", ["*.so", "*.checksum"])
 def test_a_damaged_entry_is_built_again(compiler, tmp_path, pattern):
     calls = compiler()
-    library.compiled("portable", library._compiler())
+    library.compiled("portable", ["cc"])
     (entry,) = (tmp_path / "cache/cpu").glob(pattern)
     entry.write_bytes(entry.read_bytes()[: entry.stat().st_size // 2])
     load(), load()

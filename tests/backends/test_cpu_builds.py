@@ -41,6 +41,7 @@ class Emulated:
 
     def __init__(self, process):
         self.process = process
+        self.plan, self.seconds = library.find_library().plan, library.find_library().seconds
         self.traits = abi.Traits.from_buffer_copy(process.stdout.read(ctypes.sizeof(abi.Traits)))
 
     def open(self, graph, library, threads):

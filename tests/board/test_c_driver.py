@@ -108,9 +108,8 @@ def test_a_classifier_with_its_last_layer_on_the_host(build, command):
     expected = convloom.Session(program, "reference").run(inputs[0])["logits"]
     _, (_, logits) = serve(build(program), program.board, inputs[0])
     np.testing.assert_allclose(logits, expected[0], rtol=1e-6)
-    assert "classifier (Linear): its weights are linears[0]" in command(
-        "export", "net.loom", "-o", "c"
-    )
+    host = json.loads(command("export", "net.loom", "-o", "c", "--json"))["host"]
+    assert {"name": "classifier", "op": "Linear", "exported": "linears[0]"} in host
 
 
 @pytest.mark.parametrize("precision", ["int8", "int16"])

@@ -8,7 +8,6 @@ from support.toys import squares
 
 import convloom
 from convloom.errors import FileError, UsageError
-from convloom.vision.preprocess import Preprocess
 
 IMAGES = [squares(red=(1, column)) for column in range(4)]
 
@@ -16,7 +15,7 @@ IMAGES = [squares(red=(1, column)) for column in range(4)]
 def test_the_next_image_is_prepared_while_the_accelerator_runs(make_machine, detector, monkeypatch):
     expected = [convloom.Session(detector, "reference").predict(image) for image in IMAGES]
     running, prepared, overlaps = threading.Event(), threading.Event(), []
-    pixels = Preprocess.pixels
+    pixels = convloom.Session._resized
 
     # The second image and the first frame each wait for the other to be under way.
     def prepare(self, image):
@@ -30,7 +29,7 @@ def test_the_next_image_is_prepared_while_the_accelerator_runs(make_machine, det
             running.set()
             overlaps.append(prepared.wait(20))
 
-    monkeypatch.setattr(Preprocess, "pixels", prepare)
+    monkeypatch.setattr(convloom.Session, "_resized", prepare)
     make_machine("linux")
     with convloom.Session(detector, "board", progress=progress) as session:
         assert list(session.predict_each(IMAGES)) == expected

@@ -232,17 +232,17 @@ def test_programs_for_one_board_share_a_folder_and_leave_no_old_segment(cli, rel
     one = convloom.load("a.loom")
     twice = replace(one, segments=one.segments * 2)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("convloom.cli.export.read_program", lambda _: twice)
+        patch.setattr("convloom.cli.export.load", lambda *_, **flags: twice)
         assert cli("export a.loom -o out").status == 0 and "a_1.bin" in names("out")
     assert cli("export b.loom -o out").status == 0
     if released:
         as_released("out")
     assert cli("export a.loom -o out").status == 0
-    own = [name for name in names("out") if not name.startswith("convloom")]
-    assert own == [f"{n}{end}" for n in "ab" for end in (".bin", ".coe", "_program.h")]
+    own = [f"{n}{end}" for n in "ab" for end in (".bin", ".coe", ".network", "_program.h")]
+    assert [name for name in names("out") if name[0] in "ab"] == own
     assert cli("compile a.loom --board kv260 -o a.loom").status == 0
     assert "b_program.h" in cli("export a.loom -o out").err
-    assert [name for name in names("out") if not name.startswith("convloom")] == own[:3]
+    assert [name for name in names("out") if name[0] in "ab"] == own[:4]
 
 
 @pytest.mark.parametrize(

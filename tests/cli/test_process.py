@@ -108,7 +108,8 @@ def test_a_signal_while_writing_changes_no_file(number):
 def test_an_export_that_has_begun_to_land_is_finished():
     setup = "import pathlib; " + signal_before("pathlib.Path.replace", int(signal.SIGTERM))
     assert run_each("export net.loom -o c", setup=setup).stderr == b"status 143\n"
-    assert {path.suffix for path in Path("c").iterdir()} == {"", ".c", ".h", ".bin", ".coe"}
+    assert {".c", ".h", ".bin", ".coe", ".network"} < {path.suffix for path in Path("c").iterdir()}
+    assert not list(Path("c").rglob("*.part"))
 
 
 def test_exports_to_one_folder_take_turns():

@@ -12,12 +12,13 @@ from pathlib import Path
 import pytest
 from support import manual
 from support.manual import EXAMPLE_PAGES, PAGES, ROOT
+from support.native_builds import STRICT, call, need, opencv_headers
 from typer.main import get_command
 
 from convloom.cli.main import app, main
 
-LANGUAGES = {"sh", "python", "c", "text"}
-"""Blocks of the first two are run, and C is compiled. `text` is output, a synopsis or a diagram."""
+LANGUAGES = {"sh", "python", "c", "cpp", "text"}
+"""The first two are run, and the next two compiled. `text` is output, a synopsis or a diagram."""
 
 NOT_RUN = {
     r"convloom demo": "is ResNet-50 on the RTL: `make check-install` runs it",
@@ -34,6 +35,7 @@ NOT_RUN = {
     r"dask ": "starts a server on another machine",
     r"vivado |bootgen ": "is AMD's tool",
     r"fdtoverlay ": "needs the board's own device tree: tests/board gives it a small one",
+    r"app/camera ": "needs a camera: tests/native runs it on a mock",
     r"sh linux/load\.sh": "needs a board",
     r"python examples/\w+/run\.py": "trains for minutes: tests/training runs it on a small model",
     r"PYTHONPATH=tests python -m fuzz": "searches for ten minutes",
@@ -70,6 +72,11 @@ def run_command(words, capsys):
         if not shutil.which("dtc"):
             pytest.skip("needs Debian's device-tree-compiler")
         subprocess.run(words, check=True)
+    elif words[0] == "cmake" or words[0].endswith("/convloom-run"):
+        need("cmake")
+        # Unoptimised, and with one instruction set, it builds in seconds.
+        quick = ["-DCMAKE_BUILD_TYPE=None", "-DCONVLOOM_TARGETS=portable"] * ("-S" in words)
+        assert call(*(word.replace("$PWD", str(Path.cwd())) for word in words), *quick)
     else:
         pytest.fail(f"{shlex.join(words)} is neither run nor listed in NOT_RUN")
 
@@ -102,6 +109,10 @@ def test_the_examples_run(page, readers_folder, capsys):
         run_python(scripts)
     for block in manual.blocks(page, "c"):
         compile_c(block, capsys)
+    for block in manual.blocks(page, "cpp"):
+        Path("example.cpp").write_text(block.text)
+        headers = "-Iinstalled/include", "-isystem", opencv_headers()
+        call("g++", *STRICT.split(), "-fsyntax-only", *headers, "example.cpp")
 
 
 def run_python(blocks):
@@ -120,7 +131,9 @@ def compile_c(block, capsys):
     run_command(["convloom", "export", "net.loom", "-o", "exported"], capsys)
     include, _, body = block.text.partition("\n")
     given = "convloom_device device, void *memory, size_t bytes, float *input, float *output"
-    text = f"#include <stdio.h>\n{include}\nint example({given}) {{{body}return 0; }}\n"
+    given += ", const void *pixels"
+    start = '#include <stdio.h>\n#include "convloom.h"'
+    text = f"{start}\n{include}\nint example({given}) {{{body}return 0; }}\n"
     Path("exported/example.c").write_text(text)
     flags = ["-std=c99", "-Wall", "-Werror", "-fsyntax-only"]
     subprocess.run(["cc", *flags, "exported/example.c"], check=True)

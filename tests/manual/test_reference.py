@@ -17,7 +17,7 @@ from convloom.cli.main import app, main
 COMMANDS = get_command(app).commands
 REFERENCE = "docs/commands.md"
 GROUPS = {"MODEL-FLAGS": "Model flags", "BACK-END-FLAGS": "Back-end flags"}
-OTHER_TOOLS = ("verilator", "pip", "python", "pytest", "make", "git", "dask", "mypy")
+OTHER_TOOLS = ("verilator", "pip", "python", "pytest", "make", "git", "dask", "mypy", "pkg-config")
 
 
 def flags_in(text):

@@ -4,7 +4,7 @@ import numpy as np
 
 from convloom.backends.cpu.runner import CpuRunner
 from convloom.graph.builder import Builder
-from convloom.graph.core import Graph, TensorType
+from convloom.graph.core import Graph, Node, TensorType
 from convloom.graph.execute import execute
 from convloom.graph.ops import elementwise, layout, pool
 from convloom.graph.ops.activation import Activation, ActivationKind
@@ -103,6 +103,20 @@ def float_network(seed):
 def integer_network(seed):
     graph, x = (random_network, mobile_network, attention_network)[seed % 3](seed)
     return graph, {"x": x}
+
+
+def with_float_ends(graph, inputs):
+    """An integer network that takes and gives its integers as floats, and such inputs."""
+
+    def plain(name):
+        return np.ones(graph.types[name].shape[1]), np.zeros(graph.types[name].shape[1])
+
+    bits = 8 * inputs["x"].itemsize
+    first = Node("quantize", Quantize(*plain("x"), bits), ("real",), "x")
+    last = [Node(f"{y} real", Dequantize(*plain(y)), (y,), f"{y} real") for y in graph.outputs]
+    nodes, outputs = (first, *graph.nodes, *last), tuple(node.output for node in last)
+    real = inputs["x"].astype(np.float32)
+    return Graph({"real": TensorType(real.shape)}, nodes, outputs), {"real": real}
 
 
 def conversions(bits):

@@ -52,7 +52,7 @@ def _images(folder):
             image.save(folder / f"images/{name}/{number}.png")
             listed.append(f"images/{name}/{number}.png {index}\n")
     (folder / "val.txt").write_text("".join(listed))
-    for name in ("cat.jpg", "crowd.jpg", "street.jpg", "page.png", "line.png"):
+    for name in ("cat.jpg", "crowd.jpg", "street.jpg", "street.ppm", "page.png", "line.png"):
         Image.fromarray(squares(red=(1, 4), blue=(3, 0))).save(folder / name)
     (folder / "val").mkdir()
     shutil.copyfile(folder / "street.jpg", folder / "val/street.jpg")

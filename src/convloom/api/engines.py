@@ -9,9 +9,11 @@ from convloom.api.device_engines import BoardEngine, ProgramEngine
 from convloom.api.frames import Frame
 from convloom.api.host_engine import HostEngine
 from convloom.api.model import Model
+from convloom.api.native_host import Decode
 from convloom.backends import FOLDERS, NUMPY, Options
 from convloom.errors import UsageError
 from convloom.files import PathLike
+from convloom.heads.base import Limits
 from convloom.runtime.device import Device
 from convloom.runtime.executor import Progress
 from convloom.runtime.program import Program
@@ -35,8 +37,8 @@ class Engine(Protocol):
     def run(self, frame: Frame) -> Frame:
         """Run one frame, and return the outputs in order."""
 
-    def run_pixels(self, pixels: Pixels) -> Frame:
-        """The outputs for an image that the network's `Preprocess.pixels` has prepared."""
+    def start(self, pixels: Pixels, limits: Limits) -> Decode:
+        """Run an image that has been resized. Its results must be decoded before the next frame."""
 
     def trace(self, frame: Frame) -> Frame:
         """Run one frame, and return every layer's output."""

@@ -60,6 +60,11 @@ def join(frames: Sequence[Frame]) -> Frame:
     return joined
 
 
+def copied(tensors: Frame) -> Frame:
+    """Copies of a back end's results, which its next frame may overwrite."""
+    return {name: tensor.copy() for name, tensor in tensors.items()}
+
+
 def _items(
     name: str,
     given: ArrayLike,

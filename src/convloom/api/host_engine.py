@@ -5,12 +5,19 @@ from __future__ import annotations
 import time
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import takewhile
 
-from convloom.api.frames import Frame
+from convloom.api.frames import Frame, copied
 from convloom.api.model import Model
+from convloom.api.native_host import Decode, NativeHost, in_numpy, library_for
 from convloom.backends import NUMPY, Options, Runner, check_host_memory, open_runner
-from convloom.graph.core import Array, Graph
+from convloom.graph.builder import pruned
+from convloom.graph.core import Array, Graph, Node
 from convloom.graph.execute import steps
+from convloom.graph.ops.integer import INTEGER_TYPES, Quantize
+from convloom.graph.ops.layout import Transpose
+from convloom.heads.base import Limits
+from convloom.native.frames import Delegated
 from convloom.runtime.program import Program
 from convloom.vision.images import Pixels
 
@@ -36,20 +43,39 @@ class _Reference:
         """NumPy holds nothing between frames."""
 
 
-def _copied(tensors: Frame) -> Frame:
-    """Copies of a runner's results, which its next frame may overwrite."""
-    return {name: tensor.copy() for name, tensor in tensors.items()}
+def _body(graph: Graph) -> tuple[list[Node], Graph, list[Node]]:
+    """A quantized graph as what quantizes its input, its integer layers, and what follows them."""
+    integers = [name for name, tensor in graph.types.items() if tensor.dtype in INTEGER_TYPES]
+    nodes = pruned(replace(graph, outputs=tuple(integers))).nodes
+    before = list(takewhile(lambda node: isinstance(node.op, Transpose | Quantize), nodes))
+    own = nodes[len(before) :]
+    made, taken = {node.output for node in own}, {node.output for node in nodes}
+    after = [node for node in graph.nodes if node.output not in taken]
+    read = (name for node in own for name in node.inputs if name not in made)
+    wanted = dict.fromkeys((*graph.outputs, *(name for node in after for name in node.inputs)))
+    outputs = tuple(name for name in wanted if name in made)
+    return before, Graph({name: graph.types[name] for name in read}, own, outputs), after
 
 
 class HostEngine:
-    """A model's or a program's graph on a back end of the host."""
+    """A model's or a program's graph on a back end of the host.
+
+    Unless that is `reference`, the native runtime has the head, and a program's float ends too.
+    """
 
     report = None
 
     def __init__(self, network: Model | Program, options: Options) -> None:
-        self._network, self._options = network, options
-        self.runner = self._open(network.graph)
+        self._network, self._options, graph = network, options, network.graph
+        library = None if options.backend == NUMPY else library_for(graph)
+        self._is_cut = library is not None and isinstance(network, Program) and graph.is_quantized
+        before, body, after = _body(graph) if self._is_cut else ([], graph, [])
+        self._runner = self._open(body)
         self._tracing: Runner | None = None
+        self._native = None
+        if library is not None:
+            own = Delegated(list(body.inputs), body.outputs, self._runner.run, self._is_cut)
+            self._native = NativeHost(library, network, [*before, own, *after])
 
     def _open(self, graph: Graph) -> Runner:
         if self._options.backend == NUMPY:
@@ -59,15 +85,26 @@ class HostEngine:
 
     @property
     def placement(self) -> Mapping[str, str]:
-        return self.runner.placement
+        places = {**self._runner.placement, **(self._native.placement if self._native else {})}
+        return {node.name: places[node.name] for node in self._network.graph.nodes}
+
+    @property
+    def seconds(self) -> Mapping[str, float]:
+        """Each node's time in the last `run`, as far as it was measured."""
+        ends = self._native.frames.seconds if self._native and self._is_cut else {}
+        return {**self._runner.seconds, **ends}
 
     def run(self, frame: Frame) -> Frame:
-        return _copied(self.runner.run(frame))
+        runner = self._native.frames if self._native and self._is_cut else self._runner
+        return copied(runner.run(frame))
 
-    def run_pixels(self, pixels: Pixels) -> Frame:
+    def start(self, pixels: Pixels, limits: Limits) -> Decode:
+        if self._native and self._native.takes_images:
+            return self._native.start(pixels, limits)
         assert self._network.preprocess is not None
         (name,) = self._network.graph.inputs
-        return self.run({name: self._network.preprocess.tensor(pixels)})
+        outputs = self.run({name: self._network.preprocess.tensor(pixels)})
+        return in_numpy(self._network, outputs, limits)
 
     def trace(self, frame: Frame) -> Frame:
         if self._tracing is None:
@@ -76,9 +113,10 @@ class HostEngine:
             if isinstance(self._network, Program):
                 names = tuple(n for n, t in graph.types.items() if t.dtype.startswith("int"))
             self._tracing = self._open(replace(graph, outputs=names))
-        return _copied(self._tracing.run(frame))
+        return copied(self._tracing.run(frame))
 
     def close(self) -> None:
-        self.runner.close()
+        self._native = None
+        self._runner.close()
         if self._tracing is not None:
             self._tracing.close()

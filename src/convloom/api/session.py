@@ -5,28 +5,36 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import replace
 
+import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from convloom.api.device_engines import ProgramEngine
 from convloom.api.engines import DEFAULT_BACKEND, Engine, open_engine
 from convloom.api.frames import Frame, Inputs, join, split
 from convloom.api.heads import head_unknown
+from convloom.api.host_timing import HostTime, time_stages
 from convloom.api.input_range import InputRange
 from convloom.api.inputs import PREPROCESS_UNKNOWN
 from convloom.api.model import Model
 from convloom.api.pipeline import one_ahead
-from convloom.backends import Options
+from convloom.backends import NUMPY, Options
 from convloom.errors import UsageError
 from convloom.files import PathLike
 from convloom.heads.base import Head, Limits
+from convloom.native.images import resized
+from convloom.native.library import find_library
+from convloom.native.lowering import takes_images
 from convloom.runtime.executor import Progress
 from convloom.runtime.program import Program
 from convloom.runtime.report import Report
-from convloom.vision.images import ImageLike, Pixels
+from convloom.vision.images import ImageLike, Pixels, read_image
 from convloom.vision.preprocess import Placement, Preprocess
 from convloom.vision.results import Prediction
+
+_CAMERA_FRAME = 720, 1280, 3
 
 
 def image_steps(network: Model | Program) -> tuple[Preprocess, Head]:
@@ -87,7 +95,7 @@ class Session:
 
     @property
     def placement(self) -> dict[str, str]:
-        """Where each node runs: the back end's name, `accelerator`, or `reference` for NumPy."""
+        """Where each node runs: the back end, `accelerator`, `native`, or `reference` for NumPy."""
         return dict(self._engine.placement)
 
     def run(self, inputs: Inputs) -> Frame:
@@ -111,9 +119,9 @@ class Session:
         top: int | None = None,
     ) -> Prediction:
         """The labels or boxes of a path, a Pillow image or an RGB array of height x width x 3."""
-        preprocess, _ = image_steps(self.network)
+        image_steps(self.network)
         limits = Limits(threshold, nms, top)
-        return self._predict(photo, *preprocess.pixels(photo), limits)
+        return self._predict(photo, *self._resized(photo), limits)
 
     def predict_each(
         self,
@@ -124,17 +132,47 @@ class Session:
         top: int | None = None,
     ) -> Generator[Prediction, None, None]:
         """`predict` for each image. Another thread takes and prepares the next one meanwhile."""
-        preprocess, _ = image_steps(self.network)
+        image_steps(self.network)
         limits = Limits(threshold, nms, top)
         if isinstance(photos, str) or not isinstance(photos, Iterable):
             raise UsageError("predict_each takes a list or stream of images: for one, use predict")
 
         def predictions() -> Generator[Prediction, None, None]:
-            with closing(one_ahead((each, *preprocess.pixels(each)) for each in photos)) as ready:
+            with closing(one_ahead((each, *self._resized(each)) for each in photos)) as ready:
                 for image, pixels, placement in ready:
                     yield self._predict(image, pixels, placement, limits)
 
         return predictions()
+
+    def profile(self, input: ImageLike | None = None) -> HostTime:
+        """Run one frame for its `report`, and time the host's work on this machine.
+
+        The host's work depends on the image, which is a grey one of 1280x720 unless given.
+        """
+        network, engine = self.network, self._engine
+        if not isinstance(engine, ProgramEngine):
+            raise UsageError(
+                f"the back end {self.backend} counts no cycles: give rtl, sim or board"
+            )
+        frame = {name: np.zeros(t.shape, t.dtype) for name, t in network.graph.inputs.items()}
+        steps = network.preprocess if takes_images(network.graph, network.preprocess) else None
+        if steps is None and input is not None:
+            raise UsageError(PREPROCESS_UNKNOWN)
+        image = np.full(_CAMERA_FRAME, 128, np.uint8) if input is None else read_image(input)
+        if steps is not None:
+            pixels, placement = self._resized(image)
+            frame = dict.fromkeys(frame, steps.tensor(pixels))
+        with self._turn():
+            engine.run(frame)
+            with engine.replaying():
+                resize = None if steps is None else lambda _: self._resized(image)
+                # A head may be unable to decode, as one for text is without its characters.
+                with suppress(UsageError):
+                    if steps is not None and network.postprocess is not None:
+                        return time_stages(
+                            resize, lambda _: engine.start(pixels, Limits()), lambda f: f(placement)
+                        )
+                return time_stages(resize, lambda _: engine.run(frame), None)
 
     def close(self) -> None:
         """Release the back end. The last `report` stays."""
@@ -149,13 +187,19 @@ class Session:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def _resized(self, image: ImageLike) -> tuple[Pixels, Placement]:
+        steps = self.network.preprocess
+        assert steps is not None
+        library = None if self.backend == NUMPY else find_library()
+        return (
+            steps.pixels(image) if library is None else resized(library, steps, read_image(image))
+        )
+
     def _predict(
         self, image: ImageLike, pixels: Pixels, placement: Placement, limits: Limits
     ) -> Prediction:
         with self._turn() as engine:
-            outputs = join([engine.run_pixels(pixels)])
-        _, head = image_steps(self.network)
-        found = head.predict(outputs, placement, limits)
+            found = engine.start(pixels, limits)(placement)
         path = os.fspath(image) if isinstance(image, str | os.PathLike) else None
         return replace(found, input=path)
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import logging
 import math
-import signal
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -29,6 +28,8 @@ from convloom.errors import FileError
 
 _UNLIMITED_WIDTH = 10_000
 _QUIET_SECONDS = 5.0
+_BROKEN_PIPE_STATUS = 141
+"""What a shell reports of a process that SIGPIPE has ended."""
 
 
 def say(line: str = "") -> None:
@@ -37,7 +38,7 @@ def say(line: str = "") -> None:
     try:
         print(printable(line).encode(encoding, "backslashreplace").decode(encoding), flush=True)
     except BrokenPipeError:  # The reader, such as `head`, has all that it wants.
-        sys.exit(128 + signal.SIGPIPE)
+        sys.exit(_BROKEN_PIPE_STATUS)
     except OSError as error:
         raise FileError(f"cannot write to standard output: {error.strerror}") from error
 

@@ -181,16 +181,19 @@ def eval(
 def profile(
     program: Annotated[str, Argument(metavar="PROGRAM", help="A .loom file.")],
     backend: Annotated[str, Option(metavar="B", help="rtl, sim or board.")] = "rtl",
+    image: Annotated[
+        str | None, Option("--input", metavar="IMAGE", help="The frame to time the host on.")
+    ] = None,
     bitstream: Bitstream = None,
     html: Annotated[
         str | None, Option(metavar="FILE", help="Also write a page with a roofline and a timeline.")
     ] = None,
     json: Json = False,
 ) -> None:
-    """Count each layer's cycles, DRAM traffic and waits."""
+    """Count each layer's cycles, DRAM traffic and waits, and time the host."""
     from convloom.cli.profile import profile
 
-    profile(program, backend, bitstream, html, json)
+    profile(program, backend, image, bitstream, html, json)
 
 
 @app.command()
@@ -262,15 +265,23 @@ def hardware(board: BoardName, output: Folder, json: Json = False) -> None:
 
 
 @app.command()
+@with_shared_flags
 def export(
-    program: Annotated[str, Argument(metavar="PROGRAM", help="A .loom file.")],
+    network: Network,
+    flags: LoadFlags,
     output: Folder,
+    backend: Annotated[
+        str, Option(metavar="B", help="board, or cpu for no FPGA. A model needs cpu.")
+    ] = "board",
+    rtl: Annotated[
+        bool, Option("--rtl", help="Add the board's RTL as a simulator, for tests.")
+    ] = False,
     json: Json = False,
 ) -> None:
-    """Write a program and its driver as C, for a board without Linux."""
+    """Write a network and the runtime that runs it from C, C++ and Java."""
     from convloom.cli.export import export
 
-    export(program, output, json)
+    export(network, flags, output, backend, rtl, json)
 
 
 @app.command()

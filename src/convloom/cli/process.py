@@ -18,6 +18,7 @@ from convloom.cli.text import printable
 from convloom.errors import Error
 
 _ERROR_STATUS = 2
+_ENDING_SIGNALS = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")]
 # Typer does not export its usage error, whose home depends on the version.
 _BadCommandLine: Any = BadParameter.__base__
 
@@ -38,7 +39,7 @@ def run_and_exit(command: Callable[[], int | None]) -> NoReturn:
     log.addHandler(handler)
     try:
         # A command that writes a file to standard output rebinds `sys.stdout`.
-        with _signals_as_interrupts(signal.SIGTERM, signal.SIGHUP), redirect_stdout(sys.stdout):
+        with _signals_as_interrupts(*_ENDING_SIGNALS), redirect_stdout(sys.stdout):
             sys.exit(command() or 0)
     except _BadCommandLine as error:
         error.show(shown := io.StringIO())

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import asdict
 from pathlib import Path
-
-import numpy as np
 
 from convloom.api.engines import check_backend
 from convloom.api.loading import is_program
@@ -21,6 +20,7 @@ from convloom.ownership.files import Kind, write_output
 from convloom.ownership.seals import BLANK_SEAL, is_edited, seal
 from convloom.runtime.loom.file import read_program
 from convloom.runtime.report import Figures
+from convloom.vision.images import read_image
 
 _PAGE_START = b'<!doctype html>\n<html lang="en"><head>'
 _PAGE_PARTS = (b'<p id="source">', b"<h2>Roofline</h2>", b'<table id="layers">')
@@ -41,7 +41,12 @@ _PAGE = Kind("unedited page of convloom profile", _is_page)
 
 
 def profile(
-    source: str, backend: str, bitstream: str | None, html: str | None, as_json: bool
+    source: str,
+    backend: str,
+    image: str | None,
+    bitstream: str | None,
+    html: str | None,
+    as_json: bool,
 ) -> None:
     """Runs one frame and prints the counters."""
     check_backend(backend, compiled=True)
@@ -54,26 +59,30 @@ def profile(
     if html is not None:
         check_target("--html", html, ".html", _PAGE, source=source)
     program = with_current_instructions(read_program(source))
-    # No instruction's time depends on the data.
-    blank = {name: np.zeros(each.shape, each.dtype) for name, each in program.graph.inputs.items()}
+    pixels = None if image is None else read_image(image)
     with (
         Bars() as bars,
         Session(program, backend, bitstream=bitstream, progress=bars.frame) as session,
     ):
-        session.run(blank)
+        host = asdict(session.profile(pixels))
     report = session.report
     assert report is not None
     if html is not None:
         page = profile_page(Path(source).name, program, report, backend)
         write_output(html, seal(f"{page}<!-- {BLANK_SEAL} -->\n".encode()), _PAGE)
+    pace = "host" if sum(host.values()) > report.milliseconds else "accelerator"
     if as_json:
-        say_json({"backend": backend} | report.as_dict())
+        say_json({"backend": backend} | report.as_dict() | {"host_ms": host, "pace": pace})
         return
     rows = [[layer.name, layer.kind, *_cells(layer)] for layer in report.layers]
     say_table(_HEADINGS, [*rows, ["total", "", *_cells(report)]])
     say()
     say_host_work(program.graph, program.host_reasons)
     say(f"A frame has {counted(report.segments, 'segment')}, each with its own start command.")
+    parts = ", ".join(f"{name} {each:.2f}" for name, each in host.items())
+    frame = "" if program.preprocess is None else f", for {image or 'a grey frame of 1280x720'}"
+    say(f"The host takes {sum(host.values()):.2f} ms on this machine{frame}: {parts}.")
+    say(f"With the two overlapped, the {pace} sets the pace.")
     say_speed(report, backend)
     if html is not None:
         say(f"Wrote {html}")

@@ -61,7 +61,7 @@ class Plan:
         if report is not None:
             elapsed = report.milliseconds / 1000
         elif isinstance(self.engine, HostEngine):
-            by_name = self.engine.runner.seconds
+            by_name = self.engine.seconds
         for node in nodes:
             self.seconds[node.output] += by_name.get(node.name, 0.0)
         if nodes:

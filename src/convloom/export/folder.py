@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from contextlib import suppress
 from dataclasses import astuple
 from pathlib import Path
@@ -19,6 +20,7 @@ from convloom.export.legacy_exports import (
     header_of,
 )
 from convloom.export.program import c_name, program_files
+from convloom.export.project import network_of
 from convloom.files import read_bytes
 from convloom.ownership.folders import OutputFolder, checksum_of, locked
 from convloom.runtime.loom.file import read_program
@@ -33,19 +35,26 @@ def write_design(path: Path, files: Files, accelerator: Accelerator) -> list[str
         )
 
 
-def write_program(
-    path: Path, files: Files, accelerator: Accelerator, name: str, source: Path
+def write_network(
+    path: Path, files: Files, accelerator: Accelerator | None, name: str, source: Path
 ) -> list[str]:
-    """Write the program from the file `source`, whose C name is `name`, like `write_design`."""
+    """Write the network from the file `source`, whose C name is `name`, like `write_design`."""
     with locked(path):
-        folder, target = OutputFolder(path, RECORD, find_legacy_exports), _target(accelerator)
-        replaced = _name_clashes(folder, header_of(name), files, source)
+        folder = OutputFolder(path, RECORD, find_legacy_exports)
+        replaced = _name_clashes(folder, name, files, source)
         # Relative, so that a project may be moved as a whole.
-        place = os.path.relpath(source.parent.resolve() / source.name, path.resolve())
-        facts = {"accelerator": target, "source": place}
+        facts = {"source": os.path.relpath(source.parent.resolve() / source.name, path.resolve())}
+        if accelerator is not None:
+            facts["accelerator"] = _target(accelerator)
+            replaced += _for_other_accelerators(folder, facts["accelerator"])
         return folder.write(
-            header_of(name), files, facts, replaced + _for_other_accelerators(folder, target)
+            header_of(name) if accelerator else network_of(name), files, facts, replaced
         )
+
+
+def is_own(file: str, name: str) -> bool:
+    """Whether an exported file belongs to the network `name`, and is not the runtime's."""
+    return re.fullmatch(rf"{name}(_program\.h|\.network|(_\d+)?\.(bin|coe))", file) is not None
 
 
 def _target(accelerator: Accelerator) -> str:
@@ -57,12 +66,13 @@ def _for_other_accelerators(folder: OutputFolder, target: str) -> list[str]:
     return [k for k, e in folder.outputs.items() if e.facts.get("accelerator", target) != target]
 
 
-def _name_clashes(folder: OutputFolder, header: str, files: Files, source: Path) -> list[str]:
+def _name_clashes(folder: OutputFolder, name: str, files: Files, source: Path) -> list[str]:
     """The exported programs whose file names clash with this one's. Raises unless it updates them.
 
     C macros are in upper case, and Windows and macOS ignore case, so case separates nothing.
     """
-    own = {file.casefold() for file in files if not file.startswith("convloom")}
+    own, header = {file.casefold() for file in files if is_own(file, name)}, header_of(name)
+    own.add(header.casefold())
     found = []
     for key, other in folder.outputs.items():
         if not (shared := [file for file in other.files if file.casefold() in own]):
@@ -72,7 +82,9 @@ def _name_clashes(folder: OutputFolder, header: str, files: Files, source: Path)
             earlier: Path | None = Path(os.path.normpath(folder.path.resolve() / recorded))
         else:
             earlier = _exported_neighbour(source, folder.path / header)
-        updated = key == header and (earlier is None or _is_update(earlier, source))
+        updated = key in (header, network_of(name)) and (
+            earlier is None or _is_update(earlier, source)
+        )
         if not updated and os.path.lexists(folder.path / key):
             raise FileError(
                 f"{source} would share a C name with {earlier or 'another program'}, whose "

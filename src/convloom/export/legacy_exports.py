@@ -9,6 +9,7 @@ from pathlib import Path
 
 from convloom.contract.hardware import Accelerator
 from convloom.errors import FileError
+from convloom.export.project import network_of, project_files
 from convloom.files import read_bytes
 from convloom.ownership.folders import Output, checksum_of
 
@@ -23,7 +24,6 @@ _ZYNQ = (
 )
 # Not every export has these, so a file of such a name is the user's unless the record knows it.
 _ZYNQ_EXTRAS = ("linux/convloom-memory.dtso", "linux/load.sh")
-_DRIVER_EXTRAS = ("convloom_linux.c", "convloom_linux.h")
 _REGISTERS = "convloom_registers.h"
 _DEFINITION = re.compile(
     r'^static const convloom_program (\w+)_program = \{".*", (\d+), \{([\d, ]+)\}, (\d+),', re.M
@@ -66,7 +66,7 @@ def find_legacy_exports(folder: Path) -> dict[str, Output]:
             continue
         name, segments = found[1], int(found[4])
         files = [header, "convloom.c", "convloom.h", _REGISTERS]
-        files += filter(is_unedited, _DRIVER_EXTRAS)
+        files += filter(is_unedited, [network_of(name), *project_files(name, "")])
         for path in sorted(folder.glob(f"{name}*")):
             image = re.fullmatch(rf"{name}(?:_(\d+))?\.(?:bin|coe)", path.name)
             if image is None:

@@ -12,7 +12,7 @@ from convloom.contract.isa import Region
 from convloom.contract.layout import Bytes
 from convloom.contract.segment import Port, Segment
 from convloom.errors import UsageError
-from convloom.export.contents import Files, template
+from convloom.export.contents import Files, project_file
 from convloom.export.registers import register_header
 from convloom.graph.core import Array, Graph, Node
 from convloom.graph.ops.conv import Linear
@@ -36,7 +36,7 @@ def program_files(program: Program, name: str) -> Files:
     if not program.segments:
         raise UsageError("nothing in this program runs on the accelerator: see convloom inspect")
     files: Files = {
-        **{file: template(file) for file in _DRIVER},
+        **{file: project_file(file) for file in _DRIVER},
         "convloom_registers.h": register_header(),
         f"{name}_program.h": _header(program, name),
     }

@@ -20,6 +20,14 @@ from convloom.graph.bounds import check_count, check_nodes, check_shape
 Array = NDArray[Any]
 
 
+def as_array(values: Any, dtype: Any = None) -> Array:
+    """`np.asarray`, but what records a kernel's NumPy calls for the C runtime goes on doing so."""
+    if isinstance(values, np.ndarray) or not hasattr(values, "__array_ufunc__"):
+        return np.asarray(values, dtype)
+    recorded: Array = values if dtype is None else values.astype(dtype)
+    return recorded
+
+
 @dataclass(frozen=True)
 class TensorType:
     """A static shape and a NumPy type name. Feature maps are (1, channels, height, width)."""
@@ -51,6 +59,8 @@ class Operator(ABC):
 
     has_weights: ClassVar[bool] = False
     """Whether it is a convolution or a fully connected layer."""
+    takes_doubles: ClassVar[bool] = True
+    """Whether `run` also takes float64 where the graph has float32."""
 
     @property
     def keeps_values(self) -> bool:
@@ -154,6 +164,25 @@ class Graph:
             for name in node.inputs:
                 consumers[name].append(node)
         return consumers
+
+    @cached_property
+    def is_quantized(self) -> bool:
+        """Whether it has int8 or int16 tensors, as a program's graph does."""
+        return any(tensor.dtype in ("int8", "int16") for tensor in self.types.values())
+
+    def run(self, node: Node, *inputs: Array) -> Array:
+        """One node's result, by its reference kernel.
+
+        In a quantized graph a float operator works in double precision, and rounds once. Its result
+        may decide later integers, and then depends on no order of summing and no library's `exp`.
+        """
+        if not (self.is_quantized and node.op.takes_doubles) or node.op.keeps_values:
+            return node.op.run(*inputs)
+        result = node.op.run(
+            *(x.astype(np.float64) if x.dtype == np.float32 else x for x in inputs)
+        )
+        with np.errstate(over="ignore"):
+            return as_array(result, self.types[node.output].dtype)
 
     def macs(self, node: Node) -> int:
         """The multiply-accumulates of one node."""

@@ -20,7 +20,7 @@ def steps(graph: Graph, inputs: Mapping[str, Array]) -> Iterator[tuple[Node, Arr
     values = dict(inputs)
     readers = Counter(name for node in graph.nodes for name in node.inputs)
     for node in graph.nodes:
-        result = node.op.run(*(values[name] for name in node.inputs))
+        result = graph.run(node, *(values[name] for name in node.inputs))
         for name in node.inputs:
             readers[name] -= 1
             if not readers[name]:

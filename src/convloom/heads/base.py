@@ -150,13 +150,21 @@ class Head(ABC):
     def decode(self, outputs: Outputs, placement: Placement, limits: Limits) -> Prediction:
         """The results in one frame's finite outputs, in the coordinates of the original image."""
 
-    def predict(self, outputs: Outputs, placement: Placement, limits: Limits) -> Prediction:
-        """`decode`, or an error if an output is not finite."""
+    def check_placement(self, placement: Placement) -> None:  # noqa: B027
+        """Refuses to decode an image that lies so in the input, or notes what it may lose."""
+
+    def check_finite(self, outputs: Outputs) -> None:
+        """Raise if an output that it interprets is not finite."""
         for name, tensor in outputs.items() if self.interprets else ():
             if not np.isfinite(tensor).all():
                 raise ModelError(
                     f"the output {name!r} is not finite: check the weights, --mean and --std"
                 )
+
+    def predict(self, outputs: Outputs, placement: Placement, limits: Limits) -> Prediction:
+        """`decode`, after the checks."""
+        self.check_finite(outputs)
+        self.check_placement(placement)
         return self.decode(outputs, placement, limits)
 
     @abstractmethod

@@ -51,9 +51,9 @@ class CellLayout:
     def points(self, outputs: Outputs, size: Size) -> Floats:
         """For each row its box's two corners and then its key points, in the input's pixels."""
         rows = self.rows.read(outputs)
-        points: Floats = rows.reshape(len(rows), -1, 2) + self.cells[:, None] * size[::-1]
-        points[:, :2] = from_centres(points[:, 0], rows[:, 2:4]).reshape(-1, 2, 2)
-        return points
+        points = rows.reshape(len(rows), -1, 2) + self.cells[:, None] * size[::-1]
+        box = from_centres(points[:, 0], rows[:, 2:4]).reshape(-1, 2, 2)
+        return np.concatenate([box, points[:, 2:]], axis=1)
 
     def decode(self, outputs: Outputs, size: Size) -> tuple[Floats, Floats]:
         """Each candidate's box, in the pixels of an input of `size`, and its score."""
@@ -94,13 +94,17 @@ class MediaPipe(Detector):
         return (self.layout.scores.output,) if self.layout.logits else ()
 
     @property
+    def default_threshold(self) -> float:
+        return _THRESHOLD
+
+    @property
     def default_nms(self) -> float:
         return _NMS
 
     def decode(self, outputs: Outputs, placement: Placement, limits: Limits) -> Prediction:
         threshold = _THRESHOLD if limits.threshold is None else limits.threshold
         overlap = self.default_nms if limits.nms is None else limits.nms
-        kept = self.select(outputs, placement, replace(limits, threshold=threshold))
+        kept = self.select(outputs, placement, limits)
         found = self.candidates(outputs, placement.input, threshold)
         points = self.layout.points(outputs, placement.input)[found.rows]
         means, free = np.empty((len(kept.rows), *points.shape[1:])), np.ones(len(points), bool)

@@ -100,12 +100,14 @@ class Segment(Head):
             return super().label(index)
         return ("background", "foreground")[index]
 
-    def decode(self, outputs: Outputs, placement: Placement, limits: Limits) -> Prediction:
+    def check_placement(self, placement: Placement) -> None:
         if min(placement.offset) < 0:
             raise UsageError(
                 "a crop hides the image's edges from the model, and every pixel needs a class: "
                 "give --resize stretch or --resize letterbox"
             )
+
+    def decode(self, outputs: Outputs, placement: Placement, limits: Limits) -> Prediction:
         maps = self._maps(outputs, limits.threshold)
         rows, columns = (_positions(placement, axis, maps.shape[axis]) for axis in (0, 1))
         if self.values == "indices":
@@ -142,12 +144,17 @@ class Segment(Head):
         kept = [(a & b).sum() >= _LEAST_OVERLAP * (a | b).sum() for a, b in pairs]
         return int(sum(kept)), len(kept)
 
-    def _maps(self, outputs: Outputs, threshold: float | None) -> Array:
-        """The output as rows x columns x channels. A background gets the threshold as its score."""
+    def cells(self, outputs: Outputs) -> Array:
+        """The output as rows x columns x channels."""
         (tensor,) = outputs.values()
-        maps = np.atleast_3d(tensor[0])
-        if tensor.ndim == 4 and not self.channels_last:
-            maps = np.moveaxis(maps, 0, -1)
+        if tensor.ndim == 3:
+            return tensor[0, :, :, None]
+        maps: Array = tensor[0] if self.channels_last else np.moveaxis(tensor[0], 0, -1)
+        return maps
+
+    def _maps(self, outputs: Outputs, threshold: float | None) -> Array:
+        """`cells`, where a background gets the threshold as its score."""
+        maps = self.cells(outputs)
         if self.values in ("scores", "indices"):
             return maps
         level = DEFAULT_THRESHOLD if threshold is None else threshold

@@ -89,7 +89,7 @@ class Text(Head):
             "<blank> on its line, and leave no other line empty"
         )
 
-    def decode(self, outputs: Outputs, placement: Placement, limits: Limits) -> Prediction:
+    def check_placement(self, placement: Placement) -> None:
         if not self.labels:
             raise UsageError(
                 "the model does not say what its characters are: give --labels FILE, with one "
@@ -98,6 +98,8 @@ class Text(Head):
         (height, width), (rows, columns) = placement.image, placement.resized
         if width * rows > _MOST_SQUEEZE * columns * height:
             _note_squeeze(placement.input)
+
+    def decode(self, outputs: Outputs, placement: Placement, limits: Limits) -> Prediction:
         return Prediction(text=self._read(outputs))
 
     def describe(self, prediction: Prediction, heading: str) -> list[str]:

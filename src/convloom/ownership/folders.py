@@ -19,7 +19,7 @@ from convloom.files import check_writable, read_bytes, writing
 
 Content = str | bytes | Callable[[], str | bytes]
 """A file's content, or a function that makes it once the folder is known to take it."""
-_ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_ENDING_SIGNALS = [s for s in signal.Signals if s.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 
 
 @dataclass(frozen=True)
@@ -119,9 +119,9 @@ class OutputFolder:
     def _remove(self, file: str) -> None:
         path = self.path / file
         path.unlink(missing_ok=True)
-        if path.parent != self.path:
-            with suppress(OSError):  # It holds other files.
-                path.parent.rmdir()
+        with suppress(OSError):  # It holds other files.
+            for folder in list(Path(file).parents)[:-1]:
+                (self.path / folder).rmdir()
 
 
 def checksum_of(path: Path) -> str | None:
@@ -149,15 +149,13 @@ def locked(folder: Path, busy: str | None = None) -> Iterator[bool]:
     If another command has it, this waits, or else raises the message `busy`.
     """
     make_folder(folder)
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
+    with ExitStack() as stack:
         held = False
-        with suppress(OSError):  # NFS cannot lock a folder.
+        with suppress(OSError):  # Windows cannot open a folder, and NFS cannot lock one.
+            stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
             if not (held := lock_descriptor(descriptor, blocking=busy is None)):
                 raise FileError(busy)
         yield held
-    finally:
-        os.close(descriptor)
 
 
 def _stage(stack: ExitStack, path: Path, content: bytes) -> str:

@@ -11,7 +11,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, partial
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -95,6 +95,9 @@ def _reporting_deaths() -> Iterator[None]:
 @contextmanager
 def _interrupt_deferred() -> Iterator[None]:
     """Blocks SIGINT. A new worker inherits the mask, so Ctrl-C cannot interrupt its start-up."""
+    if not hasattr(signal, "pthread_sigmask"):  # Windows has no masks.
+        yield
+        return
     before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
     try:
         yield
@@ -106,13 +109,15 @@ def _initialize_worker(parent_pipe: Connection, folder: Path) -> None:
     """Makes a worker ignore Ctrl-C, and exit as soon as its parent closes the pipe or dies."""
 
     def watch() -> None:
-        parent_pipe.poll(None)
+        with suppress(BrokenPipeError):  # Windows raises it in place of the end of the file.
+            parent_pipe.poll(None)
         shutil.rmtree(folder, ignore_errors=True)
         os._exit(0)
 
     # A compiler that the worker runs would inherit SIG_IGN, and so outlive Ctrl-C.
     signal.signal(signal.SIGINT, lambda *_: None)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT})
+    if hasattr(signal, "pthread_sigmask"):
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT})
     threading.Thread(target=watch, daemon=True).start()
 
 

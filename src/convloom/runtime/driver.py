@@ -50,6 +50,19 @@ class LoadedSegment:
     segment: Segment
     buffers: dict[Region, Buffer]
 
+    def pack(self, inputs: Mapping[str, Array]) -> None:
+        """Lay the inputs out in their region."""
+        for port in self.segment.inputs:
+            values = inputs[port.tensor]
+            as_it_is = port.layout.pixels and values.dtype == np.uint8
+            packed = values.reshape(-1) if as_it_is else port.layout.pack(values)
+            self.buffers[Region.INPUT].array[port.offset_bytes :][: packed.size] = packed
+
+    def unpack(self) -> dict[str, Array]:
+        """The outputs in their region, as new arrays."""
+        region, ports = self.buffers[Region.OUTPUT].array, self.segment.outputs
+        return {port.tensor: port.layout.unpack(region[port.offset_bytes :]) for port in ports}
+
     def free(self) -> None:
         """Give the regions back."""
         while self.buffers:
@@ -122,6 +135,7 @@ class Driver:
             needed = sum(sizes.values())
             raise DeviceError(f"cannot load a segment of {needed:,} bytes: {error}") from error
         loaded.buffers[Region.PROGRAM].array[: segment.image.size] = segment.image
+        loaded.buffers[Region.INPUT].array[:] = 0  # No one writes the channels that pad a block.
         # All four: a dirty cache line, evicted later, would overwrite the accelerator's results.
         for buffer in loaded.buffers.values():
             buffer.flush()
@@ -138,14 +152,16 @@ class Driver:
         Inputs are integer NCHW maps; a `pixels` port also takes uint8 HxWxC as it is. `progress`
         is told how many compute instructions have finished.
         """
+        loaded.pack(inputs)
+        measured = self.run_packed(loaded, progress)
+        return loaded.unpack(), measured
+
+    def run_packed(
+        self, loaded: LoadedSegment, progress: Callable[[int], None] | None = None
+    ) -> Measurement:
+        """One frame, from the bytes in the input region to those in the output region."""
         segment = loaded.segment
-        source, sink = loaded.buffers[Region.INPUT], loaded.buffers[Region.OUTPUT]
-        for port in segment.inputs:
-            values = inputs[port.tensor]
-            as_it_is = port.layout.pixels and values.dtype == np.uint8
-            packed = values.reshape(-1) if as_it_is else port.layout.pack(values)
-            source.array[port.offset_bytes :][: packed.size] = packed
-        source.flush()
+        loaded.buffers[Region.INPUT].flush()
         self._configure(loaded)
         try:
             self._write("command", Command.START)
@@ -155,12 +171,8 @@ class Driver:
             self._abort(str(error) or "the frame was interrupted")
             raise
         self._write("command", Command.ACKNOWLEDGE)
-        sink.invalidate()
-        outputs = {
-            port.tensor: port.layout.unpack(sink.array[port.offset_bytes :])
-            for port in segment.outputs
-        }
-        return outputs, self._measure(segment)
+        loaded.buffers[Region.OUTPUT].invalidate()
+        return self._measure(segment)
 
     @contextmanager
     def running(self, loaded: LoadedSegment) -> Iterator[None]:

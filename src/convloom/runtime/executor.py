@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property
 from itertools import accumulate
 
 import numpy as np
 
-from convloom.contract.isa import ISA_VERSION, Unit
+from convloom.contract.isa import ISA_VERSION, Region, Unit
+from convloom.contract.layout import Bytes
 from convloom.contract.segment import Segment
 from convloom.errors import UsageError
 from convloom.graph.core import Array, Node, TensorType
@@ -28,6 +30,10 @@ class Executor:
     def __init__(self, program: Program, device: Device | None = None) -> None:
         self.report: Report | None = None
         """Of the last frame, if it ran to its end on a device."""
+        self.replays = False
+        """Whether segments are skipped and keep their last results, so as to time the host."""
+        self._runs: list[tuple[Segment, Measurement]] = []
+        self._progress: Progress | None = None
         self._program = program
         self._plan = make_plan(program.graph) if device is None else program.plan
         self._work = [work_of(step, program.graph, program.segments) for step in self._plan.steps]
@@ -79,6 +85,33 @@ class Executor:
             return self.run({name: preprocess.tensor(pixels)}, progress=progress)
         return self._run([pixels], True, False, progress)
 
+    def regions(self, segment: Segment) -> tuple[Bytes, Bytes]:
+        """The host's view of a segment's input and output regions."""
+        buffers = self._loaded[segment].buffers
+        return buffers[Region.INPUT].array, buffers[Region.OUTPUT].array
+
+    @contextmanager
+    def frame(self, progress: Progress | None, *, from_pixels: bool) -> Iterator[None]:
+        """A block that runs the host's steps and calls `run_segment`. It ends with a `report`."""
+        if self._closed:
+            raise UsageError("the session is closed")
+        if self.replays:
+            yield
+            return
+        self.report, self._runs, self._progress = None, [], progress
+        yield
+        skipped = self._plan.pixel_steps if from_pixels and self._takes_pixels else ()
+        nodes = [n for at, n in enumerate(self._work) if isinstance(n, Node) and at not in skipped]
+        if self._driver is not None:
+            self.report = make_report(self._program.board, self._runs, nodes)
+
+    def run_segment(self, segment: Segment) -> None:
+        """Run a segment on what its input region holds."""
+        assert self._driver is not None
+        if not self.replays:
+            listener = self._progress and self._listener(segment, self._progress)
+            self._runs.append((segment, self._driver.run_packed(self._loaded[segment], listener)))
+
     @cached_property
     def _takes_pixels(self) -> bool:
         """Whether pre-processing and the plan's pixel steps together give each pixel less 128."""
@@ -97,33 +130,23 @@ class Executor:
         self, inputs: list[Array], as_pixels: bool, everything: bool, progress: Progress | None
     ) -> dict[str, Array]:
         """With `as_pixels` the one input is an image, which the pixel steps hand on as it is."""
-        if self._closed:
-            raise UsageError("the session is closed")
         graph, plan = self._program.graph, self._plan
-        self.report = None
         buffers = dict(zip(plan.inputs, inputs, strict=True))
         seen = dict(zip(graph.inputs, inputs, strict=True))
-        runs: list[tuple[Segment, Measurement]] = []
-        host_nodes = []
-        for at, (step, work) in enumerate(zip(plan.steps, self._work, strict=True)):
-            given, (read, made) = [buffers[each] for each in step.reads], tensors_of(work)
-            if isinstance(work, Segment):
-                assert self._driver is not None
-                listener = progress and self._listener(work, progress)
-                named = dict(zip(read, given, strict=True))
-                named, measured = self._driver.run(self._loaded[work], named, listener)
-                results = [named[name] for name in made]
-                runs.append((work, measured))
-            elif as_pixels and at in plan.pixel_steps:
-                results = given
-            else:
-                results = [work.op.run(*given)]
-                host_nodes.append(work)
-            buffers.update(zip(step.writes, results, strict=True))
-            if everything:
-                seen.update(zip(made, results, strict=True))
-        if self._driver is not None:
-            self.report = make_report(self._program.board, runs, host_nodes)
+        with self.frame(progress, from_pixels=as_pixels):
+            for at, (step, work) in enumerate(zip(plan.steps, self._work, strict=True)):
+                given, (read, made) = [buffers[each] for each in step.reads], tensors_of(work)
+                if isinstance(work, Segment):
+                    self._loaded[work].pack(dict(zip(read, given, strict=True)))
+                    self.run_segment(work)
+                    results = list(self._loaded[work].unpack().values())
+                elif as_pixels and at in plan.pixel_steps:
+                    results = given
+                else:
+                    results = [graph.run(work, *given)]
+                buffers.update(zip(step.writes, results, strict=True))
+                if everything:
+                    seen.update(zip(made, results, strict=True))
         seen.update(zip(graph.outputs, (buffers[each] for each in plan.outputs), strict=True))
         names = [name for name in graph.types if name in seen] if everything else graph.outputs
         # Copies, since a kernel may return a view of an input or of one of the program's constants.

@@ -112,16 +112,21 @@ class Preprocess:
             f"{order}, mean {mean}, std {std}"
         )
 
+    @property
+    def frame(self) -> tuple[int, int]:
+        """What the resized image covers or fits in: more than the input, for a crop."""
+        rows, columns = self.size
+        if self.resize == "crop":
+            return int(rows / self.crop_fraction), int(columns / self.crop_fraction)
+        return rows, columns
+
     def _place(self, height: int, width: int) -> Placement:
-        resized = rows, columns = self.size
+        resized = rows, columns = self.frame
         if self.resize == "line":  # As high as the input, at its left, and squeezed if too long.
             resized = (rows, min(columns, math.ceil(rows * (width / height))))
             return Placement((height, width), self.size, resized, (0, 0))
         if self.resize != "stretch":
-            crop = self.resize == "crop"
-            if crop:
-                rows, columns = (int(side / self.crop_fraction) for side in self.size)
-            if (rows * width > columns * height) == crop:
+            if (rows * width > columns * height) == (self.resize == "crop"):
                 resized = (rows, self._side(width * rows, height))
             else:
                 resized = (self._side(height * columns, width), columns)

@@ -63,14 +63,23 @@ def _by_pillow(
 ) -> Pixels:
     image = Image.fromarray(pixels)
     kernel = getattr(getattr(Image, "Resampling", Image), name)  # The enum came with Pillow 9.1.
-    if image.height > _TALL * image.width and size[0] < image.height:
-        image = image.resize((image.width, size[0]), kernel)  # Old Pillows widen every row first.
     window = (columns.start, rows.start, columns.stop, rows.stop)
-    if size[0] * size[1] <= _LARGEST_WHOLE_PIXELS:
-        return np.array(image.resize(size[::-1], kernel).crop(window))
-    # Nearly the same values, without blowing a sliver of an image up to gigabytes.
-    left, top, right, bottom = np.array(window, float) * (image.size * 2) / (size[::-1] * 2)
-    return np.array(image.resize((len(columns), len(rows)), kernel, (left, top, right, bottom)))
+    left, top, right, bottom = 0, 0, *image.size
+    if size[0] * size[1] > _LARGEST_WHOLE_PIXELS:
+        # Nearly the same values, without blowing a sliver of an image up to gigabytes.
+        left, top, right, bottom = np.array(window, float) * (image.size * 2) / (size[::-1] * 2)
+        size, window = (len(rows), len(columns)), (0, 0, len(columns), len(rows))
+    # Each pass rounds, so their order counts. This is Pillow 13's, whichever Pillow is installed.
+    fewer_rows, fewer_columns = image.height - size[0], image.width - size[1]
+    rows_first = fewer_rows > (
+        0 if image.height > _TALL * image.width else max(0, 2 * fewer_columns)
+    )
+    for vertical in (rows_first, not rows_first):
+        if vertical:
+            image = image.resize((image.width, size[0]), kernel, (0, top, image.width, bottom))
+        else:
+            image = image.resize((size[1], image.height), kernel, (left, 0, right, image.height))
+    return np.array(image.crop(window))
 
 
 def _pairs(image: Pixels, rows: NDArray[np.intp], left: NDArray[np.intp]) -> list[Pixels]:

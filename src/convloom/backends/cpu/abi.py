@@ -12,7 +12,12 @@ SPARE_BYTES = 64
 """What a kernel may read past the end of an array."""
 
 _HEADER = re.sub(r"//.*", "", (SOURCES / "step.h").read_text(encoding="utf-8"))
-_SCALARS: dict[str, Any] = {"int32_t": ctypes.c_int32, "float": ctypes.c_float}
+_SCALARS: dict[str, Any] = {
+    "int32_t": ctypes.c_int32,
+    "int64_t": ctypes.c_int64,
+    "float": ctypes.c_float,
+}
+TASK_VALUES = int(re.findall(r"TASK_VALUES (\d+)", _HEADER)[0])
 
 CODES = {
     name: code
@@ -35,6 +40,7 @@ def _structs() -> dict[str, Any]:
 
 
 _STRUCTS = _structs()
-Step, ActivationArgs, Job, Traits = (
-    _STRUCTS[name] for name in ("step", "activation", "job", "traits")
+Step, ActivationArgs, Job, Traits, Planner = (
+    _STRUCTS[name] for name in ("step", "activation", "job", "traits", "planner")
 )
+Allocator = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)

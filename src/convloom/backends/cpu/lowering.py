@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from convloom.backends.cpu.abi import CODES, ActivationArgs
-from convloom.backends.cpu.convolution import dense
 from convloom.backends.cpu.steps import StepBuilder, geometry, row_tasks, type_code
 from convloom.backends.filters import as_convolution
 from convloom.contract.arithmetic import HEADROOM_BITS, UNIT_MULTIPLIER, OutputStage
@@ -38,8 +37,15 @@ def conv(steps: StepBuilder, op: Conv | IntConv, result: Array, *inputs: Array) 
     for residual in inputs[1:]:
         epilogue |= {"residual": residual, "residual_type": type_code(residual)}
     if not op.groups == source.shape[2] == outputs:
-        return dense(
-            steps, source, result, op.weight, op.window, op.groups, pad_value, bias, epilogue
+        return steps.dense(
+            op.weight,
+            bias,
+            **geometry(op.window, source, result),
+            **epilogue,
+            groups=op.groups,
+            input=source,
+            input_type=type_code(source),
+            pad_value=steps.constant(pad_value, source.dtype),
         )
     taps = op.weight.reshape(outputs, -1).T
     if bias is None:

@@ -43,7 +43,7 @@ _LARGEST_VALUES = 1 << 27
 """The kernels count in 32 bits. This leaves room for padding, and for bytes widened to words."""
 
 
-def has_kernel(graph: Graph, node: Node, quantized: bool) -> bool:
+def has_kernel(graph: Graph, node: Node) -> bool:
     """Whether the node's operator and types suit a kernel."""
     kind, types = type(node.op), [graph.types[name] for name in (*node.inputs, node.output)]
     window = getattr(node.op, "window", None)
@@ -57,8 +57,8 @@ def has_kernel(graph: Graph, node: Node, quantized: bool) -> bool:
         return True
     if kind in (IntConv, IntAveragePool, Quantize, Dequantize, MaxPool):
         return all(each.dtype in ("float32", "int8", "int16") for each in types)
-    # A program's float sums keep the reference's order, since they may decide later integers.
-    if quantized or any(each.dtype != "float32" for each in types):
+    # A program's float operators work in double precision, since they may decide later integers.
+    if graph.is_quantized or any(each.dtype != "float32" for each in types):
         return False
     by_channel = isinstance(node.op, elementwise.ChannelScale) or any(
         np.ndim(each.slope)

@@ -10,12 +10,11 @@ import numpy as np
 
 from convloom.backends.cpu import lowering
 from convloom.backends.cpu.operators import ARITHMETIC, DATA_MOVEMENT, MAP_LOWERINGS, has_kernel
-from convloom.backends.cpu.steps import ALIGNMENT_BYTES, StepBuilder, address, row_tasks
+from convloom.backends.cpu.steps import ALIGNMENT_BYTES, PlanningBuilder, address, row_tasks
 from convloom.graph.core import Array, Graph, Node
 from convloom.graph.ops.activation import Activation
 from convloom.graph.ops.conv import Linear
 from convloom.graph.ops.elementwise import Constant
-from convloom.graph.ops.integer import IntConv, Quantize
 from convloom.graph.ops.layout import Pad, Reshape, Transpose
 from convloom.passes.memory import plan_memory
 
@@ -26,10 +25,9 @@ _LONGEST_RUN_BYTES = 1 << 16
 class Plan:
     """A graph's arena and steps. `tensors` are NCHW views, even of maps stored channels-last."""
 
-    def __init__(self, graph: Graph, steps: StepBuilder) -> None:
+    def __init__(self, graph: Graph, steps: PlanningBuilder) -> None:
         self._graph, self._steps = graph, steps
-        quantized = any(isinstance(node.op, Quantize | IntConv) for node in graph.nodes)
-        native = {node for node in graph.nodes if has_kernel(graph, node, quantized)}
+        native = {node for node in graph.nodes if has_kernel(graph, node)}
         self._channels_last = _channels_last(graph, native)
         memory = plan_memory(graph, self._channels_last, ALIGNMENT_BYTES)
         # Constants follow the activations, so that a gather reaches all inputs from one base.

@@ -16,7 +16,7 @@ from convloom.backends import NUMPY
 from convloom.backends.cpu.abi import Job, Step
 from convloom.backends.cpu.library import Library
 from convloom.backends.cpu.plan import Plan
-from convloom.backends.cpu.steps import StepBuilder, address
+from convloom.backends.cpu.steps import PlanningBuilder, StepBuilder, address
 from convloom.graph.core import Array, Graph, Node
 from convloom.machine import usable_cores
 
@@ -38,7 +38,7 @@ class CpuRunner:
     def __init__(self, graph: Graph, library: Library, threads: int | None) -> None:
         threads = min(threads or usable_cores(), usable_cores())
         self._graph, self._library = graph, library
-        self.memory = StepBuilder(library.traits, threads)
+        self.memory = PlanningBuilder(library, threads)
         plan = Plan(graph, self.memory)
         self._tensors = plan.tensors
         self.placement = {n.name: NUMPY if work is None else "cpu" for n, work in plan.work.items()}
@@ -72,15 +72,15 @@ class CpuRunner:
         for name in self._graph.inputs:
             _assign(tensors[name], inputs[name])
         for each in self._order:
-            start = time.monotonic()
+            start = time.perf_counter()
             if isinstance(each, _Subgraph):
-                each.start_seconds = start
+                each.start_seconds = self._library.seconds()
                 self._run_on_threads(each)
                 continue
             # In the reference's layout, so that sums have its order.
             operands = (np.asarray(tensors[name], order="C") for name in each.inputs)
-            _assign(tensors[each.output], each.op.run(*operands))
-            self._numpy_seconds[each.name] = time.monotonic() - start
+            _assign(tensors[each.output], self._graph.run(each, *operands))
+            self._numpy_seconds[each.name] = time.perf_counter() - start
         return {name: tensors[name] for name in self._graph.outputs}
 
     def close(self) -> None:

@@ -2,20 +2,28 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from convloom.backends.cpu.abi import CODES, SPARE_BYTES, ActivationArgs, Step
+from convloom.backends.cpu.abi import (
+    CODES,
+    SPARE_BYTES,
+    TASK_VALUES,
+    ActivationArgs,
+    Allocator,
+    Planner,
+    Step,
+)
+from convloom.backends.cpu.library import Library
 from convloom.graph.core import Array
 from convloom.graph.ops.activation import Activation, ActivationKind
 from convloom.graph.window import Window
 
 ALIGNMENT_BYTES = 64
-_TASK_VALUES = 16384
-"""The size of a task of the cheapest kernels: enough to hide the cost of scheduling it."""
 
 
 def ceil_div(dividend: int, divisor: int) -> int:
@@ -46,21 +54,16 @@ def geometry(window: Window, source: Array, result: Array) -> dict[str, int]:
 
 def row_tasks(rows: int, values_per_row: int) -> dict[str, int]:
     """The `block` and `tasks` fields of a step that is parallel over rows."""
-    block = ceil_div(_TASK_VALUES, values_per_row)
+    block = ceil_div(TASK_VALUES, values_per_row)
     return {"block": block, "tasks": ceil_div(rows, block)}
 
 
 class StepBuilder:
-    """Builds the steps of one graph for one build of the kernels, and allocates their memory."""
+    """Describes layers as steps that suit any build of the kernels, and allocates their memory."""
 
-    def __init__(self, traits: Any, threads: int) -> None:
-        self.traits, self.threads = traits, threads
+    def __init__(self) -> None:
         self.blocks: list[Array] = []
         """All the memory that steps point to."""
-        self.scratch_bytes = 0
-        """The size of each thread's scratch buffer."""
-        self._padded: list[Any] = []
-        self._padded_bytes = 0
 
     def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
         """A zeroed array, aligned and with room after its end for a kernel's vector loads."""
@@ -95,13 +98,48 @@ class StepBuilder:
         limits = activation.low, activation.high, activation.offset
         return ActivationArgs(CODES[activation.kind.name], *limits, address(slopes))
 
-    def share_padded_map(self, writer: Any, reader: Any, size_bytes: int) -> None:
-        """Route a padded map from one step to the next, through a buffer that all pairs reuse."""
-        self._padded.append((writer, reader))
-        self._padded_bytes = max(self._padded_bytes, size_bytes)
+    def dense(self, weight: Array, bias: Array | None, **fields: Any) -> list[Any]:
+        """A dense or grouped convolution, as `convloom_plan` takes it."""
+        weights = self.constant(weight, weight.dtype if bias is None else np.float32)
+        second = None if bias is None else self.constant(bias, np.float32)
+        kind = type_code(weights)
+        return [self.step("DENSE", weights=weights, weight_type=kind, second=second, **fields)]
+
+
+class PlanningBuilder(StepBuilder):
+    """Builds steps that one build of the kernels can run, with their weights packed."""
+
+    def __init__(self, library: Library, threads: int) -> None:
+        super().__init__()
+        self._library = library
+        self._planner = Planner(ctypes.addressof(library.traits), threads=threads)
+        self._padded: list[Any] = []
+
+    @property
+    def scratch_bytes(self) -> int:
+        """The size of each thread's scratch buffer."""
+        return int(self._planner.scratch_bytes)
+
+    def dense(self, weight: Array, bias: Array | None, **fields: Any) -> list[Any]:
+        def zeros(context: object, size_bytes: int) -> int | None:
+            try:
+                return address(self.zeros((size_bytes,), np.uint8))
+            except MemoryError:  # It cannot pass through C.
+                return None
+
+        first, allocator = len(self.blocks), Allocator(zeros)
+        planned = (Step * 2)(*super().dense(weight, bias, **fields))
+        unpacked = slice(first, len(self.blocks))
+        self._planner.zeros = ctypes.cast(allocator, ctypes.c_void_p)
+        if not (count := self._library.plan(self._planner, planned)):
+            raise MemoryError
+        del self.blocks[unpacked]
+        if count == 2:
+            self._padded.append(planned)
+        return list(planned[:count])
 
     def finish(self) -> None:
-        """Allocate that buffer, once the largest padded map is known."""
-        start = address(self.zeros((self._padded_bytes,), np.uint8))
+        """Allocate the buffer that all padded maps pass through, once the largest is known."""
+        start = address(self.zeros((self._planner.padded_bytes,), np.uint8))
         for writer, reader in self._padded:
             writer.output = reader.input = start

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import os
 from pathlib import Path
 
 SOURCES = Path(__file__).parent / "kernels"
@@ -33,4 +34,6 @@ def sources_digest() -> int:
 
 def flags_of(target: str) -> list[str]:
     """The compiler flags for an instruction set."""
-    return [*FLAGS, *TARGETS[target], f"-DSOURCES_DIGEST={sources_digest()}"]
+    # On Windows, GCC spills AVX registers to a stack that it has not aligned.
+    unaligned = ["-Wa,-muse-unaligned-vector-move"] * (os.name == "nt" and "avx" in target)
+    return [*FLAGS, *TARGETS[target], *unaligned, f"-DSOURCES_DIGEST={sources_digest()}"]

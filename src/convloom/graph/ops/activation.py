@@ -10,7 +10,7 @@ from enum import Enum
 import numpy as np
 
 from convloom.errors import ModelError
-from convloom.graph.core import Array, Operator, TensorType
+from convloom.graph.core import Array, Operator, TensorType, as_array
 
 
 class ActivationKind(Enum):
@@ -44,6 +44,8 @@ def _softplus(x: Array) -> Array:
 
 def erf(x: Array) -> Array:
     """The error function, which NumPy lacks."""
+    if not isinstance(x, np.ndarray | np.generic):
+        return as_array(x.erf())
     return np.fromiter(map(math.erf, x.flat), x.dtype, x.size).reshape(x.shape)
 
 
@@ -98,7 +100,7 @@ class Activation(Operator):
             result = np.maximum(x, 0) + slope * np.expm1(np.minimum(x, 0))
         else:
             result = _WITHOUT_PARAMETERS[self.kind](x)
-        return np.asarray(result, x.dtype)
+        return as_array(result, x.dtype)
 
 
 def activate(activation: Activation | None, x: Array) -> Array:

@@ -49,6 +49,8 @@ def call_layer(kind: str, inputs: Sequence[Array], attributes: dict[str, Any]) -
 class CustomLayer(Operator):
     """One result of a registered layer."""
 
+    takes_doubles = False
+
     kind: str
     attributes: dict[str, Any]
     constants: tuple[Array | None, ...]

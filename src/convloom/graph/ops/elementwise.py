@@ -9,7 +9,7 @@ from enum import Enum
 import numpy as np
 
 from convloom.errors import ModelError
-from convloom.graph.core import Array, Operator, TensorType
+from convloom.graph.core import Array, Operator, TensorType, as_array
 from convloom.graph.ops.activation import Activation, activate, erf
 from convloom.graph.ops.layout import check_axis
 
@@ -43,7 +43,7 @@ class Binary(Operator):
 
     def run(self, *inputs: Array) -> Array:
         with np.errstate(all="ignore"):
-            return np.asarray(self.combine(*inputs), inputs[0].dtype)
+            return as_array(self.combine(*inputs), inputs[0].dtype)
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +53,7 @@ class Add(Binary):
     activation: Activation | None = None
 
     def combine(self, left: Array, right: Array) -> Array:
-        return activate(self.activation, np.asarray(left + right))
+        return activate(self.activation, as_array(left + right))
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Sub(Binary):
     """left - right."""
 
     def combine(self, left: Array, right: Array) -> Array:
-        return np.asarray(left - right)
+        return as_array(left - right)
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class Mul(Binary):
     """left * right."""
 
     def combine(self, left: Array, right: Array) -> Array:
-        return np.asarray(left * right)
+        return as_array(left * right)
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ class Div(Binary):
     """left / right. Integers round towards zero."""
 
     def combine(self, left: Array, right: Array) -> Array:
-        return np.asarray(left / right)
+        return as_array(left / right)
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ class Pow(Binary):
     """left ** right."""
 
     def combine(self, left: Array, right: Array) -> Array:
-        return np.asarray(left**right)
+        return as_array(left**right)
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ class Maximum(Binary):
     """The larger of each pair."""
 
     def combine(self, left: Array, right: Array) -> Array:
-        return np.asarray(np.maximum(left, right))
+        return as_array(np.maximum(left, right))
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ class Minimum(Binary):
     """The smaller of each pair."""
 
     def combine(self, left: Array, right: Array) -> Array:
-        return np.asarray(np.minimum(left, right))
+        return as_array(np.minimum(left, right))
 
 
 class UnaryKind(Enum):
@@ -132,7 +132,7 @@ class Unary(Operator):
     def run(self, *inputs: Array) -> Array:
         function = erf if self.kind is UnaryKind.ERF else getattr(np, self.kind.value)
         with np.errstate(all="ignore"):
-            return np.asarray(function(inputs[0]), inputs[0].dtype)
+            return as_array(function(inputs[0]), inputs[0].dtype)
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from convloom.errors import ModelError
-from convloom.graph.core import Array, Operator, TensorType
+from convloom.graph.core import Array, Operator, TensorType, as_array
 from convloom.graph.ops.layout import check_axis
 
 
@@ -35,7 +35,7 @@ class MeanVarianceNorm(Operator):
             variance = np.square(centred).mean(self.axes, keepdims=True)
             with np.errstate(all="ignore"):
                 centred /= np.sqrt(variance + self.inner_epsilon) + self.outer_epsilon
-        return np.asarray(centred, inputs[0].dtype)
+        return as_array(centred, inputs[0].dtype)
 
 
 @dataclass(frozen=True)
@@ -61,4 +61,4 @@ class LpNormalize(Operator):
         x = inputs[0].astype(np.float64)
         total = (np.abs(x) ** self.power).sum(self.axes, keepdims=True) + self.epsilon
         norm = np.maximum(total, self.floor) ** (1 / self.power)
-        return np.asarray(x / np.where(norm == 0, 1, norm), inputs[0].dtype)
+        return as_array(x / np.where(norm == 0, 1, norm), inputs[0].dtype)

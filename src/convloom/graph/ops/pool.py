@@ -9,7 +9,7 @@ from enum import Enum
 import numpy as np
 
 from convloom.errors import ModelError
-from convloom.graph.core import Array, Operator, TensorType
+from convloom.graph.core import Array, Operator, TensorType, as_array
 from convloom.graph.ops.layout import check_axis, map_shape
 from convloom.graph.window import Window
 
@@ -98,7 +98,7 @@ class Reduce(Operator):
 
     def run(self, *inputs: Array) -> Array:
         reduce = getattr(np, self.kind.value)
-        return np.asarray(reduce(inputs[0], axis=self.axes, keepdims=True), inputs[0].dtype)
+        return as_array(reduce(inputs[0], axis=self.axes, keepdims=True), inputs[0].dtype)
 
 
 @dataclass(frozen=True)
@@ -121,4 +121,4 @@ class LocalResponseNorm(Operator):
         before, after = (min(reach // 2, x.shape[1]) for reach in (self.size - 1, self.size))
         squares = np.pad(x * x, ((0, 0), (before, after), (0, 0), (0, 0)))
         sums = sum(squares[:, at : at + x.shape[1]] for at in range(before + after + 1))
-        return np.asarray(x / (self.bias + self.alpha / self.size * sums) ** self.beta, x.dtype)
+        return as_array(x / (self.bias + self.alpha / self.size * sums) ** self.beta, x.dtype)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from convloom.errors import ModelError
-from convloom.graph.core import Array, Operator, TensorType
+from convloom.graph.core import Array, Operator, TensorType, as_array
 from convloom.graph.ops.layout import check_axis, map_shape
 from convloom.graph.ops.selection import check_countable
 from convloom.graph.window import Window
@@ -43,8 +43,8 @@ class TopK(Operator):
             order = np.argsort(-x if self.largest else x, axis, kind="stable")
             best = order.take(np.arange(self.count), axis)
         if not self.positions:
-            return np.asarray(np.take_along_axis(x, best, axis), np.float32)
-        return np.asarray(x.shape[axis] - 1 - best if self.last else best, np.float32)
+            return as_array(np.take_along_axis(x, best, axis), np.float32)
+        return as_array(x.shape[axis] - 1 - best if self.last else best, np.float32)
 
 
 def _winners(window: Window, maps: Array) -> tuple[Array, Array]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from convloom.errors import ModelError
 from convloom.graph.bounds import check_resize, check_shape
-from convloom.graph.core import Array, Operator, TensorType
+from convloom.graph.core import Array, Operator, TensorType, as_array
 from convloom.graph.ops.layout import Gather, check_axis, take
 
 _ONNX_TIE = 1e-6
@@ -97,7 +97,7 @@ class Interpolate(Operator):
         along = (-1, *[1] * (x.ndim - self.axis - 1))
         taps = zip(self.indices.T, self.weights.T, strict=True)
         terms = (take(x, at, self.axis) * weights.reshape(along) for at, weights in taps)
-        return np.asarray(sum(terms), x.dtype)
+        return as_array(sum(terms), x.dtype)
 
 
 @dataclass(frozen=True)
@@ -144,6 +144,8 @@ class Resize(Operator):
         x = inputs[0]
         for step in self.steps(x.shape):
             x = step.run(x)
+            if x.dtype == np.float64:  # Back ends keep each axis's result as a tensor.
+                x = x.astype(np.float32).astype(np.float64)
         return x
 
     def steps(self, shape: tuple[int, ...]) -> list[Gather | Interpolate]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from convloom.errors import ModelError
-from convloom.graph.core import Array, Graph, Operator, TensorType
+from convloom.graph.core import Array, Graph, Operator, TensorType, as_array
 
 _TIE_STEPS = 1e-4
 """How far float's error may move an average off a tie."""
@@ -55,11 +55,11 @@ class FakeQuantize(Operator):
             whole = np.trunc(steps + np.copysign(0.5 + _TIE_STEPS, steps))
         else:
             whole = np.rint(x / scale) + zero_point
-        return np.asarray(np.clip(whole, *self.limits), x.dtype)
+        return as_array(np.clip(whole, *self.limits), x.dtype)
 
     def run(self, *inputs: Array) -> Array:
         scale, zero_point = self.along(inputs[0].ndim)
-        return np.asarray((self.integers(inputs[0]) - zero_point) * scale, inputs[0].dtype)
+        return as_array((self.integers(inputs[0]) - zero_point) * scale, inputs[0].dtype)
 
     @property
     def ends(self) -> tuple[Array, Array]:

@@ -14,7 +14,7 @@ import numpy as np
 
 from convloom.errors import ModelError
 from convloom.graph.boxes import nms
-from convloom.graph.core import Array, Operator, TensorType
+from convloom.graph.core import Array, Operator, TensorType, as_array
 from convloom.graph.ops.elementwise import Binary
 from convloom.graph.ops.layout import check_axis
 
@@ -63,7 +63,7 @@ class Compare(Binary):
     relation: Relation
 
     def combine(self, left: Array, right: Array) -> Array:
-        return np.asarray(getattr(np, self.relation.value)(left, right))
+        return as_array(getattr(np, self.relation.value)(left, right))
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class Remainder(Binary):
     floors: bool = False
 
     def combine(self, left: Array, right: Array) -> Array:
-        return np.asarray(np.mod(left, right) if self.floors else np.fmod(left, right))
+        return as_array(np.mod(left, right) if self.floors else np.fmod(left, right))
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ class Quotient(Binary):
     floors: bool = False
 
     def combine(self, left: Array, right: Array) -> Array:
-        return np.asarray((np.floor if self.floors else np.trunc)(left / right))
+        return as_array((np.floor if self.floors else np.trunc)(left / right))
 
 
 @dataclass(frozen=True)

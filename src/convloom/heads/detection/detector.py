@@ -77,6 +77,11 @@ class Detector(Head):
         return False
 
     @property
+    def default_threshold(self) -> float:
+        """The score that a box must exceed."""
+        return DEFAULT_THRESHOLD
+
+    @property
     def default_nms(self) -> float:
         """The overlap beyond which a box is suppressed. At 1, none is."""
         return DEFAULT_NMS
@@ -119,7 +124,7 @@ class Detector(Head):
 
     def select(self, outputs: Outputs, placement: Placement, limits: Limits) -> Candidates:
         """The candidates that are reported, best first."""
-        threshold = DEFAULT_THRESHOLD if limits.threshold is None else limits.threshold
+        threshold = self.default_threshold if limits.threshold is None else limits.threshold
         found = self.candidates(outputs, placement.input, threshold)
         mapped = placement.to_image(found.boxes)
         # A box that lies wholly in a letterbox's bar is cut to nothing.

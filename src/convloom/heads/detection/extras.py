@@ -60,21 +60,25 @@ class Keypoints:
     cells: Priors | None = None
     """For a model that is cut before its decoding: the cells from which the points are offsets."""
 
+    def decode(self, outputs: Outputs, size: Size, rows: Indices | slice) -> tuple[Floats, Floats]:
+        """For these rows: each point's place in the pixels of an input of `size`, and its score."""
+        table, each = read_rows(self.points, outputs)[rows], 2 + self.scored
+        table = table.reshape(len(table), table.shape[1] // each, each)
+        places = table[..., :2]
+        scores = table[..., 2:] if self.scored else np.ones((*places.shape[:2], 1))
+        if self.cells:
+            centres, sizes = np.split(self.cells.boxes[rows, None], 2, axis=2)
+            places = centres + (2 * places - 0.5) * sizes
+            scores = sigmoid(scores) if self.scored else scores
+        return places * (size[::-1] if self.fractions else 1), scores
+
     def attach(
         self, boxes: list[Box], rows: Indices, outputs: Outputs, placement: Placement
     ) -> list[Box]:
         """The boxes, which are these rows of the candidates, with their points."""
-        table, each = read_rows(self.points, outputs)[rows], 2 + self.scored
-        table = table.reshape(len(rows), table.shape[1] // each, each)
-        places, scores = table[..., :2], table[..., 2:]
-        if self.cells:
-            centres, sizes = np.split(self.cells.boxes[rows, None], 2, axis=2)
-            places, scores = centres + (2 * places - 0.5) * sizes, sigmoid(scores)
-        places = placement.points_to_image(
-            places * (placement.input[::-1] if self.fractions else 1)
-        )
-        places = places.clip(0, placement.image[::-1])
-        points = np.dstack([places, scores if self.scored else np.ones(places.shape[:2])])
+        places, scores = self.decode(outputs, placement.input, rows)
+        places = placement.points_to_image(places).clip(0, placement.image[::-1])
+        points = np.dstack([places, scores])
         return [replace(box, keypoints=own) for box, own in zip(boxes, points, strict=True)]
 
 

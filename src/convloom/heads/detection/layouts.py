@@ -91,7 +91,7 @@ class CandidateLayout:
             before, after = np.split(rows, 2, axis=1)
             return np.concatenate([centres - before * sizes, centres + after * sizes], axis=1)
         offsets = rows * np.repeat(self.priors.variances, 2)
-        offsets[:, 2:] = np.minimum(offsets[:, 2:], LARGEST_LOG_SIZE)
+        offsets = np.minimum(offsets, np.repeat([np.inf, LARGEST_LOG_SIZE], 2))
         return decode_offsets(offsets, centres, sizes)
 
 

@@ -1,6 +1,26 @@
 // The library's entry points. It is built once for each instruction set, and has no global state.
+#if defined(_WIN32)
+// Not from windows.h, whose names clash with those of step.h.
+__declspec(dllimport) int __stdcall SwitchToThread(void);
+__declspec(dllimport) int __stdcall QueryPerformanceCounter(long long *);
+__declspec(dllimport) int __stdcall QueryPerformanceFrequency(long long *);
+#define sched_yield SwitchToThread
+
+static double seconds(void) {
+  long long count, rate;
+  QueryPerformanceCounter(&count), QueryPerformanceFrequency(&rate);
+  return (double)count / rate;
+}
+#else
 #include <sched.h>
 #include <time.h>
+
+static double seconds(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return now.tv_sec + now.tv_nsec * 1e-9;
+}
+#endif
 
 #include "step.h"
 #include "vector.h"
@@ -54,6 +74,8 @@ static __attribute__((noinline)) void run_task(const struct step *s, int task, v
   }
 }
 
+double convloom_seconds(void) { return seconds(); }
+
 // Tasks are numbered through the whole job, and each waits for those of earlier steps. So the job
 // is right with any number of callers, whenever they arrive. Each brings its own scratch memory.
 void convloom_run(struct job *job, void *scratch) {
@@ -69,11 +91,8 @@ void convloom_run(struct job *job, void *scratch) {
                                        __ATOMIC_RELAXED))
         continue;
       run_task(s, task - start, scratch);
-      if (__atomic_add_fetch(&job->done, 1, __ATOMIC_ACQ_REL) == end) {
-        struct timespec now;
-        clock_gettime(CLOCK_MONOTONIC, &now);
-        job->finish_seconds[index] = now.tv_sec + now.tv_nsec * 1e-9;
-      }
+      if (__atomic_add_fetch(&job->done, 1, __ATOMIC_ACQ_REL) == end)
+        job->finish_seconds[index] = seconds();
       task = __atomic_load_n(&job->taken, __ATOMIC_RELAXED);
     }
   }

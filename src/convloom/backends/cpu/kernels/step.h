@@ -4,6 +4,9 @@
 // take a whole vector. Stores are exact.
 #include <stdint.h>
 
+// The size of a task of the cheapest kernels: enough to hide the cost of scheduling it.
+#define TASK_VALUES 16384
+
 enum kernel { DENSE, WINOGRAD, WINDOW, PREPARE, ELEMENTWISE, MOVE, QUANTIZE, DEQUANTIZE };
 enum type { FLOAT32, INT8, INT16 };
 enum mode { MAC, MAC_WIDE, MEAN, MAXIMUM, MINIMUM, ADD, SUB, MUL, DIV, COPY };
@@ -97,3 +100,20 @@ struct traits {
   // How many byte products `dot` sums in a lane: 4 of unsigned by signed bytes, or 2 of int16.
   int32_t products;
 };
+
+// Gives zeroed memory at a multiple of 64, with 64 bytes to spare, or null.
+typedef void *allocator(void *context, int64_t bytes);
+
+struct planner {
+  const struct traits *traits;
+  allocator *zeros;
+  void *context;
+  int32_t threads;
+  // What all steps so far need: for each thread, and for the padded map that they share.
+  int64_t scratch_bytes, padded_bytes;
+};
+
+// `steps[0]` is a DENSE step with a layer's own sizes, its weights as (outputs, inputs, rows,
+// columns), and for floats its bias as `second`. It becomes one step, or two of which the first
+// writes the padded map that the second reads. Returns how many, or 0 for want of memory.
+int convloom_plan(struct planner *planner, struct step *steps);

@@ -15,6 +15,10 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#ifdef __ARM_NEON
+#include <arm_neon.h>
+#endif
+
 #define FPGA_MANAGER "/sys/class/fpga_manager/fpga0"
 #define REGISTER_BYTES 4096
 #define WAIT_MILLISECONDS 20
@@ -89,14 +93,27 @@ static volatile uint64_t *in_dram(const convloom_linux *board, const void *data)
     return board->dram + ((const uint64_t *)data - (const uint64_t *)board->memory);
 }
 
+/* In the widest words that the processor has, since each uncached access waits for DRAM. */
+static void copy(volatile uint64_t *to, const volatile uint64_t *from, size_t bytes) {
+#ifdef __ARM_NEON
+    typedef uint64x2_t word;
+#else
+    typedef uint64_t word;
+#endif
+    volatile word *target = (volatile word *)to;
+    const volatile word *source = (const volatile word *)from;
+    for (size_t left = bytes / sizeof(word) / 4; left; --left, target += 4, source += 4) {
+        const word a = source[0], b = source[1], c = source[2], d = source[3];
+        target[0] = a, target[1] = b, target[2] = c, target[3] = d;
+    }
+}
+
 static void flush(void *context, void *data, size_t bytes) {
-    volatile uint64_t *dram = in_dram(context, data);
-    for (size_t word = 0; word < bytes / 8; ++word) dram[word] = ((uint64_t *)data)[word];
+    copy(in_dram(context, data), data, bytes);
 }
 
 static void invalidate(void *context, void *data, size_t bytes) {
-    volatile uint64_t *dram = in_dram(context, data);
-    for (size_t word = 0; word < bytes / 8; ++word) ((uint64_t *)data)[word] = dram[word];
+    copy(data, in_dram(context, data), bytes);
 }
 
 /* The kernel masks the interrupt each time it fires. It is a level, so none is missed. */

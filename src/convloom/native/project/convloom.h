@@ -12,7 +12,7 @@ extern "C" {
 #endif
 
 /* What the platform supplies. `idle` may be null, and so may the two others for uncached memory. */
-typedef struct {
+typedef struct convloom_device {
     void *context;
     uint32_t (*read)(void *context, uint32_t offset_bytes);
     void (*write)(void *context, uint32_t offset_bytes, uint32_t value);
