@@ -64,6 +64,12 @@ static double digest(convloom_network *network, const convloom_results *results)
     memset(pixels, 0, sizeof pixels);
     for (uint32_t at = 0; at < results->count; ++at) {
         sum += results->found[at].score + results->found[at].xyxy[2];
+        const int32_t width = results->found[at].window[2] - results->found[at].window[0];
+        static uint8_t dense[200 * 200], given[200 * 200];
+        WELL(convloom_mask(network, at, dense, 0));
+        WELL(convloom_mask(network, at, given, width));
+        if (memcmp(dense, given, sizeof dense)) WELL("a stride of 0 leaves a gap");
+        if (width > 1 && !convloom_mask(network, at, given, width - 1)) WELL("a short stride passes");
         WELL(convloom_mask(network, at, (uint8_t *)pixels, 200));
     }
     if (results->kind == CONVLOOM_CLASSES) WELL(convloom_classes(network, pixels));

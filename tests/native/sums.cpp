@@ -15,7 +15,7 @@ int main(int count, char **words) {
     // The file holds BGR, so that the part is what OpenCV would have.
     const cv::Mat part = cv::Mat(read.height, read.width, CV_8UC3, const_cast<void *>(read.pixels))(cv::Rect(3, 2, 70, 45));
     for (int at = 2; at < count; ++at) {
-        convloom::Network opened(words[at]), network = std::move(opened);
+        convloom::Network opened(words[at], {}), network = std::move(opened);
         try {
             network.predict(cv::Mat(4, 4, CV_32FC3));
             return 1;

@@ -1,8 +1,10 @@
 """Damaged networks and images give one clear error, and never a crash."""
 
+import os
 import struct
 from dataclasses import asdict
 from pathlib import Path
+from threading import Thread
 
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ from support.head_networks import NETWORKS, image, network
 from convloom.contract.isa import ISA_VERSION
 from convloom.contract.registers import IDENTITY, REGISTERS
 from convloom.export.network import board_network, cpu_network
+from convloom.vision.images import read_image
 
 
 def for_cpu(net):
@@ -122,3 +125,22 @@ def test_images_as_programs_save_them(run, tmp_path):
     results = run(*files)
     assert [each["input"] for each in results] == list(files)
     assert all(each["boxes"] == results[0]["boxes"] != [] for each in results)
+
+
+@pytest.mark.parametrize(("most", "gain"), [(4095, 16), (65535, 1), (65535, 200)])
+def test_a_deep_grey_image_has_pythons_pixels(run, most, gain, tmp_path):
+    levels = gain * image(0)[..., 0].astype(int)
+    header = b"P5 %d %d %d\n" % (*levels.shape[::-1], most)
+    (tmp_path / "deep").write_bytes(header + levels.astype(">u2").tobytes())
+    pixels = read_image(tmp_path / "deep")
+    assert np.abs(pixels[..., 0] - levels / most * 255).max() <= 1
+    Image.fromarray(pixels).save(tmp_path / "b.ppm")
+    deep, plain = run("deep", "b.ppm", "--threshold", "0")
+    assert deep["boxes"] == plain["boxes"] != []
+
+
+def test_an_image_from_a_pipe(run, tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    Thread(target=pipe.write_bytes, args=[(tmp_path / "a.ppm").read_bytes()], daemon=True).start()
+    piped, plain = run("pipe", "a.ppm")
+    assert piped["boxes"] == plain["boxes"] != []

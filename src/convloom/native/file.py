@@ -50,6 +50,8 @@ class Writer:
 
     def text(self, text: str) -> None:
         """UTF-8, with a NUL at its end."""
+        if "\0" in text:
+            raise UnsupportedError(f"names with a NUL in them, such as {text!r}")
         self.array(np.frombuffer(text.encode(errors="replace") + b"\0", np.uint8), np.uint8)
 
     def place(self, view: View) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 PROJECT = Path(__file__).parent / "project"
 _RUNTIME = PROJECT / "runtime"
-_WITH_DEVICES = ("network.c", "layers.c", "segments.c", "threads.c")
+_WITH_DEVICES = ("network.c", "layers.c", "segments.c", "sharing.c", "threads.c")
 SOURCES = (
     Path(__file__).with_name("binding.c"),
     *sorted(path for path in _RUNTIME.glob("*.c") if path.name not in _WITH_DEVICES),

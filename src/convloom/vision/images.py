@@ -144,6 +144,8 @@ def _decoded(image: Image.Image, name: object) -> Pixels:
 def _from_pillow(image: Image.Image) -> Pixels:
     tiles = getattr(image, "tile", None)
     raw_mode = str(tiles[0][3]) if tiles and image.format == "PNG" else None
+    if image.format == "PPM" and image.mode == "I":
+        raw_mode = "I;16B"
     image.load()
     if image.format != "TIFF" and orientation(image) != 1:  # Loading turns a TIFF.
         image = _upright(image)
@@ -159,12 +161,12 @@ def _upright(image: Image.Image) -> Image.Image:
 
 
 def _as_rgb(image: Image.Image, raw_mode: str | None) -> Pixels:
-    """The pixels as a viewer shows them on white. `raw_mode` is a PNG's, if it is known."""
+    """The pixels as a viewer shows them on white. `raw_mode` is the file's, if it is known."""
     key = image.info.get("transparency")
     if image.mode.startswith("I"):
         # Pillow's own conversion clips 16-bit grey at 255 instead of scaling it.
         levels = np.asarray(image)
-        shallow = image.mode == "I" and levels.max(initial=0) <= 255
+        shallow = image.mode == "I" and raw_mode != "I;16B" and levels.max(initial=0) <= 255
         pixels = _from_array(levels if shallow else levels.clip(0, 65535).astype(np.uint16))
         if isinstance(key, int):
             pixels[levels == key] = 255

@@ -36,7 +36,7 @@ endif()
 
 set(runtime
     bilinear boxes candidates filter formulas heads host layers masks network ranking reader resize
-    segments steps threads views)
+    segments sharing steps threads views)
 list(TRANSFORM runtime REPLACE ".+" "runtime/\\0.c")
 add_library(convloom convloom.c convloom_linux.c convloom_xilinx.c ${runtime})
 add_library(convloom::convloom ALIAS convloom)

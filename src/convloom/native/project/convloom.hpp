@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "convloom_linux.h"
+#include "convloom.h"
 #include "convloom_network.h"
 
 #if !defined(CONVLOOM_NO_OPENCV) && defined(__has_include)
@@ -96,18 +96,22 @@ class Network {
         if (const char *wrong = convloom_network_open(&opened, path.c_str(), &options)) {
             throw Error(path + ": " + wrong);
         }
-        state_->network = opened;
+        network_.reset(opened);
     }
 
     // The data must outlive the network.
-    Network(const void *data, size_t bytes, const convloom_options &options = {}) {
-        check(convloom_network_open_memory(&state_->network, data, bytes, &options));
+    static Network from_memory(const void *data, size_t bytes,
+                               const convloom_options &options = {}) {
+        convloom_network *opened;
+        check(convloom_network_open_memory(&opened, data, bytes, &options));
+        Network made;
+        made.network_.reset(opened);
+        return made;
     }
 
     // The device's context and the memory must outlive the network.
     void attach(const convloom_device &device, void *memory, uint64_t address, size_t bytes) {
         check(convloom_attach(get(), &device, memory, address, bytes));
-        state_->attached = true;
     }
 
     Results predict(const Image &image, const Limits &limits = {}) {
@@ -139,33 +143,17 @@ class Network {
     }
 
     const convloom_about &about() const { return *convloom_network_about(get()); }
-    convloom_network *get() const { return state_->network; }
+    convloom_network *get() const { return network_.get(); }
 
   private:
-    struct State {
-        convloom_network *network = nullptr;
-        bool attached = false;
-        convloom_linux board = {};
-        ~State() {
-            convloom_network_close(network);
-#ifdef __linux__
-            if (board.memory) convloom_linux_close(&board);
-#endif
-        }
-    };
+    Network() = default;
 
     static void check(const char *wrong) {
         if (wrong) throw Error(wrong);
     }
 
     convloom_network *ready() {
-#ifdef __linux__
-        if (about().board && !state_->attached) {
-            convloom_linux &board = state_->board;
-            if (!board.memory) check(convloom_linux_open(&board));
-            attach(board.device, board.memory, board.address, board.bytes);
-        }
-#endif
+        check(convloom_attach_linux(get()));
         return get();
     }
 
@@ -218,7 +206,8 @@ class Network {
         return made;
     }
 
-    std::unique_ptr<State> state_{new State};
+    std::unique_ptr<convloom_network, void (*)(convloom_network *)> network_{
+        nullptr, convloom_network_close};
 };
 
 } // namespace convloom

@@ -108,8 +108,14 @@ void convloom_network_close(convloom_network *network);
 
 const convloom_about *convloom_network_about(const convloom_network *network);
 
-/* Gives a network for a board its accelerator, and contiguous `memory` whose physical `address` is
- * a multiple of 4096. Networks may share a device if they take turns, each in memory of its own. */
+/* Gives a network for a board Linux's accelerator, and a part of its reserved memory, until it is
+ * closed. The networks of a process share them, and calls from their threads take turns. It does
+ * nothing for a network that has a device or needs none. */
+const char *convloom_attach_linux(convloom_network *network);
+
+/* The same with a device of yours, and contiguous `memory` whose physical `address` is a multiple
+ * of 4096. It stops any frame that the device is running. Networks may share a device if they take
+ * turns, each in memory of its own. */
 const char *convloom_attach(convloom_network *network, const struct convloom_device *device,
                             void *memory, uint64_t address, size_t bytes);
 
@@ -131,7 +137,8 @@ const char *convloom_forward(convloom_network *network, const float *const *inpu
 /* An output of the last frame, as the model gives it. */
 const char *convloom_output(convloom_network *network, uint32_t index, convloom_tensor *output);
 
-/* Writes 1 or 0 for each pixel in the `window` of a box. `mask` is the window's top left pixel. */
+/* Writes 1 or 0 for each pixel in the `window` of a box. `mask` is the window's top left pixel.
+ * A stride of 0 leaves no gap. */
 const char *convloom_mask(convloom_network *network, uint32_t box, uint8_t *mask,
                           size_t stride_bytes);
 

@@ -1,5 +1,4 @@
 /* Prints the boxes in an image: detect-c NET.network IMAGE.ppm */
-#include <convloom_linux.h>
 #include <convloom_network.h>
 #include <stdio.h>
 
@@ -12,13 +11,7 @@ int main(int count, char **words) {
     const char *wrong =
         count == 3 ? ppm_read(words[2], &image) : "usage: detect-c NET.network IMAGE.ppm";
     if (!wrong) wrong = convloom_network_open(&network, words[1], NULL);
-#ifdef __linux__
-    convloom_linux board = {0};
-    if (!wrong && convloom_network_about(network)->board &&
-        !(wrong = convloom_linux_open(&board))) {
-        wrong = convloom_attach(network, &board.device, board.memory, board.address, board.bytes);
-    }
-#endif
+    if (!wrong) wrong = convloom_attach_linux(network);
     if (!wrong) wrong = convloom_predict(network, &image, NULL, &results);
     if (wrong) fprintf(stderr, "%s\n", wrong);
     for (uint32_t at = 0; at < results.count; ++at) {
@@ -28,8 +21,5 @@ int main(int count, char **words) {
     }
     ppm_free(&image);
     convloom_network_close(network);
-#ifdef __linux__
-    if (board.memory) convloom_linux_close(&board);
-#endif
     return wrong ? 2 : 0;
 }

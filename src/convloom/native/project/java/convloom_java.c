@@ -3,7 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "convloom_linux.h"
 #include "convloom_network.h"
 
 #define NO_MEMORY "there is not enough memory"
@@ -14,7 +13,6 @@
 
 typedef struct {
     convloom_network *network;
-    convloom_linux board;
     convloom_results results;
     void *data;
 } binding;
@@ -53,24 +51,8 @@ static int failed(JNIEnv *env, const char *wrong) {
 
 static void release(binding *self) {
     convloom_network_close(self->network);
-#ifdef __linux__
-    if (self->board.memory) convloom_linux_close(&self->board);
-#endif
     free(self->data);
     free(self);
-}
-
-static const char *attach(binding *self) {
-    if (!convloom_network_about(self->network)->board) return NULL;
-#ifdef __linux__
-    convloom_linux *const board = &self->board;
-    const char *wrong = convloom_linux_open(board);
-    return wrong ? wrong
-                 : convloom_attach(self->network, &board->device, board->memory, board->address,
-                                   board->bytes);
-#else
-    return "Java reaches a board only on Linux: export with --backend cpu";
-#endif
 }
 
 METHOD(jlong, open, jbyteArray data, jint bytes, jint max_results, jint max_side, jint threads) {
@@ -82,7 +64,7 @@ METHOD(jlong, open, jbyteArray data, jint bytes, jint max_results, jint max_side
     if (failed(env, self->data ? convloom_network_open_memory(&self->network, self->data,
                                                               (size_t)bytes, &options)
                                : NO_MEMORY) ||
-        failed(env, attach(self))) {
+        failed(env, convloom_attach_linux(self->network))) {
         release(self);
         return 0;
     }

@@ -6,6 +6,7 @@
 
 #include "layers.h"
 #include "segments.h"
+#include "sharing.h"
 
 #define DEFAULT_RESULTS 1000u
 #define DEFAULT_SIDE 16384u
@@ -20,6 +21,7 @@ typedef struct {
 struct convloom_network {
     loom_host host;
     loom_segments segments;
+    loom_share share;
     loom_layers *layers;
     convloom_about about;
     uint32_t max_side;
@@ -115,10 +117,24 @@ static convloom_job *job_of(convloom_network *network, const slot *each) {
     return network->segments.jobs + (size_t)(each - network->slots) * count + each->frame.outside;
 }
 
+static void begin_turn(const convloom_network *network) {
+    if (network->share.device) loom_lock();
+}
+
+static const char *end_turn(const convloom_network *network, const char *wrong) {
+    if (network->share.device) loom_unlock();
+    return wrong;
+}
+
 void convloom_network_close(convloom_network *network) {
     if (!network) return;
+    begin_turn(network);
     for (slot *each = network->slots; each < network->slots + LOOM_SLOTS; ++each) {
         if (each->is_running) convloom_wait(job_of(network, each), 1);
+    }
+    if (network->share.device) {
+        loom_return_share(&network->share);
+        loom_unlock();
     }
     loom_close_layers(network->layers);
     loom_free_all(&network->host.reader);
@@ -134,10 +150,25 @@ const char *convloom_attach(convloom_network *network, const struct convloom_dev
     const char *wrong;
     if (!network->about.board) return "the network was exported for the cpu, and needs no device";
     if (network->waiting) return "collect the frames that were submitted first";
+    if (network->share.device && network->is_attached) return "the network has Linux's accelerator";
     for (size_t at = 0; at < LOOM_SLOTS; ++at) frames[at] = &network->slots[at].frame;
     network->last = NULL;
     wrong = loom_load_segments(&network->segments, device, memory, address, bytes, frames);
     network->is_attached = !wrong;
+    return wrong;
+}
+
+const char *convloom_attach_linux(convloom_network *network) {
+    loom_share *const share = &network->share;
+    const char *wrong;
+    if (network->is_attached) return NULL;
+    loom_lock();
+    if (!(wrong = loom_take_share(share, network->about.memory_bytes))) {
+        wrong =
+            convloom_attach(network, share->device, share->memory, share->address, share->bytes);
+        if (wrong) loom_return_share(share);
+    }
+    loom_unlock();
     return wrong;
 }
 
@@ -225,7 +256,7 @@ static const char *check_image(const convloom_network *network, convloom_image *
     return image->stride_bytes < row_bytes ? "the image's stride is shorter than its rows" : NULL;
 }
 
-const char *convloom_submit(convloom_network *network, const convloom_image *given) {
+static const char *submit(convloom_network *network, const convloom_image *given) {
     convloom_image image = *given;
     slot *each;
     const char *wrong;
@@ -238,8 +269,8 @@ const char *convloom_submit(convloom_network *network, const convloom_image *giv
     return enqueue(network, each);
 }
 
-const char *convloom_collect(convloom_network *network, const convloom_limits *limits,
-                             convloom_results *results) {
+static const char *collect(convloom_network *network, const convloom_limits *limits,
+                           convloom_results *results) {
     loom_head *const head = &network->host.head;
     uint64_t cycles = 0;
     const char *wrong =
@@ -253,13 +284,26 @@ const char *convloom_collect(convloom_network *network, const convloom_limits *l
     return wrong;
 }
 
+const char *convloom_submit(convloom_network *network, const convloom_image *image) {
+    begin_turn(network);
+    return end_turn(network, submit(network, image));
+}
+
+const char *convloom_collect(convloom_network *network, const convloom_limits *limits,
+                             convloom_results *results) {
+    begin_turn(network);
+    return end_turn(network, collect(network, limits, results));
+}
+
 const char *convloom_predict(convloom_network *network, const convloom_image *image,
                              const convloom_limits *limits, convloom_results *results) {
     const char *wrong = loom_check_limits(&network->host.head, limits);
     memset(results, 0, sizeof *results);
     if (network->waiting) return "collect the frames that were submitted first";
-    if (wrong || (wrong = convloom_submit(network, image))) return wrong;
-    return convloom_collect(network, limits, results);
+    if (wrong) return wrong;
+    begin_turn(network);
+    wrong = submit(network, image);
+    return end_turn(network, wrong ? wrong : collect(network, limits, results));
 }
 
 const char *convloom_forward(convloom_network *network, const float *const *inputs) {
@@ -276,7 +320,9 @@ const char *convloom_forward(convloom_network *network, const float *const *inpu
         memcpy(loom_address(&each->frame, host->input_places[at]), inputs[at],
                host->inputs[at].count * sizeof(float));
     }
-    return (wrong = enqueue(network, each)) ? wrong : finish(network, &cycles);
+    begin_turn(network);
+    wrong = enqueue(network, each);
+    return end_turn(network, wrong ? wrong : finish(network, &cycles));
 }
 
 const char *convloom_output(convloom_network *network, uint32_t index, convloom_tensor *output) {
@@ -294,10 +340,14 @@ const char *convloom_output(convloom_network *network, uint32_t index, convloom_
 const char *convloom_mask(convloom_network *network, uint32_t box, uint8_t *mask,
                           size_t stride_bytes) {
     const loom_head *const head = &network->host.head;
+    size_t width;
     if (head->detector.extra != LOOM_MASK) return "the network gives no masks";
     if (!network->last || !network->decoded || box >= head->count)
         return "the last frame has no such box";
-    loom_draw_mask(head, network->last->frame.memory, box, mask, stride_bytes);
+    width = (size_t)(head->found[box].window[2] - head->found[box].window[0]);
+    if (stride_bytes && stride_bytes < width) return "the mask's stride is shorter than its window";
+    loom_draw_mask(head, network->last->frame.memory, box, mask,
+                   stride_bytes ? stride_bytes : width);
     return NULL;
 }
 

@@ -25,7 +25,9 @@ static long number(FILE *file) {
     return value;
 }
 
-static const char *read_values(FILE *file, int is_text, long most, uint8_t *values, size_t count) {
+static const char *read_values(FILE *file, int is_text, long most, int is_grey, uint8_t *values,
+                               size_t count) {
+    const int is_deep = is_grey && most > 255; /* Pillow keeps 16 bits of these alone. */
     const char *const cut = "the image is cut short";
     if (!is_text && most == 255) return fread(values, 1, count, file) == count ? NULL : cut;
     for (size_t at = 0; at < count; ++at) {
@@ -33,7 +35,8 @@ static const char *read_values(FILE *file, int is_text, long most, uint8_t *valu
         if (!is_text && most > 255 && value >= 0) value = 256 * value + getc(file);
         if (value < 0 || (!is_text && feof(file))) return cut;
         if (value > most) return "a pixel is above the image's greatest value";
-        values[at] = (uint8_t)rint((double)value / (double)most * 255);
+        value = (long)rint((double)value / (double)most * (is_deep ? 65535 : 255));
+        values[at] = (uint8_t)(is_deep ? value >> 8 : value);
     }
     return NULL;
 }
@@ -56,17 +59,23 @@ static const char *read_image(FILE *file, convloom_image *image) {
     count = (size_t)width * (size_t)height;
     if (!(pixels = malloc(3 * count))) return "there is not enough memory for the image";
     *image = (convloom_image){pixels, (uint32_t)width, (uint32_t)height, 0, CONVLOOM_RGB};
-    if ((wrong = read_values(file, kind < '5', most, pixels, is_grey ? count : 3 * count)))
+    if ((wrong = read_values(file, kind < '5', most, is_grey, pixels, is_grey ? count : 3 * count)))
         return wrong;
     while (is_grey && count--) memset(pixels + 3 * count, pixels[count], 3);
     return NULL;
 }
 
 const char *ppm_read(const char *path, convloom_image *image) {
+    int is_pipe;
+    return ppm_read_any(path, image, &is_pipe);
+}
+
+const char *ppm_read_any(const char *path, convloom_image *image, int *is_pipe) {
     FILE *const file = fopen(path, "rb");
     const char *wrong;
     image->pixels = NULL;
     if (!file) return strerror(errno);
+    *is_pipe = fseek(file, 0, SEEK_SET) != 0;
     if ((wrong = read_image(file, image))) ppm_free(image);
     fclose(file);
     return wrong;

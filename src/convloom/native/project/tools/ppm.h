@@ -10,6 +10,8 @@ extern "C" {
 
 /* Returns null, or what is wrong. The image is RGB. */
 const char *ppm_read(const char *path, convloom_image *image);
+/* The same, and whether the file cannot be read again. */
+const char *ppm_read_any(const char *path, convloom_image *image, int *is_pipe);
 void ppm_free(convloom_image *image);
 
 #ifdef __cplusplus

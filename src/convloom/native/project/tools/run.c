@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "convloom_default.h" /* CMake writes it. */
-#include "convloom_linux.h"
 #include "json.h"
 #include "ppm.h"
 
@@ -13,9 +12,6 @@
 #include "simulator/convloom_rtl_board.h"
 static convloom_rtl rtl;
 #endif
-#ifdef __linux__
-static convloom_linux board;
-#endif
 
 #define USAGE                                                                           \
     "convloom-run IMAGE.ppm... [--threshold T] [--nms IOU] [--top N] [--network FILE] " \
@@ -23,14 +19,12 @@ static convloom_linux board;
 #define MOST_COUNT 4e9
 
 static convloom_network *network;
+static convloom_image *pictures;
 
 static void close_all(void) {
     convloom_network_close(network);
 #ifdef CONVLOOM_RTL
     convloom_rtl_close(&rtl);
-#endif
-#ifdef __linux__
-    if (board.memory) convloom_linux_close(&board);
 #endif
 }
 
@@ -65,22 +59,15 @@ static const char *attach(int simulates) {
 #endif
     }
     if (!about->board) return "cpu";
-#ifdef __linux__
-    check(about->board, convloom_linux_open(&board));
-    check(about->board,
-          convloom_attach(network, &board.device, board.memory, board.address, board.bytes));
-#else
-    check(about->board, "convloom-run reaches a board only on Linux: export with --backend cpu");
-#endif
+    check(about->board, convloom_attach_linux(network));
     return "board";
 }
 
-static void submit(const char *path) {
-    convloom_image image;
+static void submit(const char *path, convloom_image *image) {
     const char *wrong;
-    check(path, ppm_read(path, &image));
-    wrong = convloom_submit(network, &image);
-    ppm_free(&image);
+    if (!image->pixels) check(path, ppm_read(path, image));
+    wrong = convloom_submit(network, image);
+    ppm_free(image);
     check(path, wrong);
 }
 
@@ -91,10 +78,10 @@ int main(int count, char **words) {
     int images = 0, simulates = 0;
     for (int at = 1; at < count; ++at) {
         char *const word = words[at], *value = strchr(word, '=');
-        if (strncmp(word, "--", 2)) {
-            words[images++] = word;
-        } else if (!strcmp(word, "--help")) {
+        if (!strcmp(word, "--help") || !strcmp(word, "-h")) {
             return puts("Usage: " USAGE) < 0;
+        } else if (strncmp(word, "--", 2)) {
+            words[images++] = word;
         } else if (!strcmp(word, "--rtl")) {
             simulates = 1;
         } else {
@@ -110,21 +97,23 @@ int main(int count, char **words) {
         }
     }
     if (!images) check("name an image", USAGE);
+    if (!(pictures = calloc((size_t)images, sizeof *pictures))) check(words[0], "out of memory");
     /* A bad image is found before anything is printed. */
     for (int at = 0; at < images; ++at) {
-        convloom_image image;
-        check(words[at], ppm_read(words[at], &image));
-        if (image.width > options.max_side) options.max_side = image.width;
-        if (image.height > options.max_side) options.max_side = image.height;
-        ppm_free(&image);
+        convloom_image *const image = pictures + at;
+        int is_pipe;
+        check(words[at], ppm_read_any(words[at], image, &is_pipe));
+        if (image->width > options.max_side) options.max_side = image->width;
+        if (image->height > options.max_side) options.max_side = image->height;
+        if (!is_pipe) ppm_free(image);
     }
     check(path, convloom_network_open(&network, path, &options));
     atexit(close_all);
     backend = attach(simulates);
-    submit(words[0]);
+    submit(words[0], pictures);
     for (int at = 0; at < images; ++at) {
         convloom_results results;
-        if (at + 1 < images) submit(words[at + 1]);
+        if (at + 1 < images) submit(words[at + 1], pictures + at + 1);
         check(words[at], convloom_collect(network, &limits, &results));
         printf(at ? ", {\"input\": " : "{\"backend\": \"%s\", \"results\": [{\"input\": ", backend);
         json_text(words[at]);
