@@ -41,8 +41,8 @@ def load():
 @pytest.mark.parametrize("pattern", ["*.so", "*.checksum"])
 def test_a_damaged_entry_is_built_again(compiler, tmp_path, pattern):
     calls = compiler()
-    library.compiled("portable", ["cc"])
-    (entry,) = (tmp_path / "cache/cpu").glob(pattern)
+    library.compiled("portable", [str(tmp_path / "cc")])
+    (entry,) = (tmp_path / "cache").rglob(pattern)
     entry.write_bytes(entry.read_bytes()[: entry.stat().st_size // 2])
     load(), load()
     assert calls() == 2

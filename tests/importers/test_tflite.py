@@ -204,7 +204,7 @@ def test_an_image_of_channels_last_reaches_the_device_as_pixels(tmp_path):
     session = convloom.Session(convloom.compile(model, "pynq-z2", [x]), "sim")
     expected = session.run(x)
     assert session.report.host_ops == ("Transpose", "Quantize", "Dequantize", "Transpose")
-    np.testing.assert_equal(session._engine.run_pixels(image), expected)
+    np.testing.assert_equal(session.predict(image).outputs, expected)
     assert session.report.host_ops == ("Dequantize", "Transpose")
 
 
