@@ -21,6 +21,7 @@ from convloom.boards.writing import save_board
 from convloom.boards.zynq import RESERVED_ADDRESSES
 from convloom.export.hardware import hardware_files
 from convloom.export.program import program_files
+from convloom.native import library
 
 pytestmark = pytest.mark.slow
 
@@ -78,6 +79,8 @@ def guest(tools, tmp_path_factory):
     packages = [Path(convloom.__file__).parent, *(each.resolve() for each in pure.iterdir())]
     trees = [(python, "."), (work, "work"), *((each, f"work/{each.name}") for each in packages)]
     files = [file for tree in trees for file in machine.files_under(*tree)]
+    runtime = library.build().compiled([COMPILER, "-mfpu=neon"])  # As pip builds it on a board.
+    files.append(("work/convloom/native/_runtime.so", runtime))
     machine.write_initrd(folder / "initrd", [*files, ("init", machine.SOURCES / "guest.py")])
 
     with convloom.Session(program, "reference") as reference:
@@ -100,7 +103,7 @@ def test_a_hundred_frames_are_exact_and_end_by_interrupts(tmp_path, tools, guest
     assert found["machine"] == ["armv7l", 32] and len(set(expected)) == FRAMES
     assert found["python"] == found["c"] == {"frames": expected, "interrupts": FRAMES}
     assert found["loads"] == ["convloom.bit.bin"]
-    assert found["notes"] == ""  # Of polling, or of a slow clock.
+    assert found["notes"] == ""  # Of polling, of a slow clock, or of NumPy on the host.
     assert "another process" in found["second process"]
     steps = found["self-test"]["steps"]
     assert {step["outcome"] for step in steps} == {"pass"}, steps
