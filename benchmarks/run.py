@@ -29,6 +29,7 @@ import imported
 import quantized_onnx
 import resources
 import scaling
+import soc
 import supported
 import tables
 import training
@@ -55,6 +56,9 @@ def _jobs(data: Path) -> dict[str, Callable[[], Any]]:
         f"instructions.{n}": partial(host_instructions.measure, data, n)
         for n in host_instructions.NETWORKS
     }
+    jobs |= {"soc.memory": soc.memory, "soc.bitstream": soc.bitstream}
+    jobs |= {f"soc.cycles.{n}": partial(soc.network, data, n) for n in soc.NETWORKS}
+    jobs |= {f"soc.frame.{n}": partial(soc.whole_frame, data, n) for n in soc.WHOLE_FRAMES}
     jobs["timed.backends"] = partial(backends.measure, data)
     jobs["timed.tools"] = partial(host.tools, data)
     return jobs

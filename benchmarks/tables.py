@@ -17,6 +17,7 @@ import host_instructions
 import imported
 import resources
 import scaling
+import soc
 import supported
 
 Results = dict[str, Any]
@@ -157,6 +158,38 @@ def _columns(titles: dict[str, str]) -> list[tuple[str, str, str]]:
     ]
 
 
+def _litedram(results: Results) -> Rows:
+    yield "pattern | bytes a cycle on `soc` | in the model"
+    for name in soc.PATTERNS:
+        r = results["soc.memory"][name]
+        yield f"{name} | {r['soc']:.2f} | {r['model']:.2f}"
+
+
+def _soc(results: Results) -> Rows:
+    yield "network | cycles on `soc` | on `rtl` | the model's error | ms | utilisation"
+    for name in soc.NETWORKS:
+        r = results[f"soc.cycles.{name}"]
+        yield (
+            f"{_TITLES[name]} | {r['soc']:,} | {r['rtl']:,} | {r['rtl'] / r['soc'] - 1:+.1%} | "
+            f"{r['milliseconds']:.0f} | {r['utilisation']:.0%}"
+        )
+
+
+def _firmware(results: Results) -> Rows:
+    yield "million cycles | from 640x480 pixels | from resized pixels | the accelerator's part"
+    for name in soc.WHOLE_FRAMES:
+        r = results[f"soc.frame.{name}"]
+        cells = (f"{r[key] / 1e6:.1f}" for key in ("whole", "resized", "accelerator"))
+        yield " | ".join([_TITLES[name], *cells])
+
+
+def _bitstream(results: Results) -> Rows:
+    r, cells = results["soc.bitstream"], ("TRELLIS_COMB", "TRELLIS_FF", "MULT18X18D", "DP16KD")
+    yield "LUT4 | flip-flops | multipliers | 18-kbit blocks | system clock, MHz | Ethernet's"
+    clocks = (f"{each:.1f}" for each in r["reached_mhz"].values())
+    yield " | ".join([*(f"{r['cells'][each]:,}" for each in cells), *clocks])
+
+
 def _frames(results: Results) -> Rows:
     figures, columns = results["timed.backends"], _columns(backends.LARGE)
     yield " | ".join(["milliseconds a frame", *(title for *_, title in columns)])
@@ -251,6 +284,7 @@ def _supported(results: Results) -> Rows:
 PAGES = {
     "docs/benchmarks.md": (
         *(_speed, _imported, _compression, _dpu, _instructions, _resources, _routed),
+        *(_bitstream, _litedram, _soc, _firmware),
         *(_accuracy, _frames, _ratios, _small, _speedups, _host, _scaling),
     ),
     "docs/models.md": (_supported,),

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import hashlib
+import io
 import re
 import shutil
 import subprocess
-from collections.abc import Callable, Mapping, Sequence
+import tempfile
+import zipfile
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from importlib import metadata
 from pathlib import Path
 
@@ -62,6 +65,20 @@ def cached(folder: str, name: str, make: Callable[[], bytes]) -> Path:
     return path
 
 
+def cached_files(folder: str, key: str, make: Callable[[Path], Iterable[Path]]) -> dict[str, bytes]:
+    """Several files by their names. `make` writes them in an empty folder, and lists them."""
+
+    def pack() -> bytes:
+        with tempfile.TemporaryDirectory(prefix="convloom-") as name:
+            with zipfile.ZipFile(packed := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+                for path in make(Path(name)):
+                    archive.writestr(path.name, path.read_bytes())
+            return packed.getvalue()
+
+    with zipfile.ZipFile(cached(folder, f"{key}.zip", pack)) as archive:
+        return {name: archive.read(name) for name in archive.namelist()}
+
+
 def run_tool(
     name: str,
     command: Sequence[str | Path],
@@ -92,12 +109,12 @@ def run_tool(
     return result.stdout
 
 
-def prepare_wasm(package: str, command: Sequence[str]) -> None:
+def prepare_wasm(package: str, command: Sequence[str], tool: str = "") -> None:
     """Runs a YoWASP tool once, under a lock, before any other use.
 
     Its first run writes the tool's machine code in place, and crashes any process that maps it.
     """
-    name = f"{package}-{package_version(package)}.txt"
+    name = f"{package}-{package_version(package)}{tool}.txt"
     cached("prepared", name, lambda: run_tool(package, [*command, "--version"]).encode())
 
 

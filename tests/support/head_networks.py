@@ -16,6 +16,7 @@ from convloom.graph.ops.detection import DetectionOutput, prior_boxes
 from convloom.graph.window import Window
 from convloom.heads.classify import Classify
 from convloom.heads.darknet import Region, Yolo
+from convloom.heads.detection.detector import Detector
 from convloom.heads.detection.extras import Angles, Keypoints, Masks
 from convloom.heads.detection.grids import Grid, GridLayout
 from convloom.heads.detection.layouts import CandidateLayout, DetectionLayout, Priors
@@ -244,3 +245,11 @@ def network(name, precision=None, seed=0, board="pynq-z2"):
     return convloom.Model(
         net.graph(outputs), steps, replace(head, labels=LABELS) if head.classes == 3 else head
     )
+
+
+def few_boxes(program, pixels):
+    """Limits that leave a detector about three candidates, for a simulated processor's sake."""
+    if not isinstance(program.postprocess, Detector):
+        return {}
+    found = convloom.Session(program, "reference").predict(pixels, threshold=0, nms=1, top=3)
+    return {"threshold": found.boxes[-1].score - 1e-6}

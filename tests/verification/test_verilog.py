@@ -66,7 +66,9 @@ def test_every_memory_and_multiplier_says_what_it_is_built_from(board):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("board", ["pynq-z2", "zcu102", "kv260", "kv260-small", "ecp5-85f"])
+@pytest.mark.parametrize(
+    "board", ["pynq-z2", "zcu102", "kv260", "kv260-small", "ecp5-85f", "ecpix-5"]
+)
 def test_what_is_exported_passes_lint(board, tmp_path):
     with pytest.raises(SystemExit) as stopped:
         main(["hardware", "--board", board, "-o", str(tmp_path)])

@@ -10,7 +10,9 @@ from convloom.api.frames import Frame
 from convloom.api.host_engine import HostEngine
 from convloom.api.model import Model
 from convloom.api.native_host import Decode
+from convloom.api.soc_engine import SocEngine
 from convloom.backends import FOLDERS, NUMPY, Options
+from convloom.boards.litex import has_soc
 from convloom.errors import UsageError
 from convloom.files import PathLike
 from convloom.heads.base import Limits
@@ -65,7 +67,7 @@ def _open_rtl(program: Program, stall_seed: int | None, progress: Progress | Non
 
 _DEVICES = {"sim": _open_sim, "rtl": _open_rtl}
 _FOR_MODELS = (NUMPY, *FOLDERS)
-_FOR_PROGRAMS = (NUMPY, "cpu", *_DEVICES, "board")
+_FOR_PROGRAMS = (NUMPY, "cpu", *_DEVICES, "soc", "board")
 _WITH_DEVICES = ("opencl", "opencl-fp16", "vulkan", "openvino")
 _WITH_TUNER = ("opencl", "opencl-fp16", "vulkan")
 
@@ -97,9 +99,14 @@ def open_engine(
     check_backend(backend, compiled=isinstance(network, Program))
     if stall_seed is not None and backend != "rtl":
         raise UsageError(f"stall_seed stalls the buses of the rtl back end, but this is {backend}")
+    is_remote = backend == "board" and isinstance(network, Program) and has_soc(network.board)
+    if is_remote and bitstream is not None:
+        raise UsageError(
+            "--bitstream is for a Zynq. Load an SoC's over USB: openFPGALoader -b ecpix5 FILE"
+        )
     for flag, given, users in (
         ("--bitstream", bitstream is not None, ("board",)),
-        ("--device", options.device is not None, _WITH_DEVICES),
+        ("--device", options.device is not None and not is_remote, _WITH_DEVICES),
         ("--tune", options.tune, _WITH_TUNER),
     ):
         if given and backend not in users:
@@ -108,6 +115,8 @@ def open_engine(
             )
     if isinstance(network, Model) or backend in _FOR_MODELS:
         return HostEngine(network, options)
+    if backend == "soc" or is_remote:
+        return SocEngine(network, options)
     if backend == "board":
         return BoardEngine(network, bitstream, progress)
     return ProgramEngine(network, _DEVICES[backend](network, stall_seed, progress), progress)

@@ -20,6 +20,7 @@ from convloom.api.input_range import InputRange
 from convloom.api.inputs import PREPROCESS_UNKNOWN
 from convloom.api.model import Model
 from convloom.api.pipeline import one_ahead
+from convloom.api.soc_engine import SocEngine
 from convloom.backends import NUMPY, Options
 from convloom.errors import UsageError
 from convloom.files import PathLike
@@ -53,7 +54,8 @@ class Session:
     `threads` caps the threads of the host's arithmetic. `stall_seed` makes the `rtl` back end's
     memory stall at random. `progress` is told a step's name, how much is done and the total,
     as a frame goes through the accelerator. `bitstream` is the design that `board` loads first.
-    `device` chooses among a back end's devices, and `tune` has a GPU back end time its tiles.
+    `device` chooses among a back end's devices, or is an SoC's address. `tune` has a GPU back end
+    time its tiles.
     """
 
     def __init__(
@@ -90,7 +92,7 @@ class Session:
 
     @property
     def report(self) -> Report | None:
-        """The cycles and counters of the last frame on `sim`, `rtl` or `board`; otherwise None."""
+        """The last frame's cycles and counters on an accelerator, real or simulated; else None."""
         return self._engine.report
 
     @property
@@ -121,7 +123,7 @@ class Session:
         """The labels or boxes of a path, a Pillow image or an RGB array of height x width x 3."""
         image_steps(self.network)
         limits = Limits(threshold, nms, top)
-        return self._predict(photo, *self._resized(photo), limits)
+        return self._predict(*self._prepared(photo), limits)
 
     def predict_each(
         self,
@@ -138,9 +140,9 @@ class Session:
             raise UsageError("predict_each takes a list or stream of images: for one, use predict")
 
         def predictions() -> Generator[Prediction, None, None]:
-            with closing(one_ahead((each, *self._resized(each)) for each in photos)) as ready:
-                for image, pixels, placement in ready:
-                    yield self._predict(image, pixels, placement, limits)
+            with closing(one_ahead(map(self._prepared, photos))) as ready:
+                for prepared in ready:
+                    yield self._predict(*prepared, limits)
 
         return predictions()
 
@@ -150,9 +152,9 @@ class Session:
         The host's work depends on the image, which is a grey one of 1280x720 unless given.
         """
         network, engine = self.network, self._engine
-        if not isinstance(engine, ProgramEngine):
+        if not isinstance(engine, ProgramEngine | SocEngine):
             raise UsageError(
-                f"the back end {self.backend} counts no cycles: give rtl, sim or board"
+                f"the back end {self.backend} counts no cycles: give rtl, sim, soc or board"
             )
         frame = {name: np.zeros(t.shape, t.dtype) for name, t in network.graph.inputs.items()}
         steps = network.preprocess if takes_images(network.graph, network.preprocess) else None
@@ -187,20 +189,26 @@ class Session:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _resized(self, image: ImageLike) -> tuple[Pixels, Placement]:
+    def _resized(self, image: Pixels) -> tuple[Pixels, Placement]:
         steps = self.network.preprocess
         assert steps is not None
         library = None if self.backend == NUMPY else find_library()
-        return (
-            steps.pixels(image) if library is None else resized(library, steps, read_image(image))
-        )
+        return steps.pixels(image) if library is None else resized(library, steps, image)
+
+    def _prepared(self, given: ImageLike) -> tuple[str | None, Pixels, Pixels, Placement]:
+        """An image's path and pixels, and what resizing makes of them."""
+        image = read_image(given)
+        path = os.fspath(given) if isinstance(given, str | os.PathLike) else None
+        return path, image, *self._resized(image)
 
     def _predict(
-        self, image: ImageLike, pixels: Pixels, placement: Placement, limits: Limits
+        self, path: str | None, image: Pixels, pixels: Pixels, placement: Placement, limits: Limits
     ) -> Prediction:
         with self._turn() as engine:
-            found = engine.start(pixels, limits)(placement)
-        path = os.fspath(image) if isinstance(image, str | os.PathLike) else None
+            if isinstance(engine, SocEngine):
+                found = engine.predict(image, pixels, placement, limits)
+            else:
+                found = engine.start(pixels, limits)(placement)
         return replace(found, input=path)
 
     def _frames(self, inputs: Inputs) -> list[Frame]:

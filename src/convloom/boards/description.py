@@ -12,6 +12,7 @@ from typing import Any
 from cattrs import ClassValidationError
 
 from convloom import limits
+from convloom.boards.litex import Litex
 from convloom.boards.zynq import Zynq
 from convloom.contract.board_rules import out_of_range
 from convloom.contract.hardware import Board
@@ -36,6 +37,7 @@ class _BoardFile(Board):
     """The file's keys. One whose field has a default may be left out, so old files stay valid."""
 
     zynq: Zynq | None = None
+    litex: Litex | None = None
 
 
 def builtin_boards() -> list[str]:
@@ -48,8 +50,8 @@ def load_board(board: PathLike | Board) -> Board:
     return board if isinstance(board, Board) else read_board_file(board)[0]
 
 
-def read_board_file(board: PathLike) -> tuple[Board, Zynq | None]:
-    """The board, and its `[zynq]` table if it has one."""
+def read_board_file(board: PathLike) -> tuple[Board, Zynq | Litex | None]:
+    """The board, and its `[zynq]` or `[litex]` table if it has one."""
     if not isinstance(board, str | os.PathLike):
         raise UsageError(f"a board is a name or the path of a TOML file, not {board!r}")
     path = user_path(board)
@@ -65,10 +67,13 @@ def read_board_file(board: PathLike) -> tuple[Board, Zynq | None]:
     except ClassValidationError as error:
         faults = problems(error)
     else:
-        faults = out_of_range(file) or (file.zynq.problems(file.part.family) if file.zynq else [])
+        faults = out_of_range(file) or [
+            *(file.zynq.problems(file.part.family) if file.zynq else ()),
+            *(file.litex.problems(file.part) if file.litex else ()),
+        ]
     if faults:
         raise FileError(f"the board file {path} needs mending: {'; '.join(faults)}")
-    return Board(*(getattr(file, field.name) for field in fields(Board))), file.zynq
+    return Board(*(getattr(file, field.name) for field in fields(Board))), file.zynq or file.litex
 
 
 def _parse(path: Path) -> dict[str, Any]:

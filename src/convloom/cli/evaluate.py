@@ -32,7 +32,7 @@ def score(
     """Prints a network's accuracy on a dataset."""
     Limits(threshold, nms)  # Refuses bad ones before any work.
     if where.backend == "board" and scheduler is not None:
-        raise UsageError("--backend board is this machine's accelerator: leave out --scheduler")
+        raise UsageError("--backend board is one accelerator: leave out --scheduler")
     network = load(source, **asdict(flags))
     _, head = image_steps(network)
     dataset = read_dataset(

@@ -8,6 +8,7 @@ from typing import Any
 from convloom.api.loading import load
 from convloom.boards.description import read_board_file
 from convloom.boards.estimate import LUT_SHARE
+from convloom.boards.litex import Litex
 from convloom.boards.writing import save_board, saved_boards
 from convloom.cli.console import Bars, Right, say, say_json, say_table
 from convloom.cli.options import LoadFlags
@@ -47,6 +48,7 @@ def explore(source: str, flags: LoadFlags, name: str, choices: ExploreFlags, as_
     """Prints the frontier, and writes the chosen design's board file."""
     board, zynq = read_board_file(name)
     search.fitting_shapes(board)
+    assert not isinstance(zynq, Litex), "an ECP5 has been refused"
     renamed = replace(board, name=board.name.removesuffix(_SUFFIX) + _SUFFIX)
     if choices.output is not None:
         kind = saved_boards(renamed, _COMMENT, zynq)

@@ -1,4 +1,4 @@
-"""`convloom hardware` and `convloom export`."""
+"""`convloom export`."""
 
 from __future__ import annotations
 
@@ -10,14 +10,12 @@ from convloom import __version__
 from convloom.api.loading import is_program, load
 from convloom.api.model import Model
 from convloom.api.upgrading import with_current_instructions
-from convloom.boards.description import read_board_file
 from convloom.cli.console import Bars, note, say, say_json
 from convloom.cli.options import LoadFlags
 from convloom.cli.text import shell_path
 from convloom.errors import UsageError
 from convloom.export.contents import Files
-from convloom.export.folder import is_own, write_design, write_network
-from convloom.export.hardware import PROCESSORS, hardware_files
+from convloom.export.folder import is_own, write_network
 from convloom.export.network import board_network, cpu_network
 from convloom.export.program import c_name, exported_linears, program_files
 from convloom.export.project import network_of, project_files, simulator_files
@@ -26,65 +24,10 @@ from convloom.graph.ops.integer import Dequantize, Quantize
 from convloom.runtime.program import Program
 
 
-def hardware(name: str, output: str, as_json: bool) -> None:
-    """Writes a board's design, and says what to do with it."""
-    board, zynq = read_board_file(name)
-    folder, files = user_path(output), hardware_files(board, zynq)
-    with Bars() as bars:
-        bars.work(f"generating the Verilog of {board.name}", 0, 0)
-        removed = write_design(folder, files, board.accelerator)
-    _note_removed(removed)
-    steps = {}
-    if zynq is None:
-        note(
-            f"{name} has no [zynq] table, so there is no Vivado design, overlay or notebook. "
-            "For a Zynq, copy that table from a built-in board's file"
-        )
-    else:
-        steps = _next_steps(name, folder, PROCESSORS[board.part.family])
-    if as_json:
-        say_json({"board": board.name, "folder": str(folder), "files": list(files), "next": steps})
-        return
-    say(f"Wrote to {folder}: {', '.join(files)}")
-    for heading, commands in steps.items():
-        say()
-        say(f"{heading}:")
-        for command in commands:
-            say(f"  {command}")
-    if steps:
-        say()
-        say("This design has not been through Vivado, and nothing has run on a board.")
-
-
-def _note_removed(files: list[str]) -> None:
+def note_removed(files: list[str]) -> None:
+    """Names the files that a new export has displaced."""
     if files:
         note(f"removed what no longer belongs, of an earlier export: {', '.join(files)}")
-
-
-def _next_steps(board: str, folder: Path, processor: str) -> dict[str, list[str]]:
-    run = "convloom run net.loom photo.jpg --backend board"
-    return {
-        "Compile a network, and build the bitstream": [
-            f"convloom compile MODEL --board {shell_path(board)} --calibration DIR "
-            f"-o {shell_path(folder / 'net.loom')}",
-            f"cd {shell_path(folder)}",
-            "vivado -mode batch -source build.tcl",
-        ],
-        "On PYNQ, as root, with net.loom, convloom.bit and convloom.hwh": [
-            "convloom doctor --self-test --bitstream convloom.bit",
-            f"{run} --bitstream convloom.bit",
-        ],
-        "Or, for plain Linux": [
-            f"bootgen -w -arch {processor} -image linux/convloom.bif -process_bitstream bin",
-            "dtc -@ -I dts -O dtb -o linux/convloom.dtbo linux/convloom.dtso",
-            "dtc -@ -I dts -O dtb -o linux/convloom-memory.dtbo linux/convloom-memory.dtso",
-        ],
-        "Then on that board, as root, with u-dma-buf or booted with convloom-memory.dtbo": [
-            "sh linux/load.sh",
-            "convloom doctor --self-test",
-            run,
-        ],
-    }
 
 
 def export(
@@ -112,7 +55,7 @@ def export(
     folder, accelerator = user_path(output), program.board.accelerator if program else None
     with Bars() as bars:
         bars.work("writing the files", 0, 0)
-        _note_removed(write_network(folder, files, accelerator, name, user_path(source)))
+        note_removed(write_network(folder, files, accelerator, name, user_path(source)))
     if network.preprocess is None or network.postprocess is None:
         lacking = "images" if network.preprocess is None else "results other than its outputs"
         flag = "--mean and --std" if network.preprocess is None else "--head"

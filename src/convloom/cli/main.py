@@ -180,11 +180,14 @@ def eval(
 @app.command()
 def profile(
     program: Annotated[str, Argument(metavar="PROGRAM", help="A .loom file.")],
-    backend: Annotated[str, Option(metavar="B", help="rtl, sim or board.")] = "rtl",
+    backend: Annotated[str, Option(metavar="B", help="rtl, sim, soc or board.")] = "rtl",
     image: Annotated[
         str | None, Option("--input", metavar="IMAGE", help="The frame to time the host on.")
     ] = None,
     bitstream: Bitstream = None,
+    device: Annotated[
+        str | None, Option(metavar="ADDRESS", help="The SoC that --backend board reaches.")
+    ] = None,
     html: Annotated[
         str | None, Option(metavar="FILE", help="Also write a page with a roofline and a timeline.")
     ] = None,
@@ -193,7 +196,7 @@ def profile(
     """Count each layer's cycles, DRAM traffic and waits, and time the host."""
     from convloom.cli.profile import profile
 
-    profile(program, backend, image, bitstream, html, json)
+    profile(program, backend, image, bitstream, device, html, json)
 
 
 @app.command()
@@ -257,11 +260,32 @@ def install_nextpnr(
 
 
 @app.command()
-def hardware(board: BoardName, output: Folder, json: Json = False) -> None:
-    """Write a board's Verilog, with the script that has Vivado build its bitstream."""
-    from convloom.cli.export import hardware
+def hardware(
+    board: BoardName,
+    output: Folder,
+    build: Annotated[
+        bool, Option("--build", help="Make the bitstream with open tools, for ecpix-5.")
+    ] = False,
+    json: Json = False,
+) -> None:
+    """Write a board's Verilog, with its bitstream or the script that has Vivado build it."""
+    from convloom.cli.hardware import hardware
 
-    hardware(board, output, json)
+    hardware(board, output, build, json)
+
+
+@app.command()
+def simulate(
+    board: BoardName,
+    address: Annotated[
+        str, Option(metavar="IP[:PORT]", help="The loopback address to answer at.")
+    ] = "127.0.0.2",
+    json: Json = False,
+) -> None:
+    """Put a simulated SoC in the place of a board, for --backend board."""
+    from convloom.cli.soc import simulate
+
+    simulate(board, address, json)
 
 
 @app.command()

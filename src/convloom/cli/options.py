@@ -16,7 +16,7 @@ Network = Annotated[
 Bitstream = Annotated[
     str | None, Option(metavar="FILE", help="The .bit that --backend board loads first.")
 ]
-BOARD_HELP = "pynq-z2, zcu102, kv260, kv260-small, ecp5-85f, or a TOML file."
+BOARD_HELP = "pynq-z2, zcu102, kv260, kv260-small, ecp5-85f, ecpix-5, or a TOML file."
 BoardName = Annotated[str, Option("--board", metavar="BOARD", help=BOARD_HELP)]
 Folder = Annotated[str, Option("-o", "--output", metavar="DIR", help="The folder to write to.")]
 Json = Annotated[bool, Option("--json", help="Print JSON, for scripts.")]
@@ -80,11 +80,14 @@ class BackendFlags:
         _text(
             "B",
             "cpu (the default) or reference. For a model also opencl, opencl-fp16, vulkan, "
-            "openvino or halide; for a program also sim, rtl or board.",
+            "openvino or halide; for a program also sim, rtl, soc or board.",
         ),
     ] = None
     device: Annotated[
-        str | None, _text("NAME", "An OpenCL, Vulkan or OpenVINO device that doctor lists.")
+        str | None,
+        _text(
+            "NAME", "An OpenCL, Vulkan or OpenVINO device that doctor lists, or an SoC's address."
+        ),
     ] = None
     tune: Annotated[
         bool, Option("--tune", help="Time OpenCL's or Vulkan's tile shapes, and keep the best.")

@@ -45,14 +45,15 @@ def profile(
     backend: str,
     image: str | None,
     bitstream: str | None,
+    device: str | None,
     html: str | None,
     as_json: bool,
 ) -> None:
     """Runs one frame and prints the counters."""
     check_backend(backend, compiled=True)
-    if backend not in ("rtl", "sim", "board"):
+    if backend not in ("rtl", "sim", "soc", "board"):
         raise UsageError(
-            f"the back end {backend} counts no cycles: give --backend rtl, sim or board"
+            f"the back end {backend} counts no cycles: give --backend rtl, sim, soc or board"
         )
     if not is_program(source):
         raise UsageError(f"{source} is not a program: profile takes what convloom compile writes")
@@ -62,7 +63,9 @@ def profile(
     pixels = None if image is None else read_image(image)
     with (
         Bars() as bars,
-        Session(program, backend, bitstream=bitstream, progress=bars.frame) as session,
+        Session(
+            program, backend, bitstream=bitstream, device=device, progress=bars.frame
+        ) as session,
     ):
         host = asdict(session.profile(pixels))
     report = session.report

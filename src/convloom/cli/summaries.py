@@ -41,7 +41,8 @@ def say_speed(report: Report, backend: str) -> None:
     if backend == "board":
         say("The cycles are the accelerator's own count, and leave out the work on the host.")
         return
-    source = "counted on simulated RTL" if backend == "rtl" else "the simulator's estimate"
+    counted = {"rtl": "counted on simulated RTL", "soc": "counted on the simulated SoC"}
+    source = counted.get(backend, "the simulator's estimate")
     say(f"The cycles are {source}, not on a board, and the clock is assumed.")
 
 

@@ -66,6 +66,8 @@ class BufferPlan:
     activation_rams: int
     activations: RamPlan
     weights: RamPlan
+    packs_weights: bool
+    """Whether two weights fit a multiplier's operand. They take 25 bits, and an ECP5's has 18."""
 
     def rams(self) -> list[tuple[int, RamPlan]]:
         """Each kind of RAM, after how many there are of it."""
@@ -84,7 +86,7 @@ def plan_buffers(accelerator: Accelerator, part: Part) -> BufferPlan:
     # A RAM for each part of a word lets the output unit rewrite one while it reads another.
     count = a.activation_banks * a.inputs // a.lanes
     options = (
-        BufferPlan(count, *rams)
+        BufferPlan(count, *rams, part.family != "ecp5")
         for rams in product(
             _choices(8 * a.lanes, bank_words), _choices(8 * a.word_bytes, a.weight_words)
         )

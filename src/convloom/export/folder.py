@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import astuple
 from pathlib import Path
@@ -33,6 +34,14 @@ def write_design(path: Path, files: Files, accelerator: Accelerator) -> list[str
         return folder.write(
             DESIGN, files, {"accelerator": target}, _for_other_accelerators(folder, target)
         )
+
+
+def check_design(path: Path, files: Iterable[str], accelerator: Accelerator) -> None:
+    """Raise now what `write_design` would, before the files have taken an hour to make."""
+    with locked(path):
+        folder = OutputFolder(path, RECORD, find_legacy_exports)
+        outdated = _for_other_accelerators(folder, _target(accelerator))
+        folder.check(DESIGN, dict.fromkeys(files), outdated)
 
 
 def write_network(

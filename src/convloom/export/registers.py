@@ -7,6 +7,7 @@ from dataclasses import asdict, fields
 from convloom.contract.hardware import Accelerator
 from convloom.contract.isa import INSTRUCTIONS, ISA_VERSION, Region, Unit
 from convloom.contract.registers import (
+    COUNTERS,
     IDENTITY,
     LOG_ENTRIES,
     REGION_ALIGNMENT_BYTES,
@@ -53,6 +54,7 @@ def register_header() -> str:
         "UNITS": len(Unit),
         "REGIONS": len(Region),
         "PARAMETERS": len(parameters),
+        "COUNTERS": len(COUNTERS),
     }
     groups = [[f"#define CONVLOOM_{name} {value}" for name, value in constants.items()]]
     groups.append(
@@ -68,6 +70,8 @@ def register_header() -> str:
     lists = {
         "PARAMETER_NAMES": [f'"{name}"' for name in parameters],
         "PARAMETER_REGS": [_macro(name) for name in parameters],
+        "COUNTER_REGS": [_macro(name) for name in COUNTERS],
+        "LOG_REGS": [_macro(f"log_{name}") for name in COUNTERS],
         "INSTRUCTION_BYTES": [f"{INSTRUCTIONS[unit].SIZE_BYTES}u" for unit in Unit],
     }
     for kind, suffixes in (
@@ -77,7 +81,7 @@ def register_header() -> str:
         for suffix in suffixes:
             lists[f"{suffix.upper()}_REGS"] = [_macro(f"{each.name}_{suffix}") for each in kind]
     groups.append(
-        ["/* Initializers for arrays by parameter, by region or by unit. */"]
+        ["/* Initializers for arrays by parameter, counter, region or unit. */"]
         + [f"#define CONVLOOM_{name} {{{', '.join(items)}}}" for name, items in lists.items()]
     )
     head = [

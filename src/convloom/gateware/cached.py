@@ -29,6 +29,11 @@ def design_key(board: Board) -> str:
 
 def design_verilog(board: Board, on_generate: Callable[[], None] | None = None) -> str:
     """The Verilog of a board's accelerator for its part. It is both simulated and synthesised."""
+    return design_path(board, on_generate).read_text(encoding="utf-8")
+
+
+def design_path(board: Board, on_generate: Callable[[], None] | None = None) -> Path:
+    """The file in the cache that holds it."""
 
     def make() -> bytes:
         require("amaranth.lib.stream")  # Older releases lack it.
@@ -39,4 +44,4 @@ def design_verilog(board: Board, on_generate: Callable[[], None] | None = None) 
             on_generate()
         return generate(board.accelerator, plan_buffers(board.accelerator, board.part)).encode()
 
-    return cached("verilog", f"{design_key(board)}.v", make).read_text(encoding="utf-8")
+    return cached("verilog", f"{design_key(board)}.v", make)

@@ -65,9 +65,10 @@ class Core(wiring.Component):
         m = Module()
         accelerator, frame = self._accelerator, self.frame
         bank, weight_ram = self._buffers.activations, self._buffers.weights
+        compute = ComputeUnit(accelerator, stream_latency(bank), packs=self._buffers.packs_weights)
         units: dict[Unit, Any] = {
             Unit.LOAD: (load := LoadUnit(accelerator)),
-            Unit.COMPUTE: (compute := ComputeUnit(accelerator, stream_latency(bank))),
+            Unit.COMPUTE: compute,
             Unit.OUTPUT: (output := OutputUnit(accelerator, read_latency(bank))),
             Unit.STORE: (store := StoreUnit(accelerator, read_latency(bank))),
             Unit.WEIGHTS: (weights := WeightUnit(accelerator, weight_ram, compute.weight_latency)),

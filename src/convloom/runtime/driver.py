@@ -14,7 +14,6 @@ from convloom.contract.isa import INSTRUCTIONS, ISA_VERSION, Region, Unit
 from convloom.contract.registers import (
     COUNTERS,
     IDENTITY,
-    LOG_ENTRIES,
     REGION_ALIGNMENT_BYTES,
     REGISTERS,
     Command,
@@ -25,7 +24,7 @@ from convloom.contract.segment import Segment
 from convloom.errors import DeviceError, Error
 from convloom.graph.core import Array
 from convloom.runtime.device import Buffer, Device
-from convloom.runtime.report import Counters, Measurement
+from convloom.runtime.report import Measurement, logged_stages, measurement
 
 WATCHDOG_CYCLES = 1 << 20
 TIMEOUT_SECONDS = 30.0
@@ -79,7 +78,7 @@ def region_bytes(segment: Segment) -> dict[Region, int]:
     }
 
 
-def check_identity(device: Device, board_name: str = "a built-in board") -> None:
+def check_identity(device: Device, board: Board | None = None) -> None:
     """Raise unless the device is an accelerator with this release's instruction set."""
     if (identity := device.read(REGISTERS["identity"].offset_bytes)) != IDENTITY:
         raise DeviceError(
@@ -87,14 +86,16 @@ def check_identity(device: Device, board_name: str = "a built-in board") -> None
             f"{identity:#010x}, not {IDENTITY:#010x}. Load the accelerator's bitstream"
         )
     if (version := device.read(REGISTERS["isa_version"].offset_bytes)) != ISA_VERSION:
+        is_soc = board is not None and board.part.family == "ecp5"
+        build = " --build" if is_soc else "\n  vivado -mode batch -source DIR/build.tcl"
         raise DeviceError(
             f"the accelerator has version {version} of the instruction set, and this convloom "
             f"has version {ISA_VERSION}. Build the bitstream again and compile each program for "
-            f"it, with {board_name} or your board file as BOARD:\n"
-            "  convloom hardware --board BOARD -o DIR\n"
-            "  vivado -mode batch -source DIR/build.tcl\n"
+            f"it, with {board.name if board else 'a built-in board'} or your board file as BOARD:\n"
+            f"  convloom hardware --board BOARD -o DIR{build}\n"
             "  convloom compile OLD.loom --board BOARD -o NEW.loom\n"
-            "Then load DIR/convloom.bit, as by --bitstream. The program's results stay the same"
+            f"Then load DIR/convloom.bit{'' if is_soc else ', as by --bitstream'}. The program's "
+            "results stay the same"
         )
 
 
@@ -191,7 +192,7 @@ class Driver:
         self._device.write(REGISTERS[name].offset_bytes, int(value))
 
     def _check_hardware(self) -> None:
-        check_identity(self._device, self._board.name)
+        check_identity(self._device, self._board)
         differences = [
             f"{name} is {found}, not {needed}"
             for name, needed in asdict(self._board.accelerator).items()
@@ -278,15 +279,8 @@ class Driver:
         self._write("command", Command.ACKNOWLEDGE)
 
     def _measure(self, segment: Segment) -> Measurement:
-        layers, before = [], dict.fromkeys(COUNTERS, 0)
-        total = Counters(**{name: self._read(name) for name in COUNTERS})
-        stages = len(segment.stages())
-        for index in range(min(stages, LOG_ENTRIES)):
+        rows = [[self._read(name) for name in COUNTERS]]
+        for index in range(logged_stages(segment)):
             self._write("log_index", index)
-            after = {name: self._read(f"log_{name}") for name in COUNTERS}
-            # What follows the last layer's output stage is that layer's own stores.
-            if index == stages - 1:
-                after = asdict(total)
-            layers.append(Counters(**{n: after[n] - before[n] & _WORD_MASK for n in COUNTERS}))
-            before = after
-        return Measurement(total, tuple(layers))
+            rows.append([self._read(f"log_{name}") for name in COUNTERS])
+        return measurement(segment, rows)

@@ -8,6 +8,7 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 from convloom.contract.hardware import Board
+from convloom.contract.registers import LOG_ENTRIES
 from convloom.contract.segment import LayerSummary, Segment
 from convloom.graph.core import Node
 
@@ -31,6 +32,23 @@ class Measurement:
 
     total: Counters
     stages: tuple[Counters, ...]
+
+
+def logged_stages(segment: Segment) -> int:
+    """How many entries of the hardware's log a segment fills."""
+    return min(len(segment.stages()), LOG_ENTRIES)
+
+
+def measurement(segment: Segment, rows: Sequence[Sequence[int]]) -> Measurement:
+    """From the counters' registers, in the first row, and from their log, in the others."""
+    total, *log = rows[: 1 + logged_stages(segment)]
+    if log and len(log) == len(segment.stages()):
+        log[-1] = total  # What follows the last layer's output stage is that layer's own stores.
+    stages = (
+        Counters(*((after - before) % (1 << 32) for before, after in zip(*ends, strict=True)))
+        for ends in pairwise([[0] * len(total), *log])
+    )
+    return Measurement(Counters(*total), tuple(stages))
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,11 @@ _SOURCES = {
         "Cycles, waits and DRAM traffic are the hardware's counters, read from the simulated RTL "
         f"against a modelled memory. The timeline by unit is the timing model's. {_UNTIMED}",
     ),
+    "soc": (
+        _COUNTERS,
+        "Cycles, waits and DRAM traffic are the hardware's counters, read from the simulated SoC "
+        f"with LiteDRAM. The timeline by unit is the timing model's. {_UNTIMED}",
+    ),
     "sim": (
         "the timing model",
         "Every cycle, wait and byte here is the timing model's estimate. For the hardware's "

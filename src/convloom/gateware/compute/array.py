@@ -96,11 +96,12 @@ class MultiplierArray(wiring.Component):
     `swap` brings the written set into use, from the activations of that same cycle on. Writes
     for it must come at least two cycles before the swap, and those for the next set at least two
     cycles after. `history` says how many earlier words a diagonal takes from the delay line. The
-    sums come `array_latency_cycles` after their activations.
+    sums come `array_latency_cycles` after their activations. It `packs` two weights into a
+    multiplier's operand, unless the part's multipliers are too narrow for that.
     """
 
-    def __init__(self, accelerator: Accelerator) -> None:
-        self._accelerator = accelerator
+    def __init__(self, accelerator: Accelerator, *, packs: bool = True) -> None:
+        self._accelerator, self._packs = accelerator, packs
         self._domain = FAST if accelerator.twin_passes else "sync"
         word_bits = 8 * accelerator.word_bytes
         super().__init__(
@@ -167,11 +168,13 @@ class MultiplierArray(wiring.Component):
         for column in range(0, accelerator.outputs, 2):
             swaps = _Line(m, domain, delay(m, swap, domain=domain, keep=True))
             pair = weights(column, swaps), weights(column + 1, swaps)
-            if column < accelerator.outputs - accelerator.lut_columns:
-                totals += columns.dsp_pair(m, domain, x.for_dsps(column), *pair)
-            else:
+            if column >= accelerator.outputs - accelerator.lut_columns:
                 for at, own in enumerate(pair):
                     totals.append(columns.lut_column(m, domain, x.for_luts(column + at), own))
+            elif self._packs:
+                totals += columns.dsp_pair(m, domain, x.for_dsps(column), *pair)
+            else:
+                totals += (columns.dsp_column(m, domain, x.for_dsps(column), own) for own in pair)
         for port, total in zip(self.sums, totals, strict=True):
             m.d.comb += port.eq(self._total(m, total))
         return m

@@ -1,4 +1,4 @@
-"""The array's columns: pairs that share DSPs, and single ones in LUTs.
+"""The array's columns: pairs that share DSPs, and single ones in DSPs or LUTs.
 
 Each four rows form a chain, in which a row runs a cycle behind the one whose sum it adds to. A tree
 joins the chains. With twin passes, all of this runs on the fast clock.
@@ -61,6 +61,16 @@ def dsp_pair(
         # A negative low sum has borrowed one from the high sum.
         highs.append(Sum(chain[_PACKING_BITS:].as_signed(), chain[_PACKING_BITS - 1]))
     return _tree(m, domain, lows), _tree(m, domain, highs)
+
+
+def dsp_column(m: Module, domain: str, x: Sequence[Value], weights: Sequence[Value]) -> Sum:
+    """A column with a multiplier of its own in each row, which takes as long as `dsp_pair`."""
+    chains: list[Sum] = []
+    for row, operands in enumerate(zip(x, weights, strict=True)):
+        product = multiply(m, *operands, domain)
+        total = chains.pop().value + product if row % CHAIN else product
+        chains.append(Sum(delay(m, total, shape=signed(_PACKING_BITS), domain=domain)))
+    return Sum(delay(m, _tree(m, domain, chains).value, domain=domain))
 
 
 def multiples(m: Module, domain: str, x: Value, row: int) -> dict[int, Value]:

@@ -34,8 +34,10 @@ class ComputeUnit(wiring.Component):
     too, so the sequencer can order the two where they start.
     """
 
-    def __init__(self, accelerator: Accelerator, stream_latency: int) -> None:
-        self._accelerator = accelerator
+    def __init__(
+        self, accelerator: Accelerator, stream_latency: int, *, packs: bool = True
+    ) -> None:
+        self._accelerator, self._packs = accelerator, packs
         # Stages, in cycles after a pixel is issued.
         self._read = _ADDRESSED + stream_latency
         self._padded = self.weight_latency = self._read + 1
@@ -106,7 +108,7 @@ class ComputeUnit(wiring.Component):
         accelerator = self._accelerator
         m.submodules.passes = passes = PassLoop(accelerator)
         m.submodules.pixels = pixels = PixelLoop(accelerator)
-        m.submodules.array = multipliers = array.MultiplierArray(accelerator)
+        m.submodules.array = multipliers = array.MultiplierArray(accelerator, packs=self._packs)
         m.submodules.accumulators = accumulators = Accumulators(accelerator)
         wiring.connect(m, wiring.flipped(self.instructions), passes.instructions)
         wiring.connect(m, passes.passes, pixels.passes)

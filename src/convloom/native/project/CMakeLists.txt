@@ -38,7 +38,7 @@ set(runtime
     bilinear boxes candidates filter formulas heads host layers masks network ranking reader resize
     segments sharing steps threads views)
 list(TRANSFORM runtime REPLACE ".+" "runtime/\\0.c")
-add_library(convloom convloom.c convloom_linux.c convloom_xilinx.c ${runtime})
+add_library(convloom convloom.c convloom_linux.c convloom_litex.c convloom_xilinx.c ${runtime})
 add_library(convloom::convloom ALIAS convloom)
 target_include_directories(
   convloom

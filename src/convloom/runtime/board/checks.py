@@ -40,7 +40,7 @@ def check_memory(device: Device, board: Board) -> None:
         Unit.LOAD: Load(region=Region.INPUT, words=words),
         Unit.STORE: Store(region=Region.OUTPUT, words=words, after_load=1),
     }
-    loaded = driver.load(_segment(accelerator, copy))
+    loaded = driver.load(bare_segment(accelerator, copy))
     try:
         for seed in range(2):
             shape = (1, accelerator.word_bytes, 1, words)
@@ -59,7 +59,7 @@ def check_memory(device: Device, board: Board) -> None:
 def check_watchdog(device: Device, board: Board) -> None:
     """Start a frame that cannot end, and see that the accelerator ends it."""
     driver = Driver(device, board, watchdog_cycles=_WATCHDOG_CYCLES)
-    loaded = driver.load(_segment(board.accelerator, _NEVER_READY))
+    loaded = driver.load(bare_segment(board.accelerator, _NEVER_READY))
     try:
         with driver.running(loaded):
             sleep(_CLOCK_SECONDS)
@@ -73,7 +73,7 @@ def check_watchdog(device: Device, board: Board) -> None:
 def measure_clock(device: Device, board: Board) -> tuple[float, float]:
     """The least and the most that the accelerator's clock can be, in MHz."""
     driver = Driver(device, board, watchdog_cycles=0)
-    loaded = driver.load(_segment(board.accelerator, _NEVER_READY))
+    loaded = driver.load(bare_segment(board.accelerator, _NEVER_READY))
 
     def sample() -> tuple[float, int, float]:
         return perf_counter(), device.read(REGISTERS["cycles"].offset_bytes), perf_counter()
@@ -116,7 +116,7 @@ def _words(accelerator: Accelerator) -> int:
     return min(accelerator.activation_words, _MOST_WORDS)
 
 
-def _segment(accelerator: Accelerator, instructions: Mapping[Unit, Instruction]) -> Segment:
+def bare_segment(accelerator: Accelerator, instructions: Mapping[Unit, Instruction]) -> Segment:
     """At most one instruction for each unit, with one row of words in and out."""
     counts = tuple(int(unit in instructions) for unit in Unit)
     image = np.zeros((len(Unit), STREAM_ALIGNMENT_BYTES), np.uint8)

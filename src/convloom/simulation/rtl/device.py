@@ -7,7 +7,6 @@ import weakref
 from collections.abc import Callable
 from ctypes import c_char_p, c_double, c_uint32, c_uint64, c_void_p
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,28 +14,28 @@ import numpy as np
 from convloom.contract.hardware import Board
 from convloom.contract.layout import Bytes
 from convloom.contract.registers import REGION_ALIGNMENT_BYTES, REGISTERS, Command
-from convloom.errors import DeviceError, FileError
+from convloom.errors import DeviceError
 from convloom.gateware.cached import design_verilog
 from convloom.machine import require_memory
 from convloom.simulation.dma_buffer import DmaBuffer
-from convloom.simulation.rtl.build import harness_library
+from convloom.simulation.rtl.build import harness_library, open_library
 
 SLICE_CYCLES = 20_000
 
 _COMMAND = REGISTERS["command"].offset_bytes
 _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     # The result, then the arguments that follow the handle.
-    "open": (c_void_p,),
-    "close": (None,),
-    "reset": (None,),
-    "randomize_rams": (None,),
-    "run": (None, c_uint64),
-    "read": (c_uint32, c_uint32),
-    "write": (None, c_uint32, c_uint32),
-    "map": (None, c_uint64, c_void_p, c_uint64),
-    "unmap": (None, c_uint64),
-    "inject_error": (None, c_uint64),
-    "violation": (c_char_p,),
+    "harness_open": (c_void_p,),
+    "harness_close": (None,),
+    "harness_reset": (None,),
+    "harness_randomize_rams": (None,),
+    "harness_run": (None, c_uint64),
+    "harness_read": (c_uint32, c_uint32),
+    "harness_write": (None, c_uint32, c_uint32),
+    "harness_map": (None, c_uint64, c_void_p, c_uint64),
+    "harness_unmap": (None, c_uint64),
+    "harness_inject_error": (None, c_uint64),
+    "harness_violation": (c_char_p,),
 }
 
 
@@ -51,20 +50,6 @@ class Settings(ctypes.Structure):
         ("bytes_per_cycle", c_double),
         ("seed", c_uint64),
     )
-
-
-def _open_library(path: Path) -> ctypes.CDLL:
-    try:
-        library = ctypes.CDLL(str(path))
-    except OSError as error:
-        raise FileError(
-            f"cannot load the simulator ({error}). Delete it, or set CONVLOOM_CACHE to a folder "
-            "from which programs may run"
-        ) from error
-    for name, (result, *arguments) in _FUNCTIONS.items():
-        function = getattr(library, f"harness_{name}")
-        function.restype, function.argtypes = result, [c_void_p, *arguments]
-    return library
 
 
 class RtlDevice:
@@ -83,7 +68,7 @@ class RtlDevice:
     ) -> None:
         accelerator, memory = board.accelerator, board.memory
         once = on_build and cache(on_build)
-        self._library = _open_library(harness_library(design_verilog(board, once), once))
+        self._library = open_library(harness_library(design_verilog(board, once), once), _FUNCTIONS)
         seed = (stall_seed or 0) % (1 << 64)
         settings = Settings(
             accelerator.port_bytes,

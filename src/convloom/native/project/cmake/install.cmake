@@ -1,8 +1,8 @@
 # Installs the library for find_package(convloom) and for pkg-config.
 install(TARGETS convloom EXPORT convloom)
 install(
-  FILES convloom.h convloom.hpp convloom_linux.h convloom_network.h convloom_registers.h
-        convloom_xilinx.h
+  FILES convloom.h convloom.hpp convloom_linux.h convloom_litex.h convloom_network.h
+        convloom_registers.h convloom_xilinx.h
   TYPE INCLUDE)
 install(
   EXPORT convloom

@@ -1,4 +1,6 @@
 /* The calls of convloom_network.h: opening, and the two frames that may be under way. */
+#include "network.h"
+
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -89,6 +91,13 @@ static const char *open_data(convloom_network **opened, loom_reader reader, cons
 const char *convloom_network_open_memory(convloom_network **network, const void *data, size_t bytes,
                                          const convloom_options *options) {
     const loom_reader reader = {0};
+    *network = NULL;
+    return open_data(network, reader, data, bytes, options);
+}
+
+const char *loom_open_intact(convloom_network **network, const void *data, size_t bytes,
+                             const convloom_options *options) {
+    const loom_reader reader = {.is_intact = 1};
     *network = NULL;
     return open_data(network, reader, data, bytes, options);
 }
@@ -256,16 +265,25 @@ static const char *check_image(const convloom_network *network, convloom_image *
     return image->stride_bytes < row_bytes ? "the image's stride is shorter than its rows" : NULL;
 }
 
-static const char *submit(convloom_network *network, const convloom_image *given) {
+static const char *submit(convloom_network *network, const convloom_image *given,
+                          const loom_placement *placed) {
+    const loom_preprocess *const steps = &network->host.preprocess;
     convloom_image image = *given;
+    uint8_t *pixels;
     slot *each;
     const char *wrong;
     if ((wrong = check_image(network, &image)) ||
         (wrong = take_slot(network, LOOM_FROM_IMAGE, &each))) {
         return wrong;
     }
-    loom_resize(&network->host.preprocess, &image, network->resize_scratch,
-                loom_address(&each->frame, network->host.pixels), &each->placement);
+    pixels = loom_address(&each->frame, network->host.pixels);
+    if (placed) {
+        const size_t depth = steps->colours == LOOM_GREY ? 1 : 3;
+        memcpy(pixels, image.pixels, depth * steps->size[0] * steps->size[1]);
+        each->placement = *placed;
+    } else {
+        loom_resize(steps, &image, network->resize_scratch, pixels, &each->placement);
+    }
     return enqueue(network, each);
 }
 
@@ -286,7 +304,7 @@ static const char *collect(convloom_network *network, const convloom_limits *lim
 
 const char *convloom_submit(convloom_network *network, const convloom_image *image) {
     begin_turn(network);
-    return end_turn(network, submit(network, image));
+    return end_turn(network, submit(network, image, NULL));
 }
 
 const char *convloom_collect(convloom_network *network, const convloom_limits *limits,
@@ -297,12 +315,18 @@ const char *convloom_collect(convloom_network *network, const convloom_limits *l
 
 const char *convloom_predict(convloom_network *network, const convloom_image *image,
                              const convloom_limits *limits, convloom_results *results) {
+    return loom_predict(network, image, NULL, limits, results);
+}
+
+const char *loom_predict(convloom_network *network, const convloom_image *image,
+                         const loom_placement *placed, const convloom_limits *limits,
+                         convloom_results *results) {
     const char *wrong = loom_check_limits(&network->host.head, limits);
     memset(results, 0, sizeof *results);
     if (network->waiting) return "collect the frames that were submitted first";
     if (wrong) return wrong;
     begin_turn(network);
-    wrong = submit(network, image);
+    wrong = submit(network, image, placed);
     return end_turn(network, wrong ? wrong : collect(network, limits, results));
 }
 

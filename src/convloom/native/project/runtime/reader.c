@@ -34,7 +34,8 @@ static const char *check_header(loom_reader *reader) {
     /* Memory may be longer than what it holds, as a flash partition is. */
     reader->bytes = header[2];
     if (reader->bytes < LOOM_HEADER_BYTES + LOOM_SPARE_BYTES ||
-        header[1] != loom_checksum(reader->data + checked, reader->bytes - checked) ||
+        (!reader->is_intact &&
+         header[1] != loom_checksum(reader->data + checked, reader->bytes - checked)) ||
         header[3] > (reader->bytes - LOOM_HEADER_BYTES) / 4) {
         return "the network is damaged, as its checksum shows: copy it again, as a binary file";
     }

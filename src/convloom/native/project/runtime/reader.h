@@ -15,6 +15,7 @@ typedef struct {
     const uint32_t *next, *end;
     const char *wrong;
     void *blocks;
+    int is_intact; /* Whether the data is known to need no checksum. */
 } loom_reader;
 
 /* Checks the header and the checksum. The reader must be zeroed, or hold only memory. */

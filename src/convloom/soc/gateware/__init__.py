@@ -1,0 +1,1 @@
+"""The SoC's Migen modules. Importing one needs the extra `litex`."""
