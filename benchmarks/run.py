@@ -58,6 +58,7 @@ def _jobs(data: Path) -> dict[str, Callable[[], Any]]:
     }
     jobs |= {"soc.memory": soc.memory, "soc.bitstream": soc.bitstream}
     jobs |= {f"soc.cycles.{n}": partial(soc.network, data, n) for n in soc.NETWORKS}
+    jobs |= {f"soc.zynq.{n}": partial(soc.on_zynq, data, n) for n in soc.ON_ZYNQ}
     jobs |= {f"soc.frame.{n}": partial(soc.whole_frame, data, n) for n in soc.WHOLE_FRAMES}
     jobs["timed.backends"] = partial(backends.measure, data)
     jobs["timed.tools"] = partial(host.tools, data)

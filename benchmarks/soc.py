@@ -25,6 +25,9 @@ from convloom.vision.images import read_image
 BOARD = "ecpix-5"
 WHOLE_FRAMES = ("yolo-fastest-1.1", "mobilenetv2")
 NETWORKS = (*WHOLE_FRAMES, "efficientnet-b0", "yolo11n")
+ON_ZYNQ = ("resnet50", "mobilenetv2", "yolo11n")
+SHARES = 0.75, 0.69, 0.48
+"""What `pynq-z2` assumes, and LiteDRAM's with both directions at once, in long runs and at worst"""
 _WORDS = 1 << 16
 _LONG, _SHORT, _FAR = 4096, 16, 3 * 1024
 
@@ -96,17 +99,30 @@ def network(data: Path, name: str) -> dict[str, Any]:
 
 
 def whole_frame(data: Path, name: str) -> dict[str, Any]:
-    """The firmware's cycles for a frame of 640x480, and for one that the PC has resized."""
+    """The firmware's cycles for a frame of 384x288, and for one that the PC has resized."""
     model, calibration = networks.load(data, name)
     program = convloom.compile(model, BOARD, calibration, precision="int8")
     image, figures = read_image(data / "photos/dog.jpg"), {}
     with convloom.Session(program, "soc") as session:
-        for kind, pixels in (("resized", image), ("whole", image[:480, :640])):
+        for kind, pixels in (("resized", image), ("whole", image[::2, ::2])):
             found, expected = session.predict(pixels), convloom.Session(program).predict(pixels)
             pairs = zip(found.labels or found.boxes, expected.labels or expected.boxes, strict=True)
             assert all(a.index == b.index and abs(a.score - b.score) < 1e-9 for a, b in pairs)
             figures[kind] = session._engine.remote.cycles
     return figures | {"accelerator": session.report.cycles}
+
+
+def on_zynq(data: Path, name: str) -> dict[str, float]:
+    """`sim`'s cycles on the PYNQ-Z2, by the share of its DRAM's peak that the model is given."""
+    model, calibration = networks.load(data, name)
+    program = convloom.compile(model, "pynq-z2", calibration, precision="int8")
+    board, figures = program.board, {}
+    for share in SHARES:
+        memory = replace(board.memory, bytes_per_cycle=board.memory.bytes_per_cycle * share / 0.75)
+        with convloom.Session(replace(program, board=replace(board, memory=memory)), "sim") as sim:
+            sim.run(networks.image_input(data, model))
+            figures[str(share)] = sim.report.cycles
+    return figures
 
 
 def bitstream() -> dict[str, Any]:

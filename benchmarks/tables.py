@@ -175,8 +175,17 @@ def _soc(results: Results) -> Rows:
         )
 
 
+def _zynq(results: Results) -> Rows:
+    assumed, *others = soc.SHARES
+    yield " | ".join(["more cycles on `pynq-z2`", *(f"at {each:.0%} of peak" for each in others)])
+    for name in soc.ON_ZYNQ:
+        r = results[f"soc.zynq.{name}"]
+        cells = (f"{r[str(each)] / r[str(assumed)] - 1:+.1%}" for each in others)
+        yield " | ".join([_TITLES[name], *cells])
+
+
 def _firmware(results: Results) -> Rows:
-    yield "million cycles | from 640x480 pixels | from resized pixels | the accelerator's part"
+    yield "million cycles | from 384x288 pixels | from resized pixels | the accelerator's part"
     for name in soc.WHOLE_FRAMES:
         r = results[f"soc.frame.{name}"]
         cells = (f"{r[key] / 1e6:.1f}" for key in ("whole", "resized", "accelerator"))
@@ -284,7 +293,7 @@ def _supported(results: Results) -> Rows:
 PAGES = {
     "docs/benchmarks.md": (
         *(_speed, _imported, _compression, _dpu, _instructions, _resources, _routed),
-        *(_bitstream, _litedram, _soc, _firmware),
+        *(_bitstream, _litedram, _soc, _zynq, _firmware),
         *(_accuracy, _frames, _ratios, _small, _speedups, _host, _scaling),
     ),
     "docs/models.md": (_supported,),

@@ -3,12 +3,14 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from convloom.boards import description
 from convloom.cli.hardware import hardware
 from convloom.errors import Error, FileError, MissingToolError, UsageError
 from convloom.soc import bitstream, design
+from convloom.soc.multipliers import align_operands
 
 BOARD_FILE = (Path(description.__file__).parent / "builtin/ecpix-5.toml").read_text()
 SYSTEM, ETHERNET = "$glbnet$convloom.aclk", "$glbnet$eth_clocks_rx$TRELLIS_IO_IN"
@@ -35,8 +37,11 @@ def report(board, tmp_path, monkeypatch):
 
     monkeypatch.setattr(bitstream, "run_tool", run_tool)
     monkeypatch.setattr(bitstream, "cached_files", uncached)
-    for name in ("run_yosys", "prepare_wasm"):
-        monkeypatch.setattr(bitstream, name, lambda *arguments: None)
+    netlist = json.dumps({"modules": {"soc": {"cells": {}, "ports": {}}}})
+    monkeypatch.setattr(
+        bitstream, "run_yosys", lambda *given: (given[-1] / "soc.json").write_text(netlist)
+    )
+    monkeypatch.setattr(bitstream, "prepare_wasm", lambda *arguments: None)
     return report
 
 
@@ -94,3 +99,33 @@ def test_the_real_tools_meet_the_clocks(board, tmp_path, capsys):
     assert said["clocks_mhz"]["system"]["reached"] >= said["clocks_mhz"]["system"]["needed"] >= 60
     assert b"LFE5UM5G-85F" in (tmp_path / "convloom.bit").read_bytes()[:100]
     assert board.accelerator.macs_per_cycle >= 128
+
+
+@pytest.mark.parametrize(
+    ("widths", "used", "wires"),
+    [((8, 8), 16, 16), ((8, 8), 20, 20), ((18, 7), 25, 25), ((9, 5), 36, 36)],
+)
+def test_aligned_operands_give_the_same_product_on_fewer_wires(widths, used, wires):
+    pins = {f"P{at}": [100 + at] for at in range(36)} | {"SIGNEDA": ["1"], "SIGNEDB": ["1"]}
+    for port, first, width in zip("AB", (2, 50), widths, strict=True):
+        pins |= {f"{port}{at}": [first + min(at, width - 1)] for at in range(18)}
+    ways = {pin: "output" if pin[0] == "P" else "input" for pin in pins}
+    cell = {"type": "MULT18X18D", "connections": pins, "port_directions": ways}
+    align_operands({"cells": {"m": cell}, "ports": {"y": {"bits": range(100, 100 + used)}}})
+    assert sum(pins[f"{port}{at}"] != ["0"] for port in "AB" for at in range(18)) == wires
+    random = np.random.default_rng(0)
+    for a, b in zip(
+        *(random.integers(-(1 << w - 1), 1 << w - 1, 200).tolist() for w in widths), strict=True
+    ):
+        nets = {"0": 0} | {
+            first + at: x >> at & 1 for first, x in ((2, a), (50, b)) for at in range(18)
+        }
+        x, y = (
+            sum(
+                nets[pins[f"{port}{at}"][0]] * (1 << at if at < 17 else -(1 << 17))
+                for at in range(18)
+            )
+            for port in "AB"
+        )
+        nets |= {pins[f"P{at}"][0]: x * y >> at & 1 for at in range(36)}
+        assert [nets[100 + at] for at in range(used)] == [a * b >> at & 1 for at in range(used)]

@@ -16,6 +16,7 @@ from convloom.contract.hardware import Board
 from convloom.errors import Error
 from convloom.extras import require
 from convloom.gateware.cached import design_verilog
+from convloom.soc import multipliers
 from convloom.soc.design import FIRMWARE, soc_files
 from convloom.toolcache import (
     cached_files,
@@ -52,7 +53,8 @@ _ROUTING = (
         "4",
     ),
 )
-_CLOCKS = {"convloom.aclk": "system", "eth_clocks_rx": "Ethernet"}
+_ETHERNET_MHZ = 125
+_PLL_TOLERANCE = 0.011
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,9 @@ def build(board: Board, litex: Litex, on_step: Callable[[str], None]) -> Built:
         on_step("mapping the SoC, which takes minutes")
         for script in _MAPPING:
             run_yosys(yosys, script, folder)
+        netlist = read_report(folder / "soc.json")
+        multipliers.align_operands(netlist["modules"]["soc"])
+        (folder / "soc.json").write_text(json.dumps(netlist))
         prepare_wasm(_WHEEL, nextpnr)
         run_tool("nextpnr", [*nextpnr, *options, "--pack-only"], folder)
         _check_room(read_report(folder / REPORT), board)
@@ -104,7 +109,9 @@ def build(board: Board, litex: Litex, on_step: Callable[[str], None]) -> Built:
 
     tool = f"{mapper} and {_WHEEL} {package_version(_WHEEL)}"
     made = cached_files(
-        "bitstreams", digest(sorted(sources.items()), tool, _MAPPING, options), make
+        "bitstreams",
+        digest(sorted(sources.items()), tool, _MAPPING, options, Path(multipliers.__file__)),
+        make,
     )
     report = json.loads(made[REPORT])
     cells = {name: site["used"] for name, site in report["utilization"].items() if site["used"]}
@@ -129,9 +136,11 @@ def _check_room(report: dict[str, Any], board: Board) -> None:
 
 def met_clocks(report: dict[str, Any], board: Board) -> dict[str, Clock]:
     """The clocks of nextpnr's report. Raises if one was missed, or a main one was not timed."""
-    clocks = {}
-    for net, timing in report["fmax"].items():
-        name = next((own for part, own in _CLOCKS.items() if part in net), net)
+    clocks, main = {}, {"system": board.clock_mhz, "Ethernet": _ETHERNET_MHZ}
+    # A net has whichever of its names Yosys keeps, so it is known by its rate. The slowest counts.
+    for net, timing in sorted(report["fmax"].items(), key=lambda each: -each[1]["achieved"]):
+        errors = ((own, abs(timing["constraint"] / mhz - 1)) for own, mhz in main.items())
+        name = next((own for own, error in errors if error < _PLL_TOLERANCE), net)
         clocks[name] = Clock(round(timing["constraint"], 2), round(timing["achieved"], 2))
         if timing["achieved"] < timing["constraint"]:
             raise Error(
@@ -140,8 +149,8 @@ def met_clocks(report: dict[str, Any], board: Board) -> dict[str, Clock]:
                 "written. In a copy of the board file, lower clock_mhz or make the [accelerator] "
                 "smaller"
             )
-    if untimed := [name for name in _CLOCKS.values() if name not in clocks]:
+    if untimed := [name for name in main if name not in clocks]:
         raise Error(
             f"nextpnr did not time the SoC's {untimed[0]} clock, so no bitstream was written"
         )
-    return {name: clocks[name] for name in _CLOCKS.values()}
+    return {name: clocks[name] for name in main}

@@ -48,7 +48,8 @@ def _dram(clock_hz: int) -> dict[str, Any]:
     # Looking ahead in a bank's queue for a row to close would be the SoC's longest path.
     # `cmd_buffer_buffered` is no cure: it lets a bank change masters too soon, and lose data.
     settings = ControllerSettings(with_auto_precharge=False)
-    return {"module": _Ddr3(clock_hz, "1:2"), "controller_settings": settings}
+    # So small a cache is made of LUTs. Block RAM is slow, and lies where the accelerator leaves it.
+    return {"module": _Ddr3(clock_hz, "1:2"), "controller_settings": settings, "l2_cache_size": 512}
 
 
 def _add_parts(soc: Any, accelerator: Accelerator, address: str, clock: Any = None) -> None:
@@ -74,7 +75,7 @@ class BoardSoC(BaseSoC):
 
     def add_sdram(self, name: str, module: Any, **options: Any) -> None:
         """Called by the target's constructor."""
-        super().add_sdram(name, **_dram(module.clk_freq), **options)
+        super().add_sdram(name, **options | _dram(module.clk_freq))
 
 
 def _pins(name: str, **widths: int) -> tuple[Any, ...]:
