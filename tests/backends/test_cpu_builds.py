@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support.cpu_cases import check_all
+from support.cpu_cases import attention, check_all
 
 from convloom.backends.cpu import abi, library
 from convloom.backends.cpu.runner import CpuRunner
@@ -25,6 +25,10 @@ def test_a_native_build_agrees_with_the_reference(target, monkeypatch):
     monkeypatch.setenv("CONVLOOM_CPU", target)
     assert library.find_library().target == target
     check_all(library.find_library(), range(80))
+
+
+def test_attention_and_dfl_are_not_left_to_numpy():
+    assert set(CpuRunner(attention()[0], library.find_library(), 1).placement.values()) == {"cpu"}
 
 
 def pointer_offsets(struct):
@@ -65,19 +69,32 @@ class Emulated:
             assert self.process.stdout.readinto(block) == block.size
 
 
-def test_neon_agrees_with_the_reference_under_qemu(tmp_path):
+@pytest.mark.parametrize(
+    ("target", "processor"), [("neon", "cortex-a53"), ("dotprod", "cortex-a76")]
+)
+def test_neon_agrees_with_the_reference_under_qemu(tmp_path, target, processor):
     compiler, qemu = "aarch64-linux-gnu-gcc", "qemu-aarch64-static"
     if not (shutil.which(compiler) and shutil.which(qemu)):
         pytest.skip("needs Debian's gcc-aarch64-linux-gnu and qemu-user-static")
     source, program = Path(__file__).with_name("replay.c"), tmp_path / "replay"
-    options = [*flags_of("neon"), "-Wall", "-Werror", "-static", f"-I{SOURCES}"]
+    options = [*flags_of(target), "-Wall", "-Werror", "-static", f"-I{SOURCES}"]
     subprocess.run([compiler, *options, source, "-o", program, "-lm"], check=True)
     with subprocess.Popen(
-        [qemu, program], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+        [qemu, "-cpu", processor, program], stdin=subprocess.PIPE, stdout=subprocess.PIPE
     ) as process:
         emulated = Emulated(process)
         assert (emulated.traits.lanes, emulated.traits.tile_vectors) == (4, 4)
         check_all(emulated, range(24), runner=emulated.open)
+
+
+def test_the_layout_for_avx_vnni_agrees_with_the_reference_with_its_instruction_mocked():
+    if "avx2" not in library.available_targets():
+        pytest.skip("needs a processor with AVX2")
+    mocked = library.Library(
+        "avxvnni", library.compiled("avxvnni", ["gcc", "-DCONVLOOM_MOCK_VNNI"])
+    )
+    assert (mocked.traits.products, mocked.traits.input_offset) == (4, 128)
+    check_all(mocked, range(24))
 
 
 SANITIZED = """

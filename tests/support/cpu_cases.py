@@ -3,13 +3,14 @@
 import numpy as np
 
 from convloom.backends.cpu.runner import CpuRunner
+from convloom.contract.arithmetic import OutputStage
 from convloom.graph.builder import Builder
 from convloom.graph.core import Graph, Node, TensorType
 from convloom.graph.execute import execute
 from convloom.graph.ops import elementwise, layout, pool
 from convloom.graph.ops.activation import Activation, ActivationKind
-from convloom.graph.ops.conv import Conv, Linear
-from convloom.graph.ops.integer import Dequantize, Quantize
+from convloom.graph.ops.conv import Conv, Linear, MatMul
+from convloom.graph.ops.integer import Dequantize, IntConv, Quantize
 from convloom.graph.window import Window
 from support.integer_networks import attention_network, mobile_network, random_network
 
@@ -131,6 +132,59 @@ def conversions(bits):
     }
 
 
+def attention():
+    """YOLO11's, and then its DFL: products of stacks of matrices, and softmax along either end."""
+    random, builder = np.random.default_rng(0), Builder({"x": TensorType((1, 2, 9, 21))})
+    add, turn = builder.add, layout.Transpose((0, 1, 3, 2))
+    scores = add("scores", MatMul(), add("turned", turn, "x"), "x")
+    scaled = add(
+        "scaled", elementwise.Mul(), scores, add("c", elementwise.Constant(np.float32([9])))
+    )
+    shares = add("shares", elementwise.Softmax(3), scaled)
+    mixed = add("mixed", MatMul(), "x", add("back", turn, shares))
+    bins = add("bins", elementwise.Softmax(1), add("swap", layout.Transpose((0, 2, 1, 3)), mixed))
+    mean = Conv(np.arange(9, dtype="f").reshape(1, 9, 1, 1), np.zeros(1, "f"), Window())
+    outputs = [add("mean", mean, bins), add("rows", elementwise.Softmax(2), mixed)]
+    return builder.graph(outputs), {"x": random.standard_normal((1, 2, 9, 21), np.float32)}
+
+
+def extreme_stage(seed):
+    """A layer whose coefficients and sums are of every size that the output stage allows."""
+    random, channels = np.random.default_rng(seed), 150
+
+    def sized(bits, signed=True):
+        values = random.integers(0, 1 << bits, channels) >> random.integers(0, bits, channels) // 2
+        values[random.integers(channels)] = (1 << bits) - 1
+        return values * (random.choice([-1, 1], channels) if signed else 1)
+
+    kind, joining = seed % 6, seed // 6 % 3
+    steps = random.integers(-60, 60, 256) * 4
+    ends = np.sort([sized(15), sized(15)], axis=0) if seed % 5 == 0 else [[-32768], [32767]]
+    slopes = [np.full(channels, 1 << 15), np.zeros(channels, int)]
+    stage = OutputStage(
+        *(sized(30) >> random.integers(0, 20, channels), random.integers(0, 32, channels)),
+        *(
+            sized(16, False) >> random.choice([0, 0, 9], channels),
+            [*slopes, *[sized(17)] * 4][kind],
+        ),
+        sized(16 if kind == 5 else (22, 24)[seed % 7 == 0], False),
+        *(sized(7), sized(7), *np.broadcast_to(ends, (2, channels))),
+        bits=(8, 8, 8, 16)[seed // 18 % 4],
+        residual_first=joining == 1,
+        table=np.cumsum([0, *steps]) if kind in (3, 4) else None,
+        scaled_table=kind == 4,
+        residual_multiplies=kind == 5,
+    )
+    shapes = {"x": (1, 40, 5, 8)} | ({"r": (1, channels, 5, 8)} if joining or kind == 5 else {})
+    builder = Builder({name: TensorType(shape, "int8") for name, shape in shapes.items()})
+    weight = random.integers(-127, 128, (channels, 40, 1, 1), np.int8)
+    layer = IntConv(
+        weight=weight, window=Window(), groups=1, pad_value=np.zeros(40, np.int8), stage=stage
+    )
+    inputs = {name: random.integers(-128, 128, shape, np.int8) for name, shape in shapes.items()}
+    return builder.graph([builder.add("y", layer, *shapes)]), inputs
+
+
 def large_pool():
     """A pool of so many equal values that one running sum of them is off by a thousandth."""
     builder = Builder({"x": TensorType((1, 1, 600, 600))})
@@ -162,6 +216,8 @@ def check_all(library, seeds, **options):
     for seed in seeds:
         check(*float_network(seed), library, **options)
         check(*integer_network(seed), library, exact=True, **options)
+        check(*extreme_stage(seed), library, exact=True, **options)
     check(*large_pool(), library, **options)
+    check(*attention(), library, **options)
     for bits in (8, 16):
         check(*conversions(bits), library, exact=True, **options)

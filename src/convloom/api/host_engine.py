@@ -72,10 +72,19 @@ class HostEngine:
         before, body, after = _body(graph) if self._is_cut else ([], graph, [])
         self._runner = self._open(body)
         self._tracing: Runner | None = None
-        self._native = None
-        if library is not None:
-            own = Delegated(list(body.inputs), body.outputs, self._runner.run, self._is_cut)
-            self._native = NativeHost(library, network, [*before, own, *after])
+        self._native = self._from_tensors = self._entry = None
+        if library is None:
+            return
+        own = Delegated(list(body.inputs), body.outputs, self._runner.run, *[self._is_cut] * 2)
+        self._native = self._from_tensors = NativeHost(library, network, [*before, own, *after])
+        if len(before) == len(graph.inputs) == 1 and isinstance(before[0].op, Quantize):
+            # Pixels need no quantizing. For a tensor, the back end's kernel is far quicker.
+            outputs = (before[0].output,)
+            self._entry = self._open(Graph(graph.inputs, tuple(before), outputs))
+            entry = Delegated(
+                list(graph.inputs), outputs, self._entry.run, gives_channels_last=True
+            )
+            self._from_tensors = NativeHost(library, network, [entry, own, *after])
 
     def _open(self, graph: Graph) -> Runner:
         if self._options.backend == NUMPY:
@@ -91,11 +100,11 @@ class HostEngine:
     @property
     def seconds(self) -> Mapping[str, float]:
         """Each node's time in the last `run`, as far as it was measured."""
-        ends = self._native.frames.seconds if self._native and self._is_cut else {}
-        return {**self._runner.seconds, **ends}
+        ends = self._from_tensors.frames.seconds if self._from_tensors and self._is_cut else {}
+        return {**self._runner.seconds, **ends, **(self._entry.seconds if self._entry else {})}
 
     def run(self, frame: Frame) -> Frame:
-        runner = self._native.frames if self._native and self._is_cut else self._runner
+        runner = self._from_tensors.frames if self._from_tensors and self._is_cut else self._runner
         return copied(runner.run(frame))
 
     def start(self, pixels: Pixels, limits: Limits) -> Decode:
@@ -116,7 +125,6 @@ class HostEngine:
         return copied(self._tracing.run(frame))
 
     def close(self) -> None:
-        self._native = None
-        self._runner.close()
-        if self._tracing is not None:
-            self._tracing.close()
+        self._native = self._from_tensors = None
+        for runner in filter(None, (self._runner, self._entry, self._tracing)):
+            runner.close()

@@ -22,7 +22,9 @@ def project_files(name: str, version: str) -> Files:
     files: Files = {path.relative_to(PROJECT).as_posix(): path.read_text("utf-8") for path in own}
     files |= {f"cpu/{p.name}": p.read_text("utf-8") for p in sorted(targets.SOURCES.glob("*.[ch]"))}
     flags = {f"{target}_flags": each for target, each in targets.TARGETS.items()}
-    flags |= {f"{each}_targets": targets.targets_of(each) for each in ("x86_64", "aarch64")}
+    flags |= {
+        f"{each}_targets": targets.targets_of(each) for each in ("x86_64", "aarch64", "armv7l")
+    }
     flags["kernel_flags"] = (*targets.FLAGS, f"-DSOURCES_DIGEST={targets.sources_digest()}")
     latest = {"convloom_version": [version], "convloom_network": [network_of(name)]}
     return files | {

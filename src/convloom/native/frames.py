@@ -43,8 +43,9 @@ class Delegated:
     reads: Sequence[str]
     writes: Sequence[str]
     run: Callable[[Mapping[str, Array]], Mapping[str, Array]]
-    channels_last: bool = False
-    """Whether it keeps its maps so, which saves a copy."""
+    takes_channels_last: bool = False
+    gives_channels_last: bool = False
+    """Whether it keeps those maps so, which saves a copy."""
 
 
 Work = Node | Accelerated | Delegated
@@ -159,7 +160,8 @@ class NativeFrames:
 
         def order(name: str) -> Sequence[int]:
             rank = len(types[name].shape)
-            return CHANNELS_LAST if work.channels_last and rank == 4 else range(rank)
+            is_last = work.takes_channels_last if name in work.reads else work.gives_channels_last
+            return CHANNELS_LAST if is_last and rank == 4 else range(rank)
 
         reads = {name: lowering.values[name].dense(order(name)) for name in work.reads}
         writes = {name: lowering.dense(name, order(name)) for name in work.writes}

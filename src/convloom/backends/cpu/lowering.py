@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,7 +23,8 @@ from convloom.graph.window import Window
 def conv(steps: StepBuilder, op: Conv | IntConv, result: Array, *inputs: Array) -> list[Any]:
     """A convolution of one frame, with its residual."""
     source, outputs = inputs[0], result.shape[2]
-    if inputs[1:] and inputs[1].shape != result.shape:
+    is_shared = isinstance(op, IntConv) and [x.shape for x in inputs[1:]] == [(1, 1, outputs)]
+    if inputs[1:] and inputs[1].shape != result.shape and not is_shared:
         whole = steps.zeros(result.shape, inputs[1].dtype)
         return [_broadcast(steps, whole, inputs[1]), *conv(steps, op, result, source, whole)]
     if isinstance(op, Conv):
@@ -33,7 +35,7 @@ def conv(steps: StepBuilder, op: Conv | IntConv, result: Array, *inputs: Array) 
         }
     else:
         pad_value, bias, epilogue = op.pad_value, None, _integer_epilogue(steps, op.stage)
-    epilogue |= {"output": result, "output_type": type_code(result)}
+    epilogue |= {"output": result, "output_type": type_code(result), "shares_residual": is_shared}
     for residual in inputs[1:]:
         epilogue |= {"residual": residual, "residual_type": type_code(residual)}
     if not op.groups == source.shape[2] == outputs:
@@ -100,7 +102,7 @@ def integer_pool(steps: StepBuilder, op: IntAveragePool, result: Array, source: 
 def convert(
     steps: StepBuilder, op: Quantize | Dequantize, result: Array, source: Array
 ) -> list[Any]:
-    """Quantize a map, or dequantize it."""
+    """Dequantize a map, or quantize one, whose channels may also be stored one after another."""
     height, width, channels = source.shape
     step = steps.step(
         type(op).__name__.upper(),
@@ -109,6 +111,8 @@ def convert(
         channels=channels,
         input=source,
         input_type=type_code(source),
+        input_row=channels if source.flags.c_contiguous else 1,
+        input_column=1 if source.flags.c_contiguous else height * width,
         output=result,
         output_type=type_code(result),
         scales=steps.constant(op.scale, np.float64),
@@ -135,6 +139,19 @@ def elementwise(
         outputs=columns,
         output=result,
         before=steps.activation(activation, columns),
+    )
+
+
+def softmax(steps: StepBuilder, axis: int, result: Array, source: Array) -> Any:
+    """A softmax of contiguous floats."""
+    rows, terms, width = (
+        math.prod(source.shape[:axis]),
+        source.shape[axis],
+        math.prod(source.shape[axis + 1 :]),
+    )
+    sizes = {"height": rows, "channels": terms, "width": width}
+    return steps.step(
+        "SOFTMAX", **sizes, **row_tasks(rows, terms * width), input=source, output=result
     )
 
 
@@ -199,7 +216,8 @@ def _integer_epilogue(steps: StepBuilder, epilogue: OutputStage) -> dict[str, An
     }
     if epilogue.table is not None:
         function = "SCALED_TABLE" if epilogue.scaled_table else "TABLE"
-        fields["table"] = steps.constant(epilogue.table, np.int32)
+        knots = epilogue.table.astype(np.int32)
+        fields["table"] = steps.constant(np.diff(knots) << 16 | knots[:-1] & 0xFFFF, np.int32)
     elif epilogue.residual_multiplies:
         function = "PRODUCT"
     elif (epilogue.slope == UNIT_MULTIPLIER).all():

@@ -12,7 +12,7 @@ from convloom.backends.cpu import lowering
 from convloom.graph.core import Graph, Node, Operator
 from convloom.graph.ops import elementwise, layout
 from convloom.graph.ops.activation import Activation
-from convloom.graph.ops.conv import Conv, Linear
+from convloom.graph.ops.conv import Conv, Linear, MatMul
 from convloom.graph.ops.integer import Dequantize, IntAveragePool, IntConv, Quantize
 from convloom.graph.ops.pool import AveragePool, MaxPool
 
@@ -37,7 +37,9 @@ ARITHMETIC: dict[type[Operator], str] = {
     elementwise.Minimum: "MINIMUM",
 }
 DATA_MOVEMENT: tuple[type[Operator], ...] = (*layout.DATA_MOVEMENTS, layout.Concat)
-OPERATORS = frozenset((*MAP_LOWERINGS, *ARITHMETIC, *DATA_MOVEMENT, Linear))
+OPERATORS = frozenset(
+    (*MAP_LOWERINGS, *ARITHMETIC, *DATA_MOVEMENT, Linear, MatMul, elementwise.Softmax)
+)
 
 _LARGEST_VALUES = 1 << 27
 """The kernels count in 32 bits. This leaves room for padding, and for bytes widened to words."""
@@ -60,6 +62,8 @@ def has_kernel(graph: Graph, node: Node) -> bool:
     # A program's float operators work in double precision, since they may decide later integers.
     if graph.is_quantized or any(each.dtype != "float32" for each in types):
         return False
+    if isinstance(node.op, elementwise.Softmax):
+        return not node.op.log
     by_channel = isinstance(node.op, elementwise.ChannelScale) or any(
         np.ndim(each.slope)
         for each in (node.op, getattr(node.op, "activation", None))

@@ -13,13 +13,15 @@ from convloom.backends.cpu.operators import ARITHMETIC, DATA_MOVEMENT, MAP_LOWER
 from convloom.backends.cpu.steps import ALIGNMENT_BYTES, PlanningBuilder, address, row_tasks
 from convloom.graph.core import Array, Graph, Node
 from convloom.graph.ops.activation import Activation
-from convloom.graph.ops.conv import Linear
-from convloom.graph.ops.elementwise import Constant
+from convloom.graph.ops.conv import Linear, MatMul
+from convloom.graph.ops.elementwise import Constant, Softmax
+from convloom.graph.ops.integer import Quantize
 from convloom.graph.ops.layout import Pad, Reshape, Transpose
 from convloom.passes.memory import plan_memory
 
 _CHANNELS_LAST = 0, 2, 3, 1
 _LONGEST_RUN_BYTES = 1 << 16
+_MOST_MATRICES = 256
 
 
 class Plan:
@@ -64,10 +66,22 @@ class Plan:
 
     def _plan(self, node: Node) -> list[Any] | None:
         op, tensors = node.op, [self.tensors[name] for name in (node.output, *node.inputs)]
+        is_last = [name in self._channels_last for name in (node.output, *node.inputs)]
         if isinstance(op, Linear):
             return lowering.linear(self._steps, op, *tensors)
         if isinstance(op, DATA_MOVEMENT):
             return [self._data_movement(node)]
+        if isinstance(op, Softmax):
+            axis, stored = (
+                op.axis % tensors[0].ndim,
+                (self._as_stored(node.output, t) for t in tensors),
+            )
+            axis = _CHANNELS_LAST.index(axis) if is_last[0] else axis
+            return (
+                [lowering.softmax(self._steps, axis, *stored)] if len(set(is_last)) == 1 else None
+            )
+        if isinstance(op, MatMul):
+            return None if any(is_last) else self._matrix_product(node)
         if type(op) in ARITHMETIC:
             return self._arithmetic(node)
         frames = zip(*(tensor.transpose(_CHANNELS_LAST) for tensor in tensors), strict=True)
@@ -99,24 +113,46 @@ class Plan:
                 ]
         return None
 
+    def _addresses(self, name: str) -> Array:
+        """Each value's place in the arena. They start at 1, so that a 0 can mark padding."""
+        tensor = self.tensors[name]
+        first = 1 + address(tensor) - address(self._arena)
+        kind = np.int32 if self._arena.nbytes < 1 << 30 else np.int64
+        return self._shaped(name, np.arange(first, first + tensor.nbytes, tensor.itemsize, kind))
+
+    def _matrix_product(self, node: Node) -> list[Any] | None:
+        """For each matrix, a fully connected layer, whose weights are packed in every frame."""
+        result, left = self.tensors[node.output], self.tensors[node.inputs[0]]
+        places, stack = self._addresses(node.inputs[1]), result.shape[:-2]
+        if places.itemsize != 4 or math.prod(stack) > _MOST_MATRICES:
+            return None
+        left, places = (np.broadcast_to(each, stack + each.shape[-2:]) for each in (left, places))
+        steps = []
+        for index in np.ndindex(stack):
+            # The planner only copies floats, so it packs their addresses just as well.
+            layer = Linear(places[index].T.view(np.float32), np.zeros(result.shape[-1], np.float32))
+            (product,) = lowering.linear(self._steps, layer, result[index], left[index])
+            packed = self._steps.array_at(product.weights, np.int32)
+            steps += self._gather(packed, packed - 1, 0), product
+        return steps
+
     def _data_movement(self, node: Node) -> Any:
-        """A gather of contiguous runs, found by running the operator on its inputs' addresses."""
-        result, op = self.tensors[node.output], node.op
-        size, addresses = result.itemsize, []
-        for name in node.inputs:
-            # Addresses start at 1, so that a 0 in the result marks padding.
-            first = 1 + address(self.tensors[name]) - address(self._arena)
-            end = first + self.tensors[name].nbytes
-            kind = np.int32 if self._arena.nbytes < 1 << 30 else np.int64
-            addresses.append(self._shaped(name, np.arange(first, end, size, dtype=kind)))
+        """A gather, found by running the operator on its inputs' addresses."""
+        op, addresses = node.op, map(self._addresses, node.inputs)
         moved = (replace(op, value=0) if isinstance(op, Pad) else op).run(*addresses)
         sources = self._as_stored(node.output, moved).ravel() - 1
+        pad_value = op.value if isinstance(op, Pad) else 0
+        return self._gather(self.tensors[node.output], sources, pad_value)
+
+    def _gather(self, result: Array, sources: Array, pad_value: float) -> Any:
+        """Copies from places in the arena, in contiguous runs. A place of -1 is padding."""
+        size = result.itemsize
         before, after = sources[:-1], sources[1:]
         follows = np.where(before < 0, after < 0, after - before == size)
         run = int(np.gcd.reduce(np.flatnonzero(~follows) + 1, initial=len(sources)))
         while run * size > _LONGEST_RUN_BYTES and run % 2 == 0:
             run //= 2
-        runs, pad_value = len(sources) // run, op.value if isinstance(op, Pad) else 0
+        runs = len(sources) // run
         return self._steps.step(
             "MOVE",
             **row_tasks(runs, run),
@@ -132,13 +168,23 @@ class Plan:
 
 
 def _channels_last(graph: Graph, native: set[Node]) -> set[str]:
-    """The maps to store channels-last: those of convolutions and pools, and those that follow."""
+    """The maps to store channels-last: those of convolutions and pools, and those that follow.
+
+    What follows a matrix product stays as it is, since another usually does.
+    """
     on_maps = (node for node in native if type(node.op) in MAP_LOWERINGS)
-    chosen = {name for node in on_maps for name in (*node.inputs, node.output)}
+    chosen = set()
+    for node in on_maps:
+        chosen.update((node.output, *(() if isinstance(node.op, Quantize) else node.inputs)))
+    matrices: set[str] = set()
     for node in graph.nodes:
         if len(graph.types[node.output].shape) != 4:
             continue
-        if node in native and type(node.op) in ARITHMETIC:
+        follows = matrices.intersection(node.inputs) and chosen.isdisjoint(node.inputs)
+        feeds_a_map = isinstance(node.op, Softmax) and node.output in chosen
+        if isinstance(node.op, MatMul) or (follows and not feeds_a_map):
+            matrices.add(node.output)
+        elif node in native and (type(node.op) in ARITHMETIC or feeds_a_map):
             chosen.update(n for n in (*node.inputs, node.output) if len(graph.types[n].shape) == 4)
         elif not isinstance(node.op, Reshape | Transpose) and chosen.intersection(node.inputs):
             chosen.add(node.output)

@@ -79,6 +79,13 @@ class StepBuilder:
         copy[...] = values
         return copy
 
+    def array_at(self, start: int, dtype: DTypeLike) -> Array:
+        """All of the array of `zeros` that starts at an address."""
+        block = next(b for b in reversed(self.blocks) if 0 <= start - address(b) < ALIGNMENT_BYTES)
+        return block[start - address(block) :][: block.size - ALIGNMENT_BYTES - SPARE_BYTES].view(
+            dtype
+        )
+
     def step(self, kernel: str, **fields: Any) -> Any:
         """A `struct step`. An array is passed by its address, and a string names an enumerator."""
         values = {

@@ -12,8 +12,11 @@ _AVX512 = ("-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mfma")
 TARGETS = {
     "avx512vnni": (*_AVX512, "-mavx512vnni"),
     "avx512": _AVX512,
+    "avxvnni": ("-mavx2", "-mfma", "-DCONVLOOM_AVX_VNNI"),
     "avx2": ("-mavx2", "-mfma"),
+    "dotprod": ("-DCONVLOOM_NEON", "-DCONVLOOM_DOTPROD"),
     "neon": ("-DCONVLOOM_NEON",),
+    "neon32": ("-DCONVLOOM_NEON", "-mfpu=neon"),
     "portable": (),
 }
 """Each instruction set's flags, the fastest first."""
@@ -22,8 +25,10 @@ TARGETS = {
 def targets_of(machine: str) -> tuple[str, ...]:
     """The builds for a kind of processor, as `platform.machine` names it."""
     if machine.lower() in ("x86_64", "amd64"):
-        return "avx512vnni", "avx512", "avx2", "portable"
-    return ("neon", "portable") if machine.lower() in ("aarch64", "arm64") else ("portable",)
+        return "avx512vnni", "avx512", "avxvnni", "avx2", "portable"
+    if machine.lower() in ("aarch64", "arm64"):
+        return "dotprod", "neon", "portable"
+    return ("neon32", "portable") if machine in ("armv7l", "armv8l") else ("portable",)
 
 
 def sources_digest() -> int:

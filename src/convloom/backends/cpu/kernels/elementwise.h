@@ -17,47 +17,114 @@ INLINE floats combine(int mode, floats a, floats b) {
   }
 }
 
+// The vectors that go to the epilogue at once.
+#define RUN_VECTORS 64
+
+INLINE void combine_rows(const struct step *s, int first, int last, const int mode) {
+  const int is_plain = s->before.function == IDENTITY, columns = s->outputs;
+  const int a_step = s->input_column, b_step = s->second_column;
+  for (int64_t row = first; row < last; row++) {
+    const char *const a = s->input + 4 * row * s->input_row, *const b = s->second +
+                                                                        4 * row * s->second_row;
+    char *const output = s->output + 4 * row * columns;
+    for (int channel = 0; channel < columns; channel += RUN_VECTORS * LANES) {
+      const struct tile at = {row, 1, channel, min_int(RUN_VECTORS * LANES, columns - channel), 0};
+      floats results[RUN_VECTORS] __attribute__((aligned(64)));
+      for (int64_t v = 0, c = channel; v * LANES < at.count; v++, c += LANES) {
+        const floats x =
+            combine(mode, operand(a, c * a_step, a_step), operand(b, c * b_step, b_step));
+        if (is_plain) store(FLOAT32, output + 4 * c, (ints)x, columns - c);
+        else results[v] = x;
+      }
+      if (!is_plain) epilogue(s, results, at);
+    }
+  }
+}
+
 static void elementwise(const struct step *s, int first, int last) {
-  for (int row = first; row < last; row += TILE_ROWS)
-    for (int channel = 0; channel < s->outputs; channel += TILE_VECTORS * LANES) {
-      struct tile at = {row, min_int(TILE_ROWS, last - row), channel,
-                        min_int(TILE_VECTORS * LANES, s->outputs - channel)};
-      floats results[TILE_ROWS][TILE_VECTORS] __attribute__((aligned(64)));
-      for (int64_t p = 0; p < at.rows; p++)
-        for (int v = 0, c = channel; v * LANES < at.count; v++, c += LANES)
-          results[p][v] = combine(
-              s->mode,
-              operand(s->input, (row + p) * s->input_row + c * s->input_column, s->input_column),
-              operand(s->second, (row + p) * s->second_row + c * s->second_column,
-                      s->second_column));
-      epilogue(s, results, at);
+  if (s->mode == MUL) combine_rows(s, first, last, MUL);
+  else if (s->mode == ADD) combine_rows(s, first, last, ADD);
+  else combine_rows(s, first, last, s->mode);
+}
+
+// Each of the rows has `channels` values that lie `width` apart, and `width` such sets side by
+// side.
+static void softmax(const struct step *s, int first, int last) {
+  const int64_t terms = s->channels, width = s->width;
+  // A lone set is summed in lanes, and several each take a lane.
+  const int64_t step = width == 1 ? LANES : width, end = terms * width;
+  ints numbers;
+  UNROLLED (int lane = 0; lane < LANES; lane++) numbers[lane] = lane;
+  for (int64_t row = first; row < last; row++)
+    for (int64_t set = 0; set < width; set += LANES) {
+      const char *const input = s->input + 4 * (row * end + set);
+      char *const output = s->output + 4 * (row * end + set);
+#define COUNT (int)(width == 1 ? end - at : width - set)
+      floats most = splat(-INFINITY), total = splat(0);
+      for (int64_t at = 0; at < end; at += step)
+        most =
+            blend_float(numbers < COUNT, max_floats(*(const floats *)(input + 4 * at), most), most);
+      for (int lane = 1; width == 1 && lane < LANES; lane++) most[0] = fmaxf(most[0], most[lane]);
+      if (width == 1) most = splat(most[0]);
+      for (int64_t at = 0; at < end; at += step) {
+        const floats x = *(const floats *)(input + 4 * at) - most;
+        const floats power = blend_float((numbers >= COUNT) | (x < -87), splat(0), decay(x));
+        total += power;
+        store(FLOAT32, output + 4 * at, (ints)power, COUNT);
+      }
+      for (int lane = 1; width == 1 && lane < LANES; lane++) total[0] += total[lane];
+      if (width == 1) total = splat(total[0]);
+      for (int64_t at = 0; at < end; at += step)
+        store(FLOAT32, output + 4 * at, (ints)(*(const floats *)(output + 4 * at) / total), COUNT);
+#undef COUNT
     }
 }
 
 INLINE void move_runs(const struct step *s, int64_t first, int last, const int run_bytes) {
+  const char *const input = s->input, *const pad_value = s->pad_value;
+  const int64_t *const sources = s->sources;
+  char *const output = s->output;
   for (int64_t run = first; run < last; run++)
-    memcpy(s->output + run * run_bytes,
-           s->sources[run] < 0 ? s->pad_value : s->input + s->sources[run], run_bytes);
+    memcpy(output + run * run_bytes, sources[run] < 0 ? pad_value : input + sources[run],
+           run_bytes);
 }
 
 static void move(const struct step *s, int first, int last) {
   if (s->run_bytes == 1) move_runs(s, first, last, 1);
   else if (s->run_bytes == 4) move_runs(s, first, last, 4);
+  else if (s->run_bytes == 16) move_runs(s, first, last, 16);
+  else if (s->run_bytes == 32) move_runs(s, first, last, 32);
+  else if (s->run_bytes == 64) move_runs(s, first, last, 64);
   else move_runs(s, first, last, s->run_bytes);
 }
 
-// In double precision, as the reference is, since a rounding decides an integer.
+// In double precision, as the reference is, since a rounding decides an integer. The input's pixels
+// lie `input_row` values apart, and its channels `input_column`.
 static void quantize(const struct step *s, int first, int last) {
-  const double limit = s->output_type == INT8 ? 128 : 32768;
-  const int channels = s->channels;
-  for (int64_t index = (int64_t)first * channels; index < (int64_t)last * channels;)
-    for (int c = 0; c < channels; c++, index++) {
-      double steps =
-          __builtin_rint(((const float *)s->input)[index] / s->scales[c] + s->zero_points[c]);
-      int value = steps < -limit ? -limit : steps >= limit ? limit - 1 : steps == steps ? steps : 0;
-      if (limit == 128) ((int8_t *)s->output)[index] = value;
-      else ((int16_t *)s->output)[index] = value;
+  typedef double doubles VECTOR(double);
+  const float limit = s->output_type == INT8 ? 128 : 32768;
+  const double rounder = 0x1.8p52;  // Adding it leaves a whole number.
+  const int64_t channels = s->channels, step = s->input_row;
+  char *const output = s->output;
+  for (int64_t c = 0; c < channels; c++) {
+    const float *const input = (const float *)s->input + c * s->input_column;
+    const double scale = s->scales[c], zero_point = s->zero_points[c];
+    for (int64_t pixel = first; pixel < last; pixel += LANES) {
+      const int count = min_int(LANES, last - pixel);
+      floats x = *(const floats *)(input + pixel * step);
+      for (int lane = 1; step > 1 && lane < count; lane++) x[lane] = input[(pixel + lane) * step];
+      const doubles steps = __builtin_convertvector(x, doubles) / scale + zero_point;
+      x = __builtin_convertvector(steps + rounder - rounder, floats);
+      x = blend_float(x == x, min_floats(max_floats(x, splat(-limit)), splat(limit - 1)), splat(0));
+      const union {
+        ints all;
+        int32_t each[LANES];
+      } lanes = {__builtin_convertvector(x, ints)};
+      for (int64_t lane = 0, index = pixel * channels + c; lane < count; lane++, index += channels)
+        if (limit == 128) ((int8_t *)output)[index] = lanes.each[lane];
+        else ((int16_t *)output)[index] = lanes.each[lane];
     }
+  }
 }
 
 static void dequantize(const struct step *s, int first, int last) {

@@ -104,7 +104,7 @@ static int32_t weight_byte(const struct step *s, int64_t index, int byte) {
 
 // One output's column of a panel: for each pass its first row, and then a row for each word.
 static void pack_output(const struct step *s, int64_t output, const struct product *products,
-                        int count, int per_word, uint32_t *word, int64_t pitch) {
+                        int count, int per_word, uint32_t offset, uint32_t *word, int64_t pitch) {
   const int64_t inputs = s->channels / s->groups,
                 taps = (int64_t)s->kernel_rows * s->kernel_columns;
   const int bits = 32 / per_word;
@@ -119,7 +119,7 @@ static void pack_output(const struct step *s, int64_t output, const struct produ
         for (int k = 0; per_word > 1 && k < per_word && input + k < inputs; k++) {
           const uint32_t weight = (uint32_t)weight_byte(s, index + k * taps, each->byte);
           *word |= (weight & ((1u << bits) - 1)) << k * bits;
-          if (per_word == 4) *first_row -= 128 * weight;  // The inputs are made unsigned.
+          *first_row -= offset * weight;
         }
       }
   }
@@ -166,13 +166,13 @@ static int plan_dense(struct planner *p, struct step *steps) {
       }
   for (int64_t output = 0; output < layer.outputs; output++) {
     const int64_t lane = output % each % wide, first = output % each - lane;
-    pack_output(&layer, output, products, count, per_word,
+    pack_output(&layer, output, products, count, per_word, (uint32_t)t->input_offset,
                 packed + (output / each * padded_outputs + first) * s->panel_rows + lane,
                 least(wide, padded_outputs - first));
   }
   cut_tasks(s, (int64_t)layer.output_height * layer.output_width,
             clip(BLOCK_BYTES / (pixel_bytes + (int64_t)layer.outputs * size_of(layer.output_type)),
-                 48, 192),
+                 48, MOST_BLOCK),
             t->tile_rows, layer.groups * ceil_div(each, wide), p->threads, 4);
   if (!pads) return 1;
   steps->kernel = PREPARE;

@@ -26,13 +26,27 @@ static double seconds(void) {
 #include "vector.h"
 #include "epilogue.h"
 #include "dense.h"
+#include "prepare.h"
 #include "winograd.h"
+#include "depthwise.h"
 #include "window.h"
 #include "elementwise.h"
 
-const struct traits convloom_traits = {
-    LANES, TILE_ROWS, TILE_VECTORS, WINOGRAD_ROWS, WINOGRAD_VECTORS, WINOGRAD_DEPTH, PRODUCTS};
+const struct traits convloom_traits = {LANES,         TILE_ROWS,        TILE_VECTORS,
+                                       WINOGRAD_ROWS, WINOGRAD_VECTORS, WINOGRAD_DEPTH,
+                                       PRODUCTS,      INPUT_OFFSET};
 const int64_t convloom_sources_digest = SOURCES_DIGEST;
+
+#if defined(__x86_64__)
+#include <cpuid.h>
+
+static int has_avx_vnni(void) {
+  unsigned a, b, c, d;
+  return __get_cpuid_count(7, 1, &a, &b, &c, &d) && a >> 4 & 1;
+}
+#elif defined(__linux__)
+#include <sys/auxv.h>
+#endif
 
 // Call this in the portable build, which runs anywhere. The names are those of targets.py.
 int convloom_supports(const char *target) {
@@ -42,9 +56,17 @@ int convloom_supports(const char *target) {
   int avx512 = avx2 && HAS("avx512f") && HAS("avx512bw") && HAS("avx512dq") && HAS("avx512vl");
   if (!strcmp(target, "avx512vnni")) return avx512 && HAS("avx512vnni");
   if (!strcmp(target, "avx512")) return avx512;
+  if (!strcmp(target, "avxvnni")) return avx2 && KNOWS_AVX_VNNI && has_avx_vnni();
   if (!strcmp(target, "avx2")) return avx2;
 #elif defined(__aarch64__)
   if (!strcmp(target, "neon")) return 1;
+#if defined(__ARM_FEATURE_DOTPROD)
+  if (!strcmp(target, "dotprod")) return 1;
+#elif defined(__linux__)
+  if (!strcmp(target, "dotprod")) return getauxval(AT_HWCAP) >> 20 & 1;  // HWCAP_ASIMDDP
+#endif
+#elif defined(__arm__) && defined(__linux__)
+  if (!strcmp(target, "neon32")) return getauxval(AT_HWCAP) >> 12 & 1;  // HWCAP_NEON
 #endif
   return !strcmp(target, "portable");
 }
@@ -52,15 +74,19 @@ int convloom_supports(const char *target) {
 // Subnormal numbers, which dead channels are full of, are many times slower on x86.
 #if defined(__SSE2__)
 #define FLUSH_TO_ZERO 0x8040
+#define ROUNDING 0x6000
+#define DOWNWARDS 0x2000
 #define float_mode __builtin_ia32_stmxcsr
 #define set_float_mode __builtin_ia32_ldmxcsr
 #else
 #define FLUSH_TO_ZERO 0
+#define ROUNDING 0
+#define DOWNWARDS 0
 #define float_mode() 0
 #define set_float_mode(mode) (void)(mode)
 #endif
 
-static __attribute__((noinline)) void run_task(const struct step *s, int task, void *scratch) {
+OUT_OF_LINE void run_task(const struct step *s, int task, void *scratch) {
   int first = task * s->block, last = min_int(first + s->block, s->height);
   switch (s->kernel) {
     case DENSE: dense(s, task); break;
@@ -68,6 +94,7 @@ static __attribute__((noinline)) void run_task(const struct step *s, int task, v
     case WINDOW: window(s, task); break;
     case PREPARE: prepare(s, task); break;
     case ELEMENTWISE: elementwise(s, first, last); break;
+    case SOFTMAX: softmax(s, first, last); break;
     case MOVE: move(s, first, last); break;
     case QUANTIZE: quantize(s, first, last); break;
     case DEQUANTIZE: dequantize(s, first, last); break;
@@ -84,7 +111,9 @@ void convloom_run(struct job *job, void *scratch) {
     const struct step *s = job->steps + index;
     for (int spins = 0; __atomic_load_n(&job->done, __ATOMIC_ACQUIRE) < start; spins++)
       if (spins > 2000) sched_yield();
-    set_float_mode(s->kernel < MOVE ? callers_mode | FLUSH_TO_ZERO : callers_mode);
+    if (s->kernel >= MOVE) set_float_mode(callers_mode);
+    else if (s->output_type == FLOAT32) set_float_mode(callers_mode | FLUSH_TO_ZERO);
+    else set_float_mode((callers_mode & ~ROUNDING) | DOWNWARDS);  // For requantize.h.
     int task = __atomic_load_n(&job->taken, __ATOMIC_RELAXED), end = start + s->tasks;
     while (task < end) {
       if (!__atomic_compare_exchange_n(&job->taken, &task, task + 1, 0, __ATOMIC_RELAXED,

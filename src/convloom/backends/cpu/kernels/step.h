@@ -6,8 +6,10 @@
 
 // The size of a task of the cheapest kernels: enough to hide the cost of scheduling it.
 #define TASK_VALUES 16384
+// The most pixels of a DENSE task.
+#define MOST_BLOCK 192
 
-enum kernel { DENSE, WINOGRAD, WINDOW, PREPARE, ELEMENTWISE, MOVE, QUANTIZE, DEQUANTIZE };
+enum kernel { DENSE, WINOGRAD, WINDOW, PREPARE, ELEMENTWISE, SOFTMAX, MOVE, QUANTIZE, DEQUANTIZE };
 enum type { FLOAT32, INT8, INT16 };
 enum mode { MAC, MAC_WIDE, MEAN, MAXIMUM, MINIMUM, ADD, SUB, MUL, DIV, COPY };
 enum function {
@@ -84,7 +86,8 @@ struct step {
 
   struct activation before, after;
   const int32_t *coefficients, *table;
-  int32_t residual_first;
+  // A residual is shared if one pixel of it serves the whole map.
+  int32_t residual_first, shares_residual;
 };
 
 // Steps that run one after another, each shared among the threads that call `convloom_run`.
@@ -97,8 +100,9 @@ struct job {
 // What the planner must know of a build.
 struct traits {
   int32_t lanes, tile_rows, tile_vectors, winograd_rows, winograd_vectors, winograd_depth;
-  // How many byte products `dot` sums in a lane: 4 of unsigned by signed bytes, or 2 of int16.
-  int32_t products;
+  // How many byte products `dot` sums in a lane: 4 of bytes, or 2 of int16. It may need its inputs
+  // made unsigned by an offset.
+  int32_t products, input_offset;
 };
 
 // Gives zeroed memory at a multiple of 64, with 64 bytes to spare, or null.

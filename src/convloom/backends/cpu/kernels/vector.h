@@ -16,14 +16,19 @@ typedef __m256i native;
 #elif defined(CONVLOOM_NEON)
 #include <arm_neon.h>
 #define LANES 4
+#ifdef __aarch64__
 #define REGISTERS 32
+#else
+#define REGISTERS 16
+#endif
 #else
 #define LANES 4
 #define REGISTERS 16
 #endif
 
 #define INLINE static inline __attribute__((always_inline))
-#define UNROLLED _Pragma("GCC unroll 16") for
+#define OUT_OF_LINE static __attribute__((noinline))
+#define UNROLLED _Pragma("GCC unroll 32") for
 #define VECTOR(type) __attribute__((vector_size(LANES * sizeof(type)), aligned(1), may_alias))
 typedef float floats VECTOR(float);
 typedef int32_t ints VECTOR(int32_t);
@@ -31,17 +36,38 @@ typedef uint32_t uints VECTOR(uint32_t);
 typedef int16_t shorts VECTOR(int16_t);
 typedef int8_t bytes VECTOR(int8_t);
 
-// A tile of sums takes three quarters of the registers.
+// A tile of sums takes three quarters of the registers, or a half where a product needs several.
+#if defined(CONVLOOM_NEON) && REGISTERS == 16
+#define TILE_ROWS 4
+#else
 #define TILE_ROWS 6
+#endif
 #define TILE_VECTORS (REGISTERS / 8)
 
 INLINE int min_int(int a, int b) { return a < b ? a : b; }
 INLINE int ceil_div(int a, int b) { return (a + b - 1) / b; }
-INLINE floats splat(float value) { return value - (floats){0}; }
 INLINE ints splat_int(int32_t value) { return value - (ints){0}; }
+INLINE floats to_floats(ints x) { return __builtin_convertvector(x, floats); }
+
+#if defined(CONVLOOM_NEON)
+// On 32-bit ARM, GCC gives NEON only the floats of intrinsics, since it flushes subnormal numbers.
+INLINE floats splat(float value) { return vdupq_n_f32(value); }
+INLINE ints blend(ints mask, ints yes, ints no) { return vbslq_s32((uints)mask, yes, no); }
+#else
+INLINE floats splat(float value) { return value - (floats){0}; }
 INLINE ints blend(ints mask, ints yes, ints no) { return (mask & yes) | (~mask & no); }
+#endif
+
 INLINE floats blend_float(ints mask, floats yes, floats no) {
   return (floats)blend(mask, (ints)yes, (ints)no);
+}
+
+INLINE floats multiply_add(floats a, floats b, floats addend) {
+#if defined(CONVLOOM_NEON) && REGISTERS == 16
+  return vmlaq_f32(addend, a, b);
+#else
+  return a * b + addend;
+#endif
 }
 
 // A NaN in `x` is passed on.
@@ -62,30 +88,7 @@ INLINE ints max_ints(ints a, ints b) { return blend(a > b, a, b); }
 INLINE ints min_ints(ints a, ints b) { return blend(a < b, a, b); }
 #endif
 
-// A dot product within each 32-bit lane, added exactly to its sum. AVX2's byte product saturates,
-// so without VNNI the bytes are widened beforehand.
-#if defined(__AVX512VNNI__)
-#define PRODUCTS 4
-INLINE ints dot(ints sums, ints inputs, ints weights) {
-  // GCC copies the sums between registers around the intrinsic.
-  __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(inputs), "v"(weights));
-  return sums;
-}
-#else
-#define PRODUCTS 2
-INLINE ints dot(ints sums, ints inputs, ints weights) {
-#if defined(X86)
-  return sums + (ints)X86(madd_epi16)((native)inputs, (native)weights);
-#elif defined(CONVLOOM_NEON)
-  int16x8_t a = (int16x8_t)inputs, b = (int16x8_t)weights;
-  return sums + vpaddq_s32(vmull_s16(vget_low_s16(a), vget_low_s16(b)), vmull_high_s16(a, b));
-#else
-  typedef int16_t pairs __attribute__((vector_size(sizeof(ints))));
-  ints products = (ints)((pairs)inputs * (pairs)weights);  // Of bytes, so each fits its half.
-  return sums + (products >> 16) + ((ints)((uints)products << 16) >> 16);
-#endif
-}
-#endif
+#include "dot.h"
 
 INLINE int size_of(int type) { return type == FLOAT32 ? 4 : type == INT16 ? 2 : 1; }
 
@@ -98,25 +101,61 @@ INLINE ints load(int type, const char *from) {
 #elif LANES == 8
   if (type == INT16) return (ints)_mm256_cvtepi16_epi32(_mm_loadu_si128((const void *)from));
   return (ints)_mm256_cvtepi8_epi32(_mm_loadl_epi64((const void *)from));
+#elif defined(CONVLOOM_NEON)
+  if (type == INT16) return vmovl_s16(vreinterpret_s16_s8(vld1_s8((const int8_t *)from)));
+  return vmovl_s16(vget_low_s16(vmovl_s8(vld1_s8((const int8_t *)from))));
 #else
   if (type == INT16) return __builtin_convertvector(*(const shorts *)from, ints);
   return __builtin_convertvector(*(const bytes *)from, ints);
 #endif
 }
 
-// Stores the first `count` lanes, or all of them if there are fewer.
-INLINE void store(int type, char *to, ints value, int count) {
+// Each lane's entry of a table.
+INLINE ints gather(const int32_t *table, ints indices) {
 #if LANES == 16
+  return (ints)_mm512_i32gather_epi32((native)indices, table, 4);
+#elif LANES == 8
+  return (ints)_mm256_i32gather_epi32(table, (native)indices, 4);
+#else
+  return (ints){table[indices[0]], table[indices[1]], table[indices[2]], table[indices[3]]};
+#endif
+}
+
+#if LANES == 16
+// Stores the low bits of the first `count` lanes, or of all if there are fewer.
+INLINE void store(int type, char *to, ints value, int count) {
   __mmask16 mask = count < LANES ? (1u << count) - 1 : 0xffff;
   if (type == FLOAT32) _mm512_mask_storeu_epi32(to, mask, (native)value);
   else if (type == INT16) _mm256_mask_storeu_epi16(to, mask, _mm512_cvtepi32_epi16((native)value));
   else _mm_mask_storeu_epi8(to, mask, _mm512_cvtepi32_epi8((native)value));
-#else
-  ints spare;
-  void *whole = count < LANES ? (void *)&spare : to;
-  if (type == FLOAT32) *(ints *)whole = value;
-  else if (type == INT16) *(shorts *)whole = __builtin_convertvector(value, shorts);
-  else *(bytes *)whole = __builtin_convertvector(__builtin_convertvector(value, shorts), bytes);
-  if (count < LANES) memcpy(to, &spare, count * size_of(type));
-#endif
 }
+#else
+INLINE void store(int type, char *to, ints value, int count) {
+  if (__builtin_expect(count < LANES, 0)) {
+    // No call, around which the caller's registers would have to be saved.
+    const union {
+      ints all;
+      int32_t each[LANES];
+    } lanes = {value};
+    UNROLLED (int lane = 0; lane < LANES - 1; lane++) {
+      const int16_t half = lanes.each[lane];
+      if (lane >= count) break;
+      if (type == INT8) to[lane] = half;
+      else if (type == INT16) memcpy(to + 2 * lane, &half, 2);
+      else memcpy(to + 4 * lane, lanes.each + lane, 4);
+    }
+  } else if (type == FLOAT32) {
+    *(ints *)to = value;
+  } else if (type == INT16) {
+    *(shorts *)to = __builtin_convertvector(value, shorts);
+  } else {
+#if LANES == 8
+    const native first = _mm256_shuffle_epi8((native)value, (native)splat_int(0x0c080400));
+    const __m128i last = _mm256_extracti128_si256(first, 1);
+    _mm_storel_epi64((void *)to, _mm_unpacklo_epi32(_mm256_castsi256_si128(first), last));
+#else
+    *(bytes *)to = __builtin_convertvector(__builtin_convertvector(value, shorts), bytes);
+#endif
+  }
+}
+#endif

@@ -1,4 +1,4 @@
-// Depthwise convolutions and pools. Each vector lane is one channel.
+// Pools, and depthwise convolutions of any window. Each vector lane is one channel.
 
 // TILE_ROWS neighbouring pixels of one vector of channels. Weights are [tap][channel], a lane
 // each, and for floats a row of biases follows them.
@@ -57,7 +57,8 @@ INLINE void window_row(const struct step *s, int y, const int mode, const int ty
   for (int x = s->first_column; x < s->last_column; x += TILE_ROWS)
     for (int channel = 0; channel < s->channels; channel += TILE_VECTORS * LANES) {
       struct tile at = {(int64_t)y * s->output_width + x, min_int(TILE_ROWS, s->last_column - x),
-                        channel, min_int(TILE_VECTORS * LANES, s->channels - channel)};
+                        channel, min_int(TILE_VECTORS * LANES, s->channels - channel),
+                        TILE_VECTORS};
       floats sums[TILE_ROWS][TILE_VECTORS] __attribute__((aligned(64)));
       for (int v = 0; v * LANES < at.count; v++) {
         window_strip(s, y, x, channel + v * LANES, sums, v, mode, type);
@@ -66,14 +67,67 @@ INLINE void window_row(const struct step *s, int y, const int mode, const int ty
                 s->output + ((at.pixel + p) * s->channels + channel + v * LANES) * size_of(type),
                 (ints)sums[p][v], at.count - v * LANES);
       }
-      if (mode != MAXIMUM) epilogue(s, sums, at);
+      if (mode != MAXIMUM) epilogue(s, sums[0], at);
     }
+}
+
+// The vectors of channels that a lone pixel sums side by side.
+#define LONE_VECTORS 4
+
+// One pixel whose window lies within the map, as a global pool's does.
+INLINE void lone_pixel(const struct step *s, int y, const int mode, const int type) {
+  const int channels = s->channels, x = s->first_column, columns = s->kernel_columns;
+  const int64_t pixel_bytes = (int64_t)channels * size_of(type),
+                pixel = (int64_t)y * s->output_width + x;
+  const int64_t corner =
+      (int64_t)(y * s->stride_down - s->top) * s->width + x * s->stride_across - s->left;
+  for (int channel = 0; channel < channels; channel += LONE_VECTORS * LANES) {
+    const struct tile at = {pixel, 1, channel, min_int(LONE_VECTORS * LANES, channels - channel),
+                            0};
+    const char *weights = s->weights;
+    floats totals[LONE_VECTORS] = {{0}};
+    int64_t own[LONE_VECTORS];
+    UNROLLED (int v = 0; v < LONE_VECTORS; v++)
+      own[v] = channel + (v * LANES < at.count) * v * LANES;
+    for (int i = 0; i < s->kernel_rows; i++) {
+      const char *input = s->input + (corner + (int64_t)i * s->width) * pixel_bytes;
+      floats sums[LONE_VECTORS] = {{0}};  // By rows, a large map loses far less to rounding.
+      for (int j = 0; j < columns; j++, input += pixel_bytes) {
+        UNROLLED (int v = 0; v < LONE_VECTORS; v++) {
+          const ints value = load(type, input + own[v] * size_of(type));
+          if (mode == MEAN) sums[v] += (floats)value;
+          else
+            totals[v] = (floats)((ints)totals[v] + value * *(const ints *)(weights + 4 * own[v]));
+        }
+        if (mode == MAC) weights += 4 * (int64_t)channels;
+      }
+      UNROLLED (int v = 0; v < LONE_VECTORS; v++)
+        if (mode == MEAN) totals[v] += sums[v];
+    }
+    floats results[LONE_VECTORS];
+    UNROLLED (int v = 0; v < LONE_VECTORS; v++)
+      if (mode == MEAN) results[v] = totals[v] / ((const float *)s->second)[pixel];
+      else results[v] = totals[v];
+    epilogue(s, results, at);
+  }
+}
+
+static int is_lone(const struct step *s, int y) {
+  const int top = y * s->stride_down - s->top, left = s->first_column * s->stride_across - s->left;
+  return s->last_column == s->first_column + 1 && s->dilation_down == 1 &&
+         s->dilation_across == 1 && top >= 0 && left >= 0 && top + s->kernel_rows <= s->height &&
+         left + s->kernel_columns <= s->width;
 }
 
 // A task is a row.
 static void window(const struct step *s, int task) {
+  const int y = s->first_row + task;
+  if (s->mode == MEAN && s->input_type == FLOAT32 && is_lone(s, y))
+    return lone_pixel(s, y, MEAN, FLOAT32);
+  if (s->mode == MAC && s->input_type == INT8 && is_lone(s, y)) return lone_pixel(s, y, MAC, INT8);
+  if (depthwise(s, y)) return;
 #define CASE(MODE, TYPE) \
-  if (s->mode == MODE && s->input_type == TYPE) window_row(s, s->first_row + task, MODE, TYPE);
+  if (s->mode == MODE && s->input_type == TYPE) window_row(s, y, MODE, TYPE);
   CASE(MAC, FLOAT32)
   CASE(MAC, INT8)
   CASE(MAC_WIDE, INT8)

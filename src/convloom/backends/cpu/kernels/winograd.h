@@ -53,7 +53,8 @@ INLINE void winograd_tile(const float *inputs, const floats *weights, int depth,
     __builtin_prefetch(inputs + rows * WINOGRAD_DEPTH + k * rows);
     UNROLLED (int row = 0; row < rows; row++)
       UNROLLED (int v = 0; v < WINOGRAD_VECTORS; v++)
-        sums[row][v] += inputs[row * WINOGRAD_DEPTH + k] * weights[v];
+        sums[row][v] =
+            multiply_add(splat(inputs[row * WINOGRAD_DEPTH + k]), weights[v], sums[row][v]);
   }
   UNROLLED (int row = 0; row < rows; row++)
     UNROLLED (int v = 0; v < WINOGRAD_VECTORS; v++, results++)
@@ -62,10 +63,8 @@ INLINE void winograd_tile(const float *inputs, const floats *weights, int depth,
 }
 
 // `rows` is even.
-static __attribute__((noinline)) void winograd_multiply(const float *inputs, const floats *weights,
-                                                        int depth, int first,
-                                                        struct prefetch prefetch, floats *results,
-                                                        int rows) {
+OUT_OF_LINE void winograd_multiply(const float *inputs, const floats *weights, int depth, int first,
+                                   struct prefetch prefetch, floats *results, int rows) {
 #define SHAPE(ROWS)                          \
   if (ROWS <= WINOGRAD_ROWS && rows == ROWS) \
     winograd_tile(inputs, weights, depth, first, prefetch, results, ROWS);
@@ -112,9 +111,10 @@ static void winograd_scatter(const struct step *s, int tile, int channel, const 
       transform_output(half[i], 1, bias, &sums[i][0][v], TILE_VECTORS);
   }
   for (int i = 0; i < min_int(4, s->output_height - y); i++)
-    epilogue(s, sums[i],
+    epilogue(s, sums[i][0],
              (struct tile){(int64_t)(y + i) * s->output_width + x, min_int(4, s->output_width - x),
-                           channel, min_int(WINOGRAD_VECTORS * LANES, s->outputs - channel)});
+                           channel, min_int(WINOGRAD_VECTORS * LANES, s->outputs - channel),
+                           TILE_VECTORS});
 }
 
 // Weights are [panel][channel][vector][3][3]. `block` is even.

@@ -10,6 +10,8 @@ elseif(CONVLOOM_IS_X86_64)
   set(targets ${x86_64_targets})
 elseif(CONVLOOM_IS_AARCH64)
   set(targets ${aarch64_targets})
+elseif(CONVLOOM_IS_ARM32 AND CONVLOOM_NEON)
+  set(targets ${armv7l_targets})
 endif()
 
 # On Windows, GCC spills AVX registers to a stack that it has not aligned.

@@ -106,7 +106,7 @@ static void read_step(loom_reader *reader, struct step *s) {
     s->pad_value = loom_array_of(reader, 1, (uint64_t)s->channels * size_of(s->input_type));
     s->coefficients =
         loom_array_of(reader, 4, real || s->mode == MAXIMUM ? 0 : COEFFICIENTS * outputs);
-    s->table = loom_array_of(reader, 4, has_table ? 257 : 0);
+    s->table = loom_array_of(reader, 4, has_table ? 256 : 0);
 }
 
 static void read_layer(loom_host *host, struct planner *planner, layer *each) {
