@@ -46,9 +46,9 @@ _ROUTING = (
     # Cells that are packed as densely as by default leave the router too few wires.
     *(
         "--placer-heap-beta",
-        "0.55",
+        "0.5",
         "--placer-heap-timingweight",
-        "30",
+        "60",
         "--placer-heap-critexp",
         "4",
     ),
