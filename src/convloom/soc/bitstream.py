@@ -44,14 +44,8 @@ _MAPPING = (
 _ROUTING = (
     *("--json", "soc.json", "--lpf", "soc.lpf", "--timing-allow-fail", "--quiet", "--log", "log"),
     # Cells that are packed as densely as by default leave the router too few wires.
-    *(
-        "--placer-heap-beta",
-        "0.5",
-        "--placer-heap-timingweight",
-        "60",
-        "--placer-heap-critexp",
-        "4",
-    ),
+    *("--placer-heap-beta", "0.5"),
+    *("--placer-heap-timingweight", "60", "--placer-heap-critexp", "4"),
 )
 _ETHERNET_MHZ = 125
 _PLL_TOLERANCE = 0.011

@@ -118,7 +118,9 @@ class Plan:
         tensor = self.tensors[name]
         first = 1 + address(tensor) - address(self._arena)
         kind = np.int32 if self._arena.nbytes < 1 << 30 else np.int64
-        return self._shaped(name, np.arange(first, first + tensor.nbytes, tensor.itemsize, kind))
+        return self._shaped(
+            name, np.arange(first, first + tensor.nbytes, tensor.itemsize, dtype=kind)
+        )
 
     def _matrix_product(self, node: Node) -> list[Any] | None:
         """For each matrix, a fully connected layer, whose weights are packed in every frame."""
@@ -127,7 +129,7 @@ class Plan:
         if places.itemsize != 4 or math.prod(stack) > _MOST_MATRICES:
             return None
         left, places = (np.broadcast_to(each, stack + each.shape[-2:]) for each in (left, places))
-        steps = []
+        steps: list[Any] = []
         for index in np.ndindex(stack):
             # The planner only copies floats, so it packs their addresses just as well.
             layer = Linear(places[index].T.view(np.float32), np.zeros(result.shape[-1], np.float32))
@@ -173,7 +175,7 @@ def _channels_last(graph: Graph, native: set[Node]) -> set[str]:
     What follows a matrix product stays as it is, since another usually does.
     """
     on_maps = (node for node in native if type(node.op) in MAP_LOWERINGS)
-    chosen = set()
+    chosen: set[str] = set()
     for node in on_maps:
         chosen.update((node.output, *(() if isinstance(node.op, Quantize) else node.inputs)))
     matrices: set[str] = set()
