@@ -144,7 +144,7 @@ def attention():
     mixed = add("mixed", MatMul(), "x", add("back", turn, shares))
     bins = add("bins", elementwise.Softmax(1), add("swap", layout.Transpose((0, 2, 1, 3)), mixed))
     mean = Conv(np.arange(9, dtype="f").reshape(1, 9, 1, 1), np.zeros(1, "f"), Window())
-    outputs = [add("mean", mean, bins), add("rows", elementwise.Softmax(2), mixed)]
+    outputs = [add("mean", mean, bins), add("rows", elementwise.Softmax(2, log=True), mixed)]
     return builder.graph(outputs), {"x": random.standard_normal((1, 2, 9, 21), np.float32)}
 
 

@@ -142,14 +142,14 @@ def elementwise(
     )
 
 
-def softmax(steps: StepBuilder, axis: int, result: Array, source: Array) -> Any:
+def softmax(steps: StepBuilder, axis: int, log: bool, result: Array, source: Array) -> Any:
     """A softmax of contiguous floats."""
     rows, terms, width = (
         math.prod(source.shape[:axis]),
         source.shape[axis],
         math.prod(source.shape[axis + 1 :]),
     )
-    sizes = {"height": rows, "channels": terms, "width": width}
+    sizes = {"height": rows, "channels": terms, "width": width, "mode": "SUB" if log else "DIV"}
     return steps.step(
         "SOFTMAX", **sizes, **row_tasks(rows, terms * width), input=source, output=result
     )

@@ -62,8 +62,6 @@ def has_kernel(graph: Graph, node: Node) -> bool:
     # A program's float operators work in double precision, since they may decide later integers.
     if graph.is_quantized or any(each.dtype != "float32" for each in types):
         return False
-    if isinstance(node.op, elementwise.Softmax):
-        return not node.op.log
     by_channel = isinstance(node.op, elementwise.ChannelScale) or any(
         np.ndim(each.slope)
         for each in (node.op, getattr(node.op, "activation", None))

@@ -78,7 +78,9 @@ class Plan:
             )
             axis = _CHANNELS_LAST.index(axis) if is_last[0] else axis
             return (
-                [lowering.softmax(self._steps, axis, *stored)] if len(set(is_last)) == 1 else None
+                [lowering.softmax(self._steps, axis, op.log, *stored)]
+                if len(set(is_last)) == 1
+                else None
             )
         if isinstance(op, MatMul):
             return None if any(is_last) else self._matrix_product(node)

@@ -49,6 +49,7 @@ static void elementwise(const struct step *s, int first, int last) {
 
 // Each of the rows has `channels` values that lie `width` apart, and `width` such sets side by
 // side.
+// The mode is DIV, or SUB for logarithms.
 static void softmax(const struct step *s, int first, int last) {
   const int64_t terms = s->channels, width = s->width;
   // A lone set is summed in lanes, and several each take a lane.
@@ -74,8 +75,12 @@ static void softmax(const struct step *s, int first, int last) {
       }
       for (int lane = 1; width == 1 && lane < LANES; lane++) total[0] += total[lane];
       if (width == 1) total = splat(total[0]);
-      for (int64_t at = 0; at < end; at += step)
-        store(FLOAT32, output + 4 * at, (ints)(*(const floats *)(output + 4 * at) / total), COUNT);
+      for (int lane = 0; s->mode == SUB && lane < LANES; lane++) total[lane] = logf(total[lane]);
+      for (int64_t at = 0; at < end; at += step) {
+        floats x = *(const floats *)(output + 4 * at) / total;
+        if (s->mode == SUB) x = *(const floats *)(input + 4 * at) - most - total;
+        store(FLOAT32, output + 4 * at, (ints)x, COUNT);
+      }
 #undef COUNT
     }
 }
