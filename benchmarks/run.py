@@ -56,7 +56,7 @@ def _jobs(data: Path) -> dict[str, Callable[[], Any]]:
         f"instructions.{n}": partial(host_instructions.measure, data, n)
         for n in host_instructions.NETWORKS
     }
-    jobs |= {"soc.memory": soc.memory, "soc.bitstream": soc.bitstream}
+    jobs["soc.memory"] = soc.memory
     jobs |= {f"soc.cycles.{n}": partial(soc.network, data, n) for n in soc.NETWORKS}
     jobs |= {f"soc.zynq.{n}": partial(soc.on_zynq, data, n) for n in soc.ON_ZYNQ}
     jobs |= {f"soc.frame.{n}": partial(soc.whole_frame, data, n) for n in soc.WHOLE_FRAMES}

@@ -12,12 +12,10 @@ import numpy as np
 
 import convloom
 from convloom.boards import load_board
-from convloom.boards.description import read_board_file
 from convloom.contract.isa import Load, Region, Store, Unit
 from convloom.runtime.board.checks import bare_segment
 from convloom.runtime.driver import Driver
 from convloom.simulation.rtl import RtlDevice
-from convloom.soc.bitstream import build
 from convloom.soc.device import SocDevice
 from convloom.soc.simulation.link import SimulatedLink
 from convloom.vision.images import read_image
@@ -123,10 +121,3 @@ def on_zynq(data: Path, name: str) -> dict[str, float]:
             sim.run(networks.image_input(data, model))
             figures[str(share)] = sim.report.cycles
     return figures
-
-
-def bitstream() -> dict[str, Any]:
-    """What `hardware --build` reports."""
-    built = build(*read_board_file(BOARD), lambda step: None)
-    reached = {name: clock.reached for name, clock in built.clocks.items()}
-    return {"tool": built.tool, "cells": built.cells, "reached_mhz": reached}

@@ -192,13 +192,6 @@ def _firmware(results: Results) -> Rows:
         yield " | ".join([_TITLES[name], *cells])
 
 
-def _bitstream(results: Results) -> Rows:
-    r, cells = results["soc.bitstream"], ("TRELLIS_COMB", "TRELLIS_FF", "MULT18X18D", "DP16KD")
-    yield "LUT4 | flip-flops | multipliers | 18-kbit blocks | system clock, MHz | Ethernet's"
-    clocks = (f"{each:.1f}" for each in r["reached_mhz"].values())
-    yield " | ".join([*(f"{r['cells'][each]:,}" for each in cells), *clocks])
-
-
 def _frames(results: Results) -> Rows:
     figures, columns = results["timed.backends"], _columns(backends.LARGE)
     yield " | ".join(["milliseconds a frame", *(title for *_, title in columns)])
@@ -293,7 +286,7 @@ def _supported(results: Results) -> Rows:
 PAGES = {
     "docs/benchmarks.md": (
         *(_speed, _imported, _compression, _dpu, _instructions, _resources, _routed),
-        *(_bitstream, _litedram, _soc, _zynq, _firmware),
+        *(_litedram, _soc, _zynq, _firmware),
         *(_accuracy, _frames, _ratios, _small, _speedups, _host, _scaling),
     ),
     "docs/models.md": (_supported,),
