@@ -46,7 +46,7 @@ class _Ddr3(MT41K256M16):
 
 def _dram(clock_hz: int) -> dict[str, Any]:
     # Looking ahead in a bank's queue for a row to close would be the SoC's longest path.
-    # `cmd_buffer_buffered` is no cure: it lets a bank change masters too soon, and lose data.
+    # `cmd_buffer_buffered` is no cure: with it, the simulated SoC moves wrong data.
     settings = ControllerSettings(with_auto_precharge=False)
     # So small a cache is made of LUTs. Block RAM is slow, and lies where the accelerator leaves it.
     return {"module": _Ddr3(clock_hz, "1:2"), "controller_settings": settings, "l2_cache_size": 512}
