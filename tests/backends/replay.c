@@ -39,7 +39,8 @@ int main(void) {
       b->copy = malloc(b->size);
       if (fread(b->copy, b->size, 1, stdin) != 1) return 1;
     }
-    struct job job = {0};
+    int32_t taken[COUNTER_WORDS] = {0};
+    struct job job = {.taken = taken, .threads = 1};
     job.steps = translated(number());
     job.finish_seconds = translated(number());
     void *scratch = translated(number());
@@ -53,7 +54,7 @@ int main(void) {
         *pointer = translated((int64_t)*pointer);
       }
     }
-    convloom_run(&job, scratch);
+    convloom_run(&job, 0, scratch);
     for (struct block *b = blocks; b < blocks + block_count; b++) {
       fwrite(b->copy, b->size, 1, stdout);
       free(b->copy);

@@ -57,7 +57,9 @@ def assert_close(actual, expected, backend, depth=1):
 
 def test_the_common_operators_have_kernels_and_every_kernel_has_a_case(backend):
     tried = {type(node.op) for graph in CASES.values() for node in graph.nodes}
-    floats = {op for op in operators(backend) if not op.__module__.endswith("integer")}
+    floats = {
+        op for op in operators(backend) if not op.__module__.endswith(("integer", "products"))
+    }
     assert COMMON <= floats <= tried
 
 

@@ -10,11 +10,10 @@ from convloom.graph.execute import execute
 from convloom.graph.ops import elementwise, layout, pool
 from convloom.graph.ops.activation import Activation, ActivationKind
 from convloom.graph.ops.conv import Conv, Linear, MatMul
-from convloom.graph.ops.integer import Dequantize, IntConv, Quantize
+from convloom.graph.ops.integer import Dequantize, IntConv, IntInterpolate, Quantize
 from convloom.graph.window import Window
 from support.integer_networks import attention_network, mobile_network, random_network
 
-_IN_NUMPY = "ChannelMax", "IntInterpolate", "IntMatMul", "IntTranspose"
 _CHANNELS = 1, 3, 8, 17, 32, 45, 70, 130
 _BINARY = (
     elementwise.Add,
@@ -148,6 +147,23 @@ def attention():
     return builder.graph(outputs), {"x": random.standard_normal((1, 2, 9, 21), np.float32)}
 
 
+def float_ending(seed):
+    """A program's last layers as a YOLO has them, on values from subnormal to saturating."""
+    random, builder = (
+        np.random.default_rng(seed),
+        Builder({"x": TensorType((1, 19, 6, 23), "int8")}),
+    )
+    add, scale = builder.add, (10.0 ** random.uniform(-3, 0.5, 19)).astype("f")
+    scale[:2] = 1e-42, 9
+    real = add("real", Dequantize(scale, random.uniform(-9, 9, 19).astype("f")), "x")
+    bins = add("bins", elementwise.Softmax(1 + seed % 3), real)
+    mean = Conv(np.arange(19, dtype="f").reshape(1, 19, 1, 1), np.ones(1, "f"), Window())
+    outputs = [add("mean", mean, bins), add("scores", Activation(ActivationKind.SIGMOID), real)]
+    three = add("three", elementwise.Constant(np.float32([3])))
+    outputs += [add(kind.__name__, kind(), real, three) for kind in (*_BINARY[:3], elementwise.Div)]
+    return builder.graph(outputs), {"x": random.integers(-128, 128, (1, 19, 6, 23), np.int8)}
+
+
 def extreme_stage(seed):
     """A layer whose coefficients and sums are of every size that the output stage allows."""
     random, channels = np.random.default_rng(seed), 150
@@ -161,13 +177,16 @@ def extreme_stage(seed):
     steps = random.integers(-60, 60, 256) * 4
     ends = np.sort([sized(15), sized(15)], axis=0) if seed % 5 == 0 else [[-32768], [32767]]
     slopes = [np.full(channels, 1 << 15), np.zeros(channels, int)]
+    # x86 has a quicker way for vectors of channels whose multipliers are all like the compiler's.
+    usual, multiplier = np.arange(channels) < 96, sized(16, False)
+    multiplier = np.where(
+        usual, multiplier | 1 << 14, multiplier >> random.choice([0, 9], channels)
+    )
+    multiplier[:3] = 0, 1 << 14, (1 << 16) - 1
     stage = OutputStage(
         *(sized(30) >> random.integers(0, 20, channels), random.integers(0, 32, channels)),
-        *(
-            sized(16, False) >> random.choice([0, 0, 9], channels),
-            [*slopes, *[sized(17)] * 4][kind],
-        ),
-        sized(16 if kind == 5 else (22, 24)[seed % 7 == 0], False),
+        *(multiplier, [*slopes, *[sized(17)] * 4][kind]),
+        np.minimum(sized(16 if kind == 5 else 24, False), np.where(usual, (1 << 21) - 1, 1 << 24)),
         *(sized(7), sized(7), *np.broadcast_to(ends, (2, channels))),
         bits=(8, 8, 8, 16)[seed // 18 % 4],
         residual_first=joining == 1,
@@ -208,7 +227,7 @@ def check(graph, inputs, library, threads=2, exact=False, runner=CpuRunner):
                 )
         opened.close()
     if exact:
-        left = {n.name for n in graph.nodes if type(n.op).__name__ in _IN_NUMPY}
+        left = {n.name for n in graph.nodes if isinstance(n.op, IntInterpolate)}
         assert {name for name, where in opened.placement.items() if where != "cpu"} == left
 
 
@@ -219,5 +238,7 @@ def check_all(library, seeds, **options):
         check(*extreme_stage(seed), library, exact=True, **options)
     check(*large_pool(), library, **options)
     check(*attention(), library, **options)
+    for seed in range(3):
+        check(*float_ending(seed), library, exact=True, **options)
     for bits in (8, 16):
         check(*conversions(bits), library, exact=True, **options)

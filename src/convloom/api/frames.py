@@ -48,8 +48,10 @@ def split(
     ]
 
 
-def join(frames: Sequence[Frame]) -> Frame:
-    """The frames' tensors as a batch, in new arrays that belong to the caller."""
+def join(frames: Sequence[Frame], *, owned: bool = False) -> Frame:
+    """The frames' tensors as a batch, in arrays of the caller's own, which `owned` ones are."""
+    if len(frames) == 1 and owned:
+        return frames[0]
     if len(frames) == 1:
         return {name: np.array(tensor, order="C") for name, tensor in frames[0].items()}
     joined = {}

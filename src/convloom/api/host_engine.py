@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import cached_property
 from itertools import takewhile
 
 from convloom.api.frames import Frame, copied
@@ -43,13 +44,17 @@ class _Reference:
         """NumPy holds nothing between frames."""
 
 
+def _made(nodes: Iterable[Node]) -> set[str]:
+    return {node.output for node in nodes}
+
+
 def _body(graph: Graph) -> tuple[list[Node], Graph, list[Node]]:
     """A quantized graph as what quantizes its input, its integer layers, and what follows them."""
     integers = [name for name, tensor in graph.types.items() if tensor.dtype in INTEGER_TYPES]
     nodes = pruned(replace(graph, outputs=tuple(integers))).nodes
     before = list(takewhile(lambda node: isinstance(node.op, Transpose | Quantize), nodes))
     own = nodes[len(before) :]
-    made, taken = {node.output for node in own}, {node.output for node in nodes}
+    made, taken = _made(own), _made(nodes)
     after = [node for node in graph.nodes if node.output not in taken]
     read = (name for node in own for name in node.inputs if name not in made)
     wanted = dict.fromkeys((*graph.outputs, *(name for node in after for name in node.inputs)))
@@ -73,6 +78,7 @@ class HostEngine:
         self._runner = self._open(body)
         self._tracing: Runner | None = None
         self._native = self._from_tensors = self._entry = None
+        self._ending: Graph | None = None
         if library is None:
             return
         own = Delegated(list(body.inputs), body.outputs, self._runner.run, *[self._is_cut] * 2)
@@ -85,6 +91,23 @@ class HostEngine:
                 list(graph.inputs), outputs, self._entry.run, gives_channels_last=True
             )
             self._from_tensors = NativeHost(library, network, [entry, own, *after])
+            if after and {*body.inputs} == {*outputs} and {*graph.outputs} <= _made(after):
+                read = {name for node in after for name in node.inputs} - _made(after)
+                if read <= {*body.outputs}:
+                    self._ending = Graph(
+                        {n: graph.types[n] for n in sorted(read)}, tuple(after), graph.outputs
+                    )
+
+    @cached_property
+    def _exit(self) -> Runner | None:
+        """The float layers after the integers, if the back end has kernels for all of them."""
+        if self._ending is None or not self._ending.is_quantized:
+            return None
+        runner = self._open(self._ending)
+        if NUMPY not in runner.placement.values():
+            return runner
+        runner.close()
+        return None
 
     def _open(self, graph: Graph) -> Runner:
         if self._options.backend == NUMPY:
@@ -101,9 +124,12 @@ class HostEngine:
     def seconds(self) -> Mapping[str, float]:
         """Each node's time in the last `run`, as far as it was measured."""
         ends = self._from_tensors.frames.seconds if self._from_tensors and self._is_cut else {}
+        ends = self._exit.seconds if self._exit else ends
         return {**self._runner.seconds, **ends, **(self._entry.seconds if self._entry else {})}
 
     def run(self, frame: Frame) -> Frame:
+        if self._entry and self._exit:
+            return copied(self._exit.run(self._runner.run(self._entry.run(frame))))
         runner = self._from_tensors.frames if self._from_tensors and self._is_cut else self._runner
         return copied(runner.run(frame))
 
@@ -126,5 +152,7 @@ class HostEngine:
 
     def close(self) -> None:
         self._native = self._from_tensors = None
-        for runner in filter(None, (self._runner, self._entry, self._tracing)):
+        for runner in filter(
+            None, (self._runner, self._entry, self._tracing, vars(self).get("_exit"))
+        ):
             runner.close()

@@ -15,6 +15,7 @@ from convloom.api.device_engines import ProgramEngine
 from convloom.api.engines import DEFAULT_BACKEND, Engine, open_engine
 from convloom.api.frames import Frame, Inputs, join, split
 from convloom.api.heads import head_unknown
+from convloom.api.host_engine import HostEngine
 from convloom.api.host_timing import HostTime, time_stages
 from convloom.api.input_range import InputRange
 from convloom.api.inputs import PREPROCESS_UNKNOWN
@@ -86,6 +87,8 @@ class Session:
         self._engine = open_engine(network, options, stall_seed, bitstream)
         # Finding the BLAS libraries takes milliseconds, which is too long for every frame.
         self._libraries = ThreadpoolController() if threads else None
+        self._is_on_host = isinstance(self._engine, HostEngine)
+        self._needs_blas = self.backend != "cpu" or NUMPY in self._engine.placement.values()
         self._range = InputRange(network.graph) if isinstance(network, Program) else None
         self._lock = threading.RLock()
         self._closed = False
@@ -103,8 +106,8 @@ class Session:
     def run(self, inputs: Inputs) -> Frame:
         """The outputs by name, for an input array or a dict of them. A batch runs by frames."""
         frames = self._frames(inputs)
-        with self._turn() as engine:
-            return join([engine.run(frame) for frame in frames])
+        with self._turn(self._needs_blas) as engine:
+            return join([engine.run(frame) for frame in frames], owned=self._is_on_host)
 
     def trace(self, inputs: Inputs) -> Frame:
         """Every layer's tensor by name: for a program, every integer tensor."""
@@ -220,8 +223,8 @@ class Session:
         return frames
 
     @contextmanager
-    def _turn(self) -> Iterator[Engine]:
-        libraries = self._libraries
+    def _turn(self, needs_blas: bool = True) -> Iterator[Engine]:
+        libraries = self._libraries if needs_blas else None
         with self._lock, libraries.limit(limits=self._threads) if libraries else nullcontext():
             if self._closed:
                 raise UsageError("the session is closed: open a new one")

@@ -17,7 +17,10 @@ _SCALARS: dict[str, Any] = {
     "int64_t": ctypes.c_int64,
     "float": ctypes.c_float,
 }
-TASK_VALUES = int(re.findall(r"TASK_VALUES (\d+)", _HEADER)[0])
+TASK_VALUES, COUNTER_WORDS, EXACT_TERMS = (
+    int(re.findall(rf"define {name} (\d+)", _HEADER)[0])
+    for name in ("TASK_VALUES", "COUNTER_WORDS", "EXACT_TERMS")
+)
 
 CODES = {
     name: code
@@ -35,7 +38,8 @@ def _structs() -> dict[str, Any]:
             for kind, names in re.findall(r"(?:const )?(?:struct )?(\w+) (.*?);", body)
             for field in names.split(",")
         ]
-        known[name] = type(name, (ctypes.Structure,), {"_fields_": fields, "__slots__": ()})
+        slots = ("memory",) if name == "job" else ()
+        known[name] = type(name, (ctypes.Structure,), {"_fields_": fields, "__slots__": slots})
     return known
 
 

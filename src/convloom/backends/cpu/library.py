@@ -25,7 +25,7 @@ class Library:
         self.target = target
         self._code = ctypes.CDLL(str(path))
         self.traits: Any = Traits.in_dll(self._code, "convloom_traits")
-        self._code.convloom_run.argtypes = ctypes.c_void_p, ctypes.c_void_p
+        self._code.convloom_run.argtypes = ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p
         self._code.convloom_run.restype = None
         self._code.convloom_seconds.restype = ctypes.c_double
 
@@ -33,17 +33,17 @@ class Library:
         """The time on the clock by which a job notes its steps' ends."""
         return float(self._code.convloom_seconds())
 
-    def plan(self, planner: Any, steps: Any) -> int:
+    def plan(self, planner: Any, step: Any) -> bool:
         """`convloom_plan` of step.h."""
-        return int(self._code.convloom_plan(ctypes.byref(planner), steps))
+        return bool(self._code.convloom_plan(ctypes.byref(planner), ctypes.byref(step)))
 
     def supports(self, target: str) -> bool:
         """Whether this processor can run another build."""
         return bool(self._code.convloom_supports(target.encode()))
 
-    def run(self, job: Any, scratch_address: int) -> None:
-        """Work on a job until none of its tasks is left to take."""
-        self._code.convloom_run(ctypes.addressof(job), scratch_address)
+    def run(self, job: Any, thread: int, scratch_address: int) -> None:
+        """Work on a job until it is done."""
+        self._code.convloom_run(ctypes.addressof(job), thread, scratch_address)
 
 
 def _build(target: str) -> Build:

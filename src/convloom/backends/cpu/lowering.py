@@ -20,40 +20,59 @@ from convloom.graph.ops.pool import AveragePool, MaxPool
 from convloom.graph.window import Window
 
 
+def _is_shared(op: Conv | IntConv, result: Array, residual: Array) -> bool:
+    return isinstance(op, IntConv) and residual.shape == (1, 1, result.shape[2])
+
+
+def _epilogue(
+    steps: StepBuilder, op: Conv | IntConv, result: Array, *residuals: Array
+) -> dict[str, Any]:
+    fields: dict[str, Any] = {"output": result, "output_type": type_code(result)}
+    for residual in residuals:
+        fields |= {"residual": residual, "residual_type": type_code(residual)}
+        fields["shares_residual"] = _is_shared(op, result, residual)
+    if isinstance(op, IntConv):
+        return fields | _integer_epilogue(steps, op.stage)
+    return fields | {
+        "before": steps.activation(op.activation, result.shape[2]),
+        "after": steps.activation(op.post_activation, result.shape[2]),
+    }
+
+
+def _pad_value(op: Conv | IntConv, source: Array) -> Array:
+    return op.pad_value if isinstance(op, IntConv) else np.zeros(source.shape[2])
+
+
+def dense(
+    steps: StepBuilder, op: Conv | IntConv, result: Array, source: Array, *residuals: Array
+) -> Any:
+    """A convolution as a matrix product."""
+    return steps.dense(
+        op.weight,
+        op.bias if isinstance(op, Conv) else None,
+        **geometry(op.window, source, result),
+        **_epilogue(steps, op, result, *residuals),
+        groups=op.groups,
+        input=source,
+        input_type=type_code(source),
+        pad_value=steps.constant(_pad_value(op, source), source.dtype),
+    )
+
+
 def conv(steps: StepBuilder, op: Conv | IntConv, result: Array, *inputs: Array) -> list[Any]:
     """A convolution of one frame, with its residual."""
     source, outputs = inputs[0], result.shape[2]
-    is_shared = isinstance(op, IntConv) and [x.shape for x in inputs[1:]] == [(1, 1, outputs)]
-    if inputs[1:] and inputs[1].shape != result.shape and not is_shared:
+    if inputs[1:] and inputs[1].shape != result.shape and not _is_shared(op, result, inputs[1]):
         whole = steps.zeros(result.shape, inputs[1].dtype)
         return [_broadcast(steps, whole, inputs[1]), *conv(steps, op, result, source, whole)]
-    if isinstance(op, Conv):
-        pad_value, bias = np.zeros(source.shape[2]), op.bias
-        epilogue = {
-            "before": steps.activation(op.activation, outputs),
-            "after": steps.activation(op.post_activation, outputs),
-        }
-    else:
-        pad_value, bias, epilogue = op.pad_value, None, _integer_epilogue(steps, op.stage)
-    epilogue |= {"output": result, "output_type": type_code(result), "shares_residual": is_shared}
-    for residual in inputs[1:]:
-        epilogue |= {"residual": residual, "residual_type": type_code(residual)}
     if not op.groups == source.shape[2] == outputs:
-        return steps.dense(
-            op.weight,
-            bias,
-            **geometry(op.window, source, result),
-            **epilogue,
-            groups=op.groups,
-            input=source,
-            input_type=type_code(source),
-            pad_value=steps.constant(pad_value, source.dtype),
-        )
-    taps = op.weight.reshape(outputs, -1).T
-    if bias is None:
+        return [dense(steps, op, result, *inputs)]
+    taps, pad_value = op.weight.reshape(outputs, -1).T, _pad_value(op, source)
+    if isinstance(op, IntConv):
         weights = steps.constant(taps, np.int32)
     else:
-        weights = steps.constant(np.vstack([taps, bias]), np.float32)
+        weights = steps.constant(np.vstack([taps, op.bias]), np.float32)
+    epilogue = _epilogue(steps, op, result, *inputs[1:])
     wide = np.int16 in (source.dtype, op.weight.dtype)
     epilogue |= {"weights": weights, "weight_type": "INT16" if op.weight.itemsize == 2 else "INT8"}
     return [
@@ -93,7 +112,8 @@ def integer_pool(steps: StepBuilder, op: IntAveragePool, result: Array, source: 
     planned = []
     for region in op.regions:
         (step,) = conv(steps, op.as_conv(region), result, source)
-        step.first_row, step.tasks = region.rows[0], region.rows[1] - region.rows[0]
+        step.first_row = region.rows[0]
+        step.tasks = (region.rows[1] - region.rows[0]) * step.parts
         step.first_column, step.last_column = region.columns
         planned.append(step)
     return planned
@@ -103,7 +123,7 @@ def convert(
     steps: StepBuilder, op: Quantize | Dequantize, result: Array, source: Array
 ) -> list[Any]:
     """Dequantize a map, or quantize one, whose channels may also be stored one after another."""
-    height, width, channels = source.shape
+    (height, width, channels), spare = source.shape, (0, 8)
     step = steps.step(
         type(op).__name__.upper(),
         **row_tasks(height * width, 4 * channels),
@@ -115,8 +135,8 @@ def convert(
         input_column=1 if source.flags.c_contiguous else height * width,
         output=result,
         output_type=type_code(result),
-        scales=steps.constant(op.scale, np.float64),
-        zero_points=steps.constant(op.zero_point, np.float64),
+        scales=steps.constant(np.pad(op.scale, spare), np.float64),
+        zero_points=steps.constant(np.pad(op.zero_point, spare), np.float64),
     )
     return [step]
 
@@ -159,15 +179,21 @@ def _broadcast(steps: StepBuilder, result: Array, source: Array) -> Any:
     """Copies a map along the axes where it has a length of one."""
     run = source.shape[2]
     starts = np.arange(0, source.nbytes, run * source.itemsize).reshape(*source.shape[:2], 1)
-    starts = np.broadcast_to(starts, (*result.shape[:2], result.shape[2] // run)).ravel()
+    starts = np.broadcast_to(starts, (*result.shape[:2], result.shape[2] // run))
+    return move(steps, result, source, starts.ravel())
+
+
+def move(steps: StepBuilder, result: Array, source: Array, starts_bytes: Array) -> Any:
+    """Fills the result with equal runs of the source."""
+    run = result.size // len(starts_bytes)
     return steps.step(
         "MOVE",
-        **row_tasks(len(starts), run),
-        height=len(starts),
+        **row_tasks(len(starts_bytes), run),
+        height=len(starts_bytes),
         run_bytes=run * source.itemsize,
         input=source,
         output=result,
-        sources=steps.constant(starts, np.int64),
+        sources=steps.constant(starts_bytes, np.int64),
     )
 
 
@@ -180,12 +206,14 @@ def _window(
     pad_value: Array,
     fields: dict[str, Any],
 ) -> Any:
+    parts = steps.threads if result.shape[0] == 1 else 1
     return steps.step(
         "WINDOW",
         **geometry(window, source, result),
         **fields,
         mode=mode,
-        tasks=result.shape[0],
+        parts=parts,
+        tasks=result.shape[0] * parts,
         last_column=result.shape[1],
         input=source,
         input_type=type_code(source),
@@ -217,7 +245,8 @@ def _integer_epilogue(steps: StepBuilder, epilogue: OutputStage) -> dict[str, An
     if epilogue.table is not None:
         function = "SCALED_TABLE" if epilogue.scaled_table else "TABLE"
         knots = epilogue.table.astype(np.int32)
-        fields["table"] = steps.constant(np.diff(knots) << 16 | knots[:-1] & 0xFFFF, np.int32)
+        entries = knots[:-1] << 16 | np.diff(knots) & 0xFFFF
+        fields["table"] = steps.constant(np.append(entries, 0), np.int32)
     elif epilogue.residual_multiplies:
         function = "PRODUCT"
     elif (epilogue.slope == UNIT_MULTIPLIER).all():

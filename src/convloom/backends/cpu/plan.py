@@ -3,17 +3,24 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from convloom.backends.cpu import lowering
-from convloom.backends.cpu.operators import ARITHMETIC, DATA_MOVEMENT, MAP_LOWERINGS, has_kernel
+from convloom.backends.cpu import exact, lowering
+from convloom.backends.cpu.operators import (
+    ARITHMETIC,
+    ATTENTION_LOWERINGS,
+    DATA_MOVEMENT,
+    MAP_LOWERINGS,
+    has_kernel,
+)
 from convloom.backends.cpu.steps import ALIGNMENT_BYTES, PlanningBuilder, address, row_tasks
 from convloom.graph.core import Array, Graph, Node
 from convloom.graph.ops.activation import Activation
-from convloom.graph.ops.conv import Linear, MatMul
+from convloom.graph.ops.conv import Conv, Linear, MatMul
 from convloom.graph.ops.elementwise import Constant, Softmax
 from convloom.graph.ops.integer import Quantize
 from convloom.graph.ops.layout import Pad, Reshape, Transpose
@@ -21,7 +28,9 @@ from convloom.passes.memory import plan_memory
 
 _CHANNELS_LAST = 0, 2, 3, 1
 _LONGEST_RUN_BYTES = 1 << 16
+_LONGEST_STRIDED_RUN = 32
 _MOST_MATRICES = 256
+_ON_MAPS = MAP_LOWERINGS | ATTENTION_LOWERINGS
 
 
 class Plan:
@@ -29,7 +38,7 @@ class Plan:
 
     def __init__(self, graph: Graph, steps: PlanningBuilder) -> None:
         self._graph, self._steps = graph, steps
-        native = {node for node in graph.nodes if has_kernel(graph, node)}
+        native = {node for node in graph.nodes if has_kernel(graph, node, or_exact=True)}
         self._channels_last = _channels_last(graph, native)
         memory = plan_memory(graph, self._channels_last, ALIGNMENT_BYTES)
         # Constants follow the activations, so that a gather reaches all inputs from one base.
@@ -53,7 +62,6 @@ class Plan:
                 self.work[node] = []
             else:
                 self.work[node] = self._plan(node) if node in native else None
-        steps.finish()
 
     def _shaped(self, name: str, flat: Array) -> Array:
         shape = self._graph.types[name].shape
@@ -77,17 +85,20 @@ class Plan:
                 (self._as_stored(node.output, t) for t in tensors),
             )
             axis = _CHANNELS_LAST.index(axis) if is_last[0] else axis
-            return (
-                [lowering.softmax(self._steps, axis, op.log, *stored)]
-                if len(set(is_last)) == 1
-                else None
-            )
+            if len(set(is_last)) > 1:
+                return None
+            return self._rounded(node, [lowering.softmax(self._steps, axis, op.log, *stored)])
         if isinstance(op, MatMul):
             return None if any(is_last) else self._matrix_product(node)
         if type(op) in ARITHMETIC:
-            return self._arithmetic(node)
+            return self._rounded(node, self._arithmetic(node))
         frames = zip(*(tensor.transpose(_CHANNELS_LAST) for tensor in tensors), strict=True)
-        return [step for maps in frames for step in MAP_LOWERINGS[type(op)](self._steps, op, *maps)]
+        is_sum = isinstance(op, Conv) and self._graph.is_quantized
+        lower: Callable[..., list[Any]] = exact.weighted_sum if is_sum else _ON_MAPS[type(op)]
+        return [step for maps in frames for step in lower(self._steps, op, *maps)]
+
+    def _rounded(self, node: Node, planned: list[Any] | None) -> list[Any] | None:
+        return exact.made_exact(node, planned) if self._graph.is_quantized else planned
 
     def _arithmetic(self, node: Node) -> list[Any] | None:
         """One step, if all the tensors can be seen as matrices of one shape."""
@@ -154,6 +165,8 @@ class Plan:
         before, after = sources[:-1], sources[1:]
         follows = np.where(before < 0, after < 0, after - before == size)
         run = int(np.gcd.reduce(np.flatnonzero(~follows) + 1, initial=len(sources)))
+        if run == 1 and size == 4 and (step := self._transposition(result, sources)):
+            return step
         while run * size > _LONGEST_RUN_BYTES and run % 2 == 0:
             run //= 2
         runs = len(sources) // run
@@ -170,13 +183,33 @@ class Plan:
             ),
         )
 
+    def _transposition(self, result: Array, sources: Array) -> Any:
+        """A gather in short runs of evenly spaced floats, taken in the order of their sources."""
+        gaps = np.diff(sources)
+        if sources.min() < 0 or not gaps.size or gaps[0] <= 0:
+            return None
+        even = int(np.gcd.reduce(np.flatnonzero(gaps != gaps[0]) + 1, initial=len(sources)))
+        run = max(each for each in range(1, _LONGEST_STRIDED_RUN + 1) if even % each == 0)
+        order = np.argsort(sources[::run], kind="stable")
+        return run > 1 and self._steps.step(
+            "MOVE",
+            **row_tasks(len(order), run),
+            height=len(order),
+            run_bytes=4 * run,
+            input=self._arena,
+            input_column=int(gaps[0]) // 4,
+            output=result,
+            sources=self._steps.constant(sources[::run][order], np.int64),
+            targets=self._steps.constant(4 * run * order, np.int64),
+        )
+
 
 def _channels_last(graph: Graph, native: set[Node]) -> set[str]:
     """The maps to store channels-last: those of convolutions and pools, and those that follow.
 
     What follows a matrix product stays as it is, since another usually does.
     """
-    on_maps = (node for node in native if type(node.op) in MAP_LOWERINGS)
+    on_maps = (node for node in native if type(node.op) in _ON_MAPS)
     chosen: set[str] = set()
     for node in on_maps:
         chosen.update((node.output, *(() if isinstance(node.op, Quantize) else node.inputs)))

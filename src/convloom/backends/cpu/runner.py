@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from convloom.backends import NUMPY
-from convloom.backends.cpu.abi import Job, Step
+from convloom.backends.cpu.abi import COUNTER_WORDS, Job, Step
 from convloom.backends.cpu.library import Library
 from convloom.backends.cpu.plan import Plan
 from convloom.backends.cpu.steps import PlanningBuilder, StepBuilder, address
@@ -30,6 +30,7 @@ class _Subgraph:
         self.table[:] = np.frombuffer(b"".join(bytes(step) for _, step in work), np.uint8)
         self.finish_seconds = steps.zeros((len(work),), np.float64)
         self.start_seconds = 0.0
+        self.addresses = address(self.table), address(self.finish_seconds)
 
 
 class CpuRunner:
@@ -52,7 +53,7 @@ class CpuRunner:
                 steps = [(node, step) for node, work in group for step in work or ()]
                 self._order.append(_Subgraph(self.memory, steps))
         size = (self.memory.scratch_bytes,)
-        self._scratch = [self.memory.zeros(size, np.uint8) for _ in range(threads)]
+        self._scratch = [address(self.memory.zeros(size, np.uint8)) for _ in range(threads)]
         self._pool = ThreadPoolExecutor(max(threads - 1, 1), "convloom-cpu")
 
     @property
@@ -92,22 +93,28 @@ class CpuRunner:
         self.memory.blocks.clear()
 
     def _run_on_threads(self, subgraph: _Subgraph) -> None:
-        job = Job(address(subgraph.table), address(subgraph.finish_seconds), len(subgraph.names))
-        futures = []
+        threads, futures = len(self._scratch), []
+        taken = (ctypes.c_int32 * (COUNTER_WORDS * threads))()
+        job = Job(*subgraph.addresses, ctypes.addressof(taken), len(subgraph.names), threads)
+        # A worker that is late finds no task, and nobody waits for it. It reads only these.
+        job.memory = taken, subgraph
         try:
             # Once the main thread has ended, the pool takes no work. This thread then does it all.
             with suppress(RuntimeError):
-                for scratch in self._scratch[1:]:
-                    futures.append(self._pool.submit(self._library.run, job, address(scratch)))
-            self._library.run(job, address(self._scratch[0]))
-        finally:
-            # A worker that has not started, as in a forked child, is no longer needed.
+                for at in range(1, threads):
+                    futures.append(self._pool.submit(self._library.run, job, at, self._scratch[at]))
+            self._library.run(job, 0, self._scratch[0])
+        except BaseException:
             wait([each for each in futures if not each.cancel()])
+            raise
+        for each in futures:
+            each.cancel()
 
 
 def _assign(target: Array, values: Array) -> None:
     """`target[...] = values`, by channel for an image, where NumPy's inner loop would be 3 long."""
-    if target.ndim == 4 and target.shape[1] <= 4 and not target.flags.c_contiguous:
+    is_image = target.ndim == 4 and target.shape[1] <= 4
+    if is_image and not target.flags.c_contiguous and target.strides[1:] != values.strides[1:]:
         for channel in range(target.shape[1]):
             target[:, channel] = values[:, channel]
     else:

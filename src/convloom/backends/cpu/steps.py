@@ -64,6 +64,8 @@ class StepBuilder:
     def __init__(self) -> None:
         self.blocks: list[Array] = []
         """All the memory that steps point to."""
+        self.threads = 1
+        """Those that a step must have tasks for, if that is known."""
 
     def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
         """A zeroed array, aligned and with room after its end for a kernel's vector loads."""
@@ -105,12 +107,12 @@ class StepBuilder:
         limits = activation.low, activation.high, activation.offset
         return ActivationArgs(CODES[activation.kind.name], *limits, address(slopes))
 
-    def dense(self, weight: Array, bias: Array | None, **fields: Any) -> list[Any]:
+    def dense(self, weight: Array, bias: Array | None, **fields: Any) -> Any:
         """A dense or grouped convolution, as `convloom_plan` takes it."""
         weights = self.constant(weight, weight.dtype if bias is None else np.float32)
         second = None if bias is None else self.constant(bias, np.float32)
         kind = type_code(weights)
-        return [self.step("DENSE", weights=weights, weight_type=kind, second=second, **fields)]
+        return self.step("DENSE", weights=weights, weight_type=kind, second=second, **fields)
 
 
 class PlanningBuilder(StepBuilder):
@@ -118,16 +120,15 @@ class PlanningBuilder(StepBuilder):
 
     def __init__(self, library: Library, threads: int) -> None:
         super().__init__()
-        self._library = library
+        self._library, self.threads = library, threads
         self._planner = Planner(ctypes.addressof(library.traits), threads=threads)
-        self._padded: list[Any] = []
 
     @property
     def scratch_bytes(self) -> int:
         """The size of each thread's scratch buffer."""
         return int(self._planner.scratch_bytes)
 
-    def dense(self, weight: Array, bias: Array | None, **fields: Any) -> list[Any]:
+    def dense(self, weight: Array, bias: Array | None, **fields: Any) -> Any:
         def zeros(context: object, size_bytes: int) -> int | None:
             try:
                 return address(self.zeros((size_bytes,), np.uint8))
@@ -135,18 +136,10 @@ class PlanningBuilder(StepBuilder):
                 return None
 
         first, allocator = len(self.blocks), Allocator(zeros)
-        planned = (Step * 2)(*super().dense(weight, bias, **fields))
+        step = super().dense(weight, bias, **fields)
         unpacked = slice(first, len(self.blocks))
         self._planner.zeros = ctypes.cast(allocator, ctypes.c_void_p)
-        if not (count := self._library.plan(self._planner, planned)):
+        if not self._library.plan(self._planner, step):
             raise MemoryError
         del self.blocks[unpacked]
-        if count == 2:
-            self._padded.append(planned)
-        return list(planned[:count])
-
-    def finish(self) -> None:
-        """Allocate the buffer that all padded maps pass through, once the largest is known."""
-        start = address(self.zeros((self._planner.padded_bytes,), np.uint8))
-        for writer, reader in self._padded:
-            writer.output = reader.input = start
+        return step

@@ -2,7 +2,9 @@
 
 // The pixels of a strip, which divides the sides of ImageNet's maps, and the vectors of a tile.
 #define STRIP 7
-#define STRIP_VECTORS 16
+#define STRIP_VECTORS 8
+// So many strips share an epilogue.
+#define TILE_STRIPS 4
 #define STRIP_COLUMNS(side, stride) ((STRIP - 1) * (stride) + (side))
 
 // x86 multiplies floats faster than 32-bit integers, and 25 products of bytes are exact in them.
@@ -18,18 +20,16 @@ INLINE floats add_product(const int type, floats sum, floats x, floats w) {
 }
 #endif
 
-// One vector of channels. `cells` are the pixels under the strip, or the pad value.
-INLINE void depthwise_strip(const char *const *cells, int channel, const char *weights,
-                            int64_t weight_step, floats *results, const int type, const int side,
+// One vector of channels. `cells` plus `offset` are the pixels under the strip, or the pad value.
+INLINE void depthwise_strip(const char *const *cells, int64_t offset, const char *weights,
+                            int64_t weight_step, floats *sums, const int type, const int side,
                             const int stride) {
   const int columns = STRIP_COLUMNS(side, stride);
-  const int64_t offset = (int64_t)channel * size_of(type);
-  floats sums[STRIP], w[5];
-  weights += 4 * (int64_t)channel;
+  floats w[5];
   UNROLLED (int p = 0; p < STRIP; p++)
     sums[p] =
         type == FLOAT32 ? *(const floats *)(weights + side * side * weight_step) : (floats){0};
-  for (int i = 0; i < side; i++, cells += columns) {
+  _Pragma("GCC unroll 3") for (int i = 0; i < side; i++, cells += columns) {
     UNROLLED (int j = 0; j < side; j++, weights += weight_step)
       w[j] = as_factor(type, *(const ints *)weights);
     UNROLLED (int column = 0; column < columns; column++) {
@@ -41,33 +41,61 @@ INLINE void depthwise_strip(const char *const *cells, int channel, const char *w
       }
     }
   }
-  UNROLLED (int p = 0; p < STRIP; p++) results[p * STRIP_VECTORS] = as_sum(type, sums[p]);
+}
+
+// Finds the cells of a strip, and returns whether none is padding.
+INLINE int find_cells(const struct step *s, int y, int x, const char **cells, const int type,
+                      const int side, const int stride) {
+  const int columns = STRIP_COLUMNS(side, stride), top = y * stride - s->top,
+            left = x * stride - s->left;
+  const int64_t pixel_bytes = (int64_t)s->channels * size_of(type);
+  for (int i = 0; i < side; i++) {
+    const unsigned row = top + i, width = row < (unsigned)s->height ? s->width : 0;
+    const char *const input = s->input + (int64_t)(width ? row : 0) * width * pixel_bytes;
+    for (unsigned j = 0; j < (unsigned)columns; j++)
+      *cells++ = left + j < width ? input + (left + j) * pixel_bytes : s->pad_value;
+  }
+  return top >= 0 && top + side <= s->height && left >= 0 && left + columns <= s->width;
 }
 
 INLINE void depthwise_row(const struct step *s, int y, const int type, const int side,
                           const int stride) {
-  const int columns = STRIP_COLUMNS(side, stride), channels = s->channels;
-  const int64_t pixel_bytes = (int64_t)channels * size_of(type);
+  const int64_t channels = s->channels, strip_bytes = STRIP * stride * channels * size_of(type);
+  const struct finish finish = finish_of(s);
   const char *cells[5 * STRIP_COLUMNS(5, 2)];
-  floats sums[STRIP * STRIP_VECTORS] __attribute__((aligned(64)));
-  for (int x = s->first_column; x < s->last_column; x += STRIP) {
-    for (int i = 0; i < side; i++) {
-      const unsigned row = y * stride - s->top + i, first = x * stride - s->left;
-      const unsigned width = row < (unsigned)s->height ? s->width : 0;
-      const char *const input = s->input + (int64_t)(width ? row : 0) * width * pixel_bytes;
-      for (unsigned j = 0; j < (unsigned)columns; j++)
-        cells[i * columns + j] =
-            first + j < width ? input + (first + j) * pixel_bytes : s->pad_value;
-    }
-    for (int channel = 0; channel < channels; channel += STRIP_VECTORS * LANES) {
-      const struct tile at = {(int64_t)y * s->output_width + x, min_int(STRIP, s->last_column - x),
-                              channel, min_int(STRIP_VECTORS * LANES, channels - channel),
-                              STRIP_VECTORS};
-      for (int v = 0; v * LANES < at.count; v++) {
-        depthwise_strip(cells, channel + v * LANES, s->weights, 4 * (int64_t)channels, sums + v,
+  floats results[TILE_STRIPS * STRIP * STRIP_VECTORS] __attribute__((aligned(64)));
+  const char *const weights = s->weights;
+  // With no sums to keep, all channels are taken in one go, which reads the map in its order.
+  const int finishes = type == FLOAT32 && finish.function != ANY && channels % LANES == 0;
+  const int wide = finishes && (s->last_column - s->first_column) % STRIP == 0
+                       ? channels
+                       : STRIP_VECTORS * LANES;
+  for (int channel = 0; channel < channels; channel += wide) {
+    struct tile at = {(int64_t)y * s->output_width + s->first_column, 0, channel,
+                      min_int(wide, channels - channel), STRIP_VECTORS};
+    int64_t moved_bytes = 0;
+    for (int x = s->first_column, inside = 0; x < s->last_column; x += STRIP) {
+      // Within the map, a strip's cells are the last one's, further on.
+      if (inside && x * stride - s->left + STRIP_COLUMNS(side, stride) <= s->width)
+        moved_bytes += strip_bytes;
+      else inside = find_cells(s, y, x, cells, type, side, stride), moved_bytes = 0;
+      const int own = min_int(STRIP, s->last_column - x);
+      const int is_finished = finishes && own == STRIP;
+      floats *result = results + at.rows * STRIP_VECTORS;
+      for (int64_t c = channel; c < channel + at.count; c += LANES, result++) {
+        floats sums[STRIP];
+        depthwise_strip(cells, moved_bytes + c * size_of(type), weights + 4 * c, 4 * channels, sums,
                         type, side, stride);
+        if (is_finished) {
+          finish_in_registers(&finish, sums, 4 * (at.pixel * channels + c), STRIP, 1, 1);
+          continue;
+        }
+        UNROLLED (int p = 0; p < STRIP; p++) result[p * STRIP_VECTORS] = as_sum(type, sums[p]);
       }
-      epilogue(s, sums, at);
+      at.rows += own;
+      if (!is_finished && at.rows < TILE_STRIPS * STRIP && x + STRIP < s->last_column) continue;
+      if (!is_finished) epilogue(s, results, at);
+      at.pixel += at.rows, at.rows = 0;
     }
   }
 }

@@ -51,7 +51,12 @@ INLINE ints dot(ints sums, ints inputs, ints weights) {
 #define INPUT_OFFSET 0
 INLINE ints dot(ints sums, ints inputs, ints weights) {
 #if defined(X86)
-  return sums + (ints)X86(madd_epi16)((native)inputs, (native)weights);
+  // As one statement, it needs a single register to spare.
+  ints products;
+  __asm__("vpmaddwd %3, %2, %1\n vpaddd %1, %0, %0"
+          : "+v"(sums), "=&v"(products)
+          : "v"(inputs), "v"(weights));
+  return sums;
 #else
   typedef int16_t pairs __attribute__((vector_size(sizeof(ints))));
   ints products = (ints)((pairs)inputs * (pairs)weights);  // Of bytes, so each fits its half.

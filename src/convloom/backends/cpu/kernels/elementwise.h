@@ -54,8 +54,7 @@ static void softmax(const struct step *s, int first, int last) {
   const int64_t terms = s->channels, width = s->width;
   // A lone set is summed in lanes, and several each take a lane.
   const int64_t step = width == 1 ? LANES : width, end = terms * width;
-  ints numbers;
-  UNROLLED (int lane = 0; lane < LANES; lane++) numbers[lane] = lane;
+  const ints numbers = lane_numbers();
   for (int64_t row = first; row < last; row++)
     for (int64_t set = 0; set < width; set += LANES) {
       const char *const input = s->input + 4 * (row * end + set);
@@ -85,6 +84,20 @@ static void softmax(const struct step *s, int first, int last) {
     }
 }
 
+// The high byte of each row's greatest integer.
+static void row_maximum(const struct step *s, int first, int last) {
+  const int type = s->input_type;
+  for (int64_t row = first; row < last; row++) {
+    ints most = splat_int(-32768);
+    for (int64_t at = 0; at < s->channels; at += LANES) {
+      const ints values = load(type, s->input + (row * s->channels + at) * size_of(type));
+      most = blend(lane_numbers() < (int)(s->channels - at), max_ints(most, values), most);
+    }
+    for (int lane = 1; lane < LANES; lane++) most[0] = most[0] < most[lane] ? most[lane] : most[0];
+    s->output[row] = most[0] >> 8 * (type == INT16);
+  }
+}
+
 INLINE void move_runs(const struct step *s, int64_t first, int last, const int run_bytes) {
   const char *const input = s->input, *const pad_value = s->pad_value;
   const int64_t *const sources = s->sources;
@@ -94,50 +107,22 @@ INLINE void move_runs(const struct step *s, int64_t first, int last, const int r
            run_bytes);
 }
 
+static void transpose_runs(const struct step *s, int64_t first, int last) {
+  const int64_t step = s->input_column, count = s->run_bytes / 4;
+  for (int64_t run = first; run < last; run++) {
+    const uint32_t *const from = (const uint32_t *)(s->input + s->sources[run]);
+    uint32_t *const to = (uint32_t *)(s->output + s->targets[run]);
+    _Pragma("GCC unroll 4") for (int64_t at = 0; at < count; at++) to[at] = from[at * step];
+  }
+}
+
 static void move(const struct step *s, int first, int last) {
-  if (s->run_bytes == 1) move_runs(s, first, last, 1);
+  if (s->targets) transpose_runs(s, first, last);
+  else if (s->run_bytes == 1) move_runs(s, first, last, 1);
+  else if (s->run_bytes == 2) move_runs(s, first, last, 2);
   else if (s->run_bytes == 4) move_runs(s, first, last, 4);
   else if (s->run_bytes == 16) move_runs(s, first, last, 16);
   else if (s->run_bytes == 32) move_runs(s, first, last, 32);
   else if (s->run_bytes == 64) move_runs(s, first, last, 64);
   else move_runs(s, first, last, s->run_bytes);
-}
-
-// In double precision, as the reference is, since a rounding decides an integer. The input's pixels
-// lie `input_row` values apart, and its channels `input_column`.
-static void quantize(const struct step *s, int first, int last) {
-  typedef double doubles VECTOR(double);
-  const float limit = s->output_type == INT8 ? 128 : 32768;
-  const double rounder = 0x1.8p52;  // Adding it leaves a whole number.
-  const int64_t channels = s->channels, step = s->input_row;
-  char *const output = s->output;
-  for (int64_t c = 0; c < channels; c++) {
-    const float *const input = (const float *)s->input + c * s->input_column;
-    const double scale = s->scales[c], zero_point = s->zero_points[c];
-    for (int64_t pixel = first; pixel < last; pixel += LANES) {
-      const int count = min_int(LANES, last - pixel);
-      floats x = *(const floats *)(input + pixel * step);
-      for (int lane = 1; step > 1 && lane < count; lane++) x[lane] = input[(pixel + lane) * step];
-      const doubles steps = __builtin_convertvector(x, doubles) / scale + zero_point;
-      x = __builtin_convertvector(steps + rounder - rounder, floats);
-      x = blend_float(x == x, min_floats(max_floats(x, splat(-limit)), splat(limit - 1)), splat(0));
-      const union {
-        ints all;
-        int32_t each[LANES];
-      } lanes = {__builtin_convertvector(x, ints)};
-      for (int64_t lane = 0, index = pixel * channels + c; lane < count; lane++, index += channels)
-        if (limit == 128) ((int8_t *)output)[index] = lanes.each[lane];
-        else ((int16_t *)output)[index] = lanes.each[lane];
-    }
-  }
-}
-
-static void dequantize(const struct step *s, int first, int last) {
-  const int channels = s->channels;
-  for (int64_t index = (int64_t)first * channels; index < (int64_t)last * channels;)
-    for (int c = 0; c < channels; c++, index++) {
-      int value = s->input_type == INT8 ? ((const int8_t *)s->input)[index]
-                                        : ((const int16_t *)s->input)[index];
-      ((float *)s->output)[index] = (value - s->zero_points[c]) * s->scales[c];
-    }
 }

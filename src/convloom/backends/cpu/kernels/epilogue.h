@@ -1,11 +1,12 @@
 // Epilogues: activate or requantize a tile of sums, add the residual, and store the results.
 
 // Where a tile goes: `rows` pixels that follow each other, and `count` channels of each. Its sums
-// lie `pitch` vectors from row to row.
+// lie `pitch` vectors from row to row, with room for a whole number of batches of rows.
 struct tile {
   int64_t pixel;
   int rows, channel, count, pitch;
 };
+#define MOST_TILE_ROWS 28
 
 #include "activation.h"
 #include "requantize.h"
@@ -19,7 +20,16 @@ INLINE void activate_tile(const struct step *s, const floats *sums, struct tile 
   char *const output = s->output;
   for (; at.count > 0; at.count -= LANES, at.channel += LANES, sums++) {
     int64_t offset = at.pixel * row_bytes + 4 * at.channel;
-    for (int row = 0; row < at.rows; row++, offset += row_bytes) {
+    int row = 0;
+    for (; (before == SILU || before == SIGMOID) && row + BATCH <= at.rows; row += BATCH) {
+      floats x[BATCH];
+      logistics(before, sums + row * at.pitch, at.pitch, x, BATCH);
+      UNROLLED (int i = 0; i < BATCH; i++, offset += row_bytes) {
+        if (residual) x[i] += *(const floats *)(residual + offset);
+        store(FLOAT32, output + offset, (ints)x[i], at.count);
+      }
+    }
+    for (; row < at.rows; row++, offset += row_bytes) {
       floats x = activate(&first, before, sums[row * at.pitch], at.channel);
       if (residual) x += *(const floats *)(residual + offset);
       store(FLOAT32, output + offset, (ints)activate(&second, after, x, at.channel), at.count);
@@ -42,4 +52,50 @@ OUT_OF_LINE void epilogue(const struct step *s, const floats *sums, struct tile 
   CASE(IDENTITY, CLIP)
 #undef CASE
   activate_tile(s, sums, at, ANY, ANY);
+}
+
+// An epilogue that is short enough to run on a kernel's registers: a CLIP after any residual, or a
+// HARD_SWISH. Any other has the function ANY.
+struct finish {
+  int function;
+  float low, high;
+  // Copies of the step's, which no store can change.
+  int64_t row_bytes;
+  const char *residual;
+  char *output;
+};
+
+INLINE struct finish finish_of(const struct step *s) {
+  const int is_first = s->before.function != IDENTITY;
+  const struct activation *const a = is_first ? &s->before : &s->after;
+  struct finish finish = {ANY, a->low, a->high, 4 * (int64_t)s->outputs, s->residual, s->output};
+  if (s->output_type != FLOAT32 || (is_first && (s->residual || s->after.function != IDENTITY)))
+    return finish;
+  if (a->function == IDENTITY) finish.function = CLIP, finish.low = -(finish.high = INFINITY);
+  if (a->function == CLIP || (a->function == HARD_SWISH && !s->residual))
+    finish.function = a->function;
+  return finish;
+}
+
+// Stores whole vectors, from `offset` bytes into the output on.
+INLINE void finish_in_registers(const struct finish *finish, const floats *sums, int64_t offset,
+                                const int rows, const int vectors, const int pitch) {
+  const int64_t row_bytes = finish->row_bytes;
+  const floats low = splat(finish->low), high = splat(finish->high);
+  const char *const residual = finish->residual;
+  char *const output = finish->output;
+#define STORE(result)                                            \
+  UNROLLED (int row = 0; row < rows; row++, offset += row_bytes) \
+    UNROLLED (int v = 0; v < vectors; v++) {                     \
+      const floats x = sums[row * pitch + v];                    \
+      ((floats *)(output + offset))[v] = result;                 \
+    }
+  if (finish->function == HARD_SWISH) {
+    STORE(hard_swish(x))
+  } else if (residual) {
+    STORE(min_floats(max_floats(x + ((const floats *)(residual + offset))[v], low), high))
+  } else {
+    STORE(min_floats(max_floats(x, low), high))
+  }
+#undef STORE
 }

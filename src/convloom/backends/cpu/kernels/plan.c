@@ -6,6 +6,8 @@
 
 // A task's inputs and results, which stay in the second-level cache as the panels go by.
 #define BLOCK_BYTES (128 << 10)
+// A task of very wide windows takes fewer pixels, so that its copies need no more than this.
+#define SCRATCH_BYTES (8 << 20)
 #define WINOGRAD_BYTES (600 << 10)
 // In multiply-adds of a vector: transforming one vector of weights, and one of a tile's values.
 #define WEIGHT_COST 120
@@ -102,88 +104,109 @@ static int32_t weight_byte(const struct step *s, int64_t index, int byte) {
   return byte ? high : weight - 256 * high;
 }
 
-// One output's column of a panel: for each pass its first row, and then a row for each word.
+// One output's column of a panel: for each pass its first row, and then a row for each word. A span
+// has `joined` taps.
 static void pack_output(const struct step *s, int64_t output, const struct product *products,
-                        int count, int per_word, uint32_t offset, uint32_t *word, int64_t pitch) {
+                        int count, int joined, int per_word, uint32_t offset, uint32_t *word,
+                        int64_t pitch) {
   const int64_t inputs = s->channels / s->groups,
                 taps = (int64_t)s->kernel_rows * s->kernel_columns;
   const int bits = 32 / per_word;
   uint32_t *first_row = word;
   for (const struct product *each = products; each < products + count; each++) {
+    int filled = 0;
     if (each->opens_pass) first_row = word, word += pitch;
     if (per_word == 1) memcpy(first_row, s->second + 4 * output, 4);
-    for (int64_t tap = 0; tap < taps; tap++)
-      for (int64_t input = 0; input < inputs; input += per_word, word += pitch) {
+    for (int64_t tap = 0; tap < taps; tap++) {
+      for (int64_t input = 0; input < inputs; input++) {
         const int64_t index = (output * inputs + input) * taps + tap;
-        if (per_word == 1) memcpy(word, s->weights + 4 * index, 4);
-        for (int k = 0; per_word > 1 && k < per_word && input + k < inputs; k++) {
-          const uint32_t weight = (uint32_t)weight_byte(s, index + k * taps, each->byte);
-          *word |= (weight & ((1u << bits) - 1)) << k * bits;
+        if (per_word == 1) {
+          memcpy(word, s->weights + 4 * index, 4);
+        } else {
+          const uint32_t weight = (uint32_t)weight_byte(s, index, each->byte);
+          *word |= (weight & ((1u << bits) - 1)) << filled * bits;
           *first_row -= offset * weight;
         }
+        if (++filled == per_word) filled = 0, word += pitch;
       }
+      if (filled && (tap + 1) % joined == 0) filled = 0, word += pitch;
+    }
   }
 }
 
-static int plan_dense(struct planner *p, struct step *steps) {
-  const struct step layer = *steps;
+static int64_t extent(int64_t taps, int64_t dilation) { return (taps - 1) * dilation + 1; }
+
+static int is_padded(const struct step *s) {
+  const int64_t bottom = (int64_t)(s->output_height - 1) * s->stride_down;
+  const int64_t right = (int64_t)(s->output_width - 1) * s->stride_across;
+  return s->top || s->left || bottom + extent(s->kernel_rows, s->dilation_down) > s->height ||
+         right + extent(s->kernel_columns, s->dilation_across) > s->width;
+}
+
+// A row of the scratch memory for a task of `block` pixels, as prepare.h fills it.
+static int64_t pitch_bytes(const struct step *s, int64_t block, int64_t pixel_bytes) {
+  const int64_t runs = least(s->output_height, ceil_div(block - 1, s->output_width) + 1);
+  const int64_t columns = (block - 1) * s->stride_across + 1 +
+                          runs * (extent(s->kernel_columns, s->dilation_across) - 1);
+  return (ceil_div(columns * pixel_bytes, 64) + 1) * 64;
+}
+
+static int plan_dense(struct planner *p, struct step *s) {
   const struct traits *t = p->traits;
-  const int per_word = layer.input_type == FLOAT32 ? 1 : t->products;
-  const int64_t words = ceil_div(layer.channels / layer.groups, per_word);
-  const int64_t height =
-      most(layer.top + layer.height, (layer.output_height - 1) * layer.stride_down +
-                                         (layer.kernel_rows - 1) * layer.dilation_down + 1);
-  const int64_t width =
-      most(layer.left + layer.width, (layer.output_width - 1) * layer.stride_across +
-                                         (layer.kernel_columns - 1) * layer.dilation_across + 1);
-  const int64_t pixel_bytes = 4 * words * layer.groups, plane_bytes = height * width * pixel_bytes;
+  const int per_word = s->input_type == FLOAT32 ? 1 : t->products;
+  const int copies = per_word > 1 || is_padded(s);
+  const int64_t pixel_bytes = (int64_t)s->channels * 4 / per_word;
+  const int64_t scratch_rows = (int64_t)s->kernel_rows * (1 + (s->input_type == INT16));
   // Without gaps, a kernel row's words are one span.
-  const int joined = layer.groups == 1 && layer.dilation_across == 1 ? layer.kernel_columns : 1;
-  const int64_t each = layer.outputs / layer.groups, wide = t->tile_vectors * t->lanes;
+  const int joined = s->groups == 1 && s->dilation_across == 1 ? s->kernel_columns : 1;
+  const int64_t each = s->outputs / s->groups, wide = t->tile_vectors * t->lanes;
   const int64_t padded_outputs = ceil_div(each, t->lanes) * t->lanes;
-  const int pads = per_word > 1 || height > layer.height || width > layer.width;
+  int64_t block = clip(BLOCK_BYTES / (pixel_bytes * (copies ? scratch_rows : 1) +
+                                      (int64_t)s->outputs * size_of(s->output_type)),
+                       48, MOST_BLOCK);
   struct product products[4];
-  const int count = list_products(&layer, products);
-  struct step *s = steps + pads;
+  const int count = list_products(s, products);
+  int64_t row_bytes = s->dilation_down * pixel_bytes * s->width;
   struct span *span;
   uint32_t *packed;
 
-  *s = layer;
-  s->width = (int32_t)width, s->channels = (int32_t)(words * layer.groups);
-  s->span_count = count * layer.kernel_rows * (layer.kernel_columns / joined);
-  s->span_words = (int32_t)(joined * words);
+  // The rows of a pointwise layer are one long row.
+  if (s->kernel_rows + s->kernel_columns + s->stride_down + s->stride_across == 4 && !is_padded(s))
+    s->output_width = s->width *= s->height, s->output_height = s->height = 1;
+  while (copies && block > 1 && scratch_rows * pitch_bytes(s, block, pixel_bytes) > SCRATCH_BYTES)
+    block /= 2;
+  cut_tasks(s, (int64_t)s->output_height * s->output_width, block,
+            block < t->tile_rows ? 1 : t->tile_rows, s->groups * ceil_div(each, wide), p->threads,
+            4);
+  if (copies) {
+    row_bytes = pitch_bytes(s, s->block, pixel_bytes);
+    s->pitch_bytes = (int32_t)row_bytes;
+    p->scratch_bytes = most(p->scratch_bytes, scratch_rows * row_bytes);
+  }
+  s->span_count = count * s->kernel_rows * (s->kernel_columns / joined);
+  s->span_words = (int32_t)ceil_div((int64_t)joined * (s->channels / s->groups), per_word);
   s->panel_rows = s->span_count * s->span_words + count - (count == 4);
   s->spans = span = p->zeros(p->context, s->span_count * (int64_t)sizeof *span);
-  packed = p->zeros(p->context, 4 * padded_outputs * layer.groups * s->panel_rows);
+  packed = p->zeros(p->context, 4 * padded_outputs * s->groups * s->panel_rows);
   if (!span || !packed) return 0;
-  s->weights = (const char *)packed;
   for (int product = 0; product < count; product++)
-    for (int64_t row = 0; row < layer.kernel_rows; row++)
-      for (int64_t column = 0; column < layer.kernel_columns; column += joined, span++) {
-        const int64_t pixel = row * layer.dilation_down * width + column * layer.dilation_across;
-        span->offset_bytes = (int32_t)(products[product].plane * plane_bytes + pixel * pixel_bytes);
-        span->opens_pass = products[product].opens_pass && !row && !column;
+    for (int64_t row = 0; row < s->kernel_rows; row++)
+      for (int64_t column = 0; column < s->kernel_columns; column += joined, span++) {
+        span->offset_bytes =
+            (int32_t)((products[product].plane * s->kernel_rows + row) * row_bytes +
+                      column * s->dilation_across * pixel_bytes);
+        span->opens_pass = product && products[product].opens_pass && !row && !column;
       }
-  for (int64_t output = 0; output < layer.outputs; output++) {
+  for (int64_t output = 0; output < s->outputs; output++) {
     const int64_t lane = output % each % wide, first = output % each - lane;
-    pack_output(&layer, output, products, count, per_word, (uint32_t)t->input_offset,
+    pack_output(s, output, products, count, joined, per_word, (uint32_t)t->input_offset,
                 packed + (output / each * padded_outputs + first) * s->panel_rows + lane,
                 least(wide, padded_outputs - first));
   }
-  cut_tasks(s, (int64_t)layer.output_height * layer.output_width,
-            clip(BLOCK_BYTES / (pixel_bytes + (int64_t)layer.outputs * size_of(layer.output_type)),
-                 48, MOST_BLOCK),
-            t->tile_rows, layer.groups * ceil_div(each, wide), p->threads, 4);
-  if (!pads) return 1;
-  steps->kernel = PREPARE;
-  steps->output_height = (int32_t)height, steps->output_width = s->width,
-  steps->outputs = s->channels;
-  steps->block = (int32_t)ceil_div(TASK_VALUES, width * layer.channels);
-  steps->tasks = (int32_t)ceil_div(height, steps->block);
-  p->padded_bytes = most(p->padded_bytes, plane_bytes * (1 + (layer.input_type == INT16)));
-  return 2;
+  s->weights = (const char *)packed;
+  return 1;
 }
 
-int convloom_plan(struct planner *p, struct step *steps) {
-  return winograd_is_faster(p->traits, steps) ? plan_winograd(p, steps) : plan_dense(p, steps);
+int convloom_plan(struct planner *p, struct step *s) {
+  return winograd_is_faster(p->traits, s) ? plan_winograd(p, s) : plan_dense(p, s);
 }

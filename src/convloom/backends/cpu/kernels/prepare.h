@@ -1,63 +1,70 @@
-// Writes the padded map that a DENSE step reads. An integer map becomes planes of bytes, low then
-// high, in the form that `dot` takes, with each group's channels padded to whole words.
+// Gives a DENSE task its inputs. Floats that need no padding are read where they are. Otherwise
+// each kernel row's pixels are copied to a row of the scratch memory. There an integer map is
+// planes of bytes, low then high, in the form that `dot` takes.
 
-// `count` values that lie side by side. It may overwrite `spare` more.
-INLINE void prepare_run(const char *input, char *output, int64_t plane_bytes, int64_t count,
-                        int64_t spare, const int from) {
-  const int to = from == FLOAT32 ? FLOAT32 : PRODUCTS == 4 ? INT8 : INT16;
-  const int offset = from == FLOAT32 ? 0 : INPUT_OFFSET;
-  typedef int8_t narrow __attribute__((vector_size(2 * LANES), aligned(1), may_alias));
-  typedef int16_t wide __attribute__((vector_size(4 * LANES), aligned(1), may_alias));
-  int64_t at = 0;
-  for (; from == INT8 && at < count && at + 2 * LANES <= count + spare; at += 2 * LANES) {
+INLINE int prepared_bytes(int type) { return type == FLOAT32 ? 4 : 4 / PRODUCTS; }
+
+// `count` values that lie side by side. It may write up to 64 bytes more.
+INLINE char *prepare_run(const char *input, char *output, int64_t plane_bytes, int64_t count,
+                         const int from) {
+  const int to = PRODUCTS == 4 ? INT8 : INT16, size = prepared_bytes(from);
+  typedef int8_t narrow __attribute__((vector_size(LANES * PRODUCTS), aligned(1), may_alias));
+  if (from == FLOAT32) memcpy(output, input, 4 * count);
+  for (int64_t at = 0; from == INT8 && at < count; at += LANES * PRODUCTS) {
     const narrow values = *(const narrow *)(input + at);
-    if (to == INT8) *(narrow *)(output + at) = values ^ (int8_t)offset;
-#if LANES == 8
-    else *(wide *)(output + 2 * at) = (wide)_mm256_cvtepi8_epi16((__m128i)values);
+#if PRODUCTS == 4
+    *(narrow *)(output + at) = values ^ (int8_t)INPUT_OFFSET;
+#elif LANES == 8
+    *(ints *)(output + 2 * at) = (ints)_mm256_cvtepi8_epi16((__m128i)values);
 #else
-    else *(wide *)(output + 2 * at) = __builtin_convertvector(values, wide);
+    typedef int16_t wide __attribute__((vector_size(4 * LANES), aligned(1), may_alias));
+    *(wide *)(output + 2 * at) = __builtin_convertvector(values, wide);
 #endif
   }
-  for (; at < count; at += LANES) {
-    ints value = load(from, input + at * size_of(from));
-    const int room = count + spare - at < LANES ? count - at : LANES;
-    if (from == INT16) {
-      store(to, output + plane_bytes + at * size_of(to), (value >> 8) + offset, room);
-      value = (value & 255) - 128;
-    }
-    store(to, output + at * size_of(to), value + offset, room);
+  for (int64_t at = 0; from == INT16 && at < count; at += LANES) {
+    const ints value = load(INT16, input + 2 * at);
+    store(to, output + at * size, (value & 255) - 128 + INPUT_OFFSET, LANES);
+    store(to, output + plane_bytes + at * size, (value >> 8) + INPUT_OFFSET, LANES);
+  }
+  return output + count * size;
+}
+
+// `columns` pixels of the padded map's row `y`, from `x` on.
+INLINE void prepare_row(const struct step *s, int y, int x, int columns, char *output,
+                        const int from) {
+  const int64_t channels = s->channels, plane_bytes = (int64_t)s->kernel_rows * s->pitch_bytes;
+  const int width = (unsigned)y < (unsigned)s->height ? s->width : 0;
+  for (const int end = x + columns; x < end;) {
+    const int inside = (unsigned)x < (unsigned)width, run = inside ? min_int(end, width) - x : 1;
+    const char *const input =
+        inside ? s->input + ((int64_t)y * width + x) * channels * size_of(from) : s->pad_value;
+    output = prepare_run(input, output, plane_bytes, run * channels, from);
+    x += run;
   }
 }
 
-// What pads a word meets weights of zero, so it may hold any integer.
-INLINE void prepare_row(const struct step *s, int y, const int from) {
-  const int per_word = from == FLOAT32 ? 1 : PRODUCTS, groups = s->groups;
-  const int each = s->channels / groups, words = s->outputs / groups, left = s->left;
-  const int64_t row_words = (int64_t)s->output_width * s->outputs;
-  const int64_t plane_bytes = s->output_height * row_words * 4;
-  const int64_t pixel_bytes = s->channels * size_of(from);
-  const int width = (unsigned)(y - s->top) < (unsigned)s->height ? s->width : 0;
-  const char *const row = s->input + (width ? y - s->top : 0) * (width * pixel_bytes);
-  const char *const pad_value = s->pad_value;
-  char *const output = s->output + y * row_words * 4;
-  for (int64_t x = 0, word = 0; word < row_words; x++) {
-    const char *input =
-        (uint64_t)(x - left) < (uint64_t)width ? row + (x - left) * pixel_bytes : pad_value;
-    if (x == left && width && each % per_word == 0) {
-      prepare_run(row, output + 4 * word, plane_bytes, (int64_t)width * s->channels, 0, from);
-      x += width - 1, word += (int64_t)width * s->outputs;
-      continue;
+// Finds where the windows of `count` pixels start. What follows a window's last value in its word
+// meets weights of zero.
+OUT_OF_LINE void prepare(const struct step *s, int first, int count, char *scratch,
+                         const char **pixels) {
+  const int64_t pixel_bytes = (int64_t)s->channels * prepared_bytes(s->input_type);
+  const int64_t step_bytes = s->stride_across * pixel_bytes;
+  for (int y = first / s->output_width, x = first % s->output_width; count; y++, x = 0) {
+    const int run = min_int(count, s->output_width - x);
+    const int top = y * s->stride_down - s->top, left = x * s->stride_across - s->left;
+    const int columns =
+        (run - 1) * s->stride_across + (s->kernel_columns - 1) * s->dilation_across + 1;
+    const char *start =
+        s->pitch_bytes ? scratch : s->input + ((int64_t)top * s->width + left) * pixel_bytes;
+    for (int at = 0; at < run; at++, start += step_bytes) *pixels++ = start;
+    for (int i = 0; s->pitch_bytes && i < s->kernel_rows; i++) {
+      char *const output = scratch + (int64_t)i * s->pitch_bytes;
+      const int row = top + i * s->dilation_down;
+      if (s->input_type == FLOAT32) prepare_row(s, row, left, columns, output, FLOAT32);
+      else if (s->input_type == INT8) prepare_row(s, row, left, columns, output, INT8);
+      else prepare_row(s, row, left, columns, output, INT16);
     }
-    for (int group = 0; group < groups; group++, input += each * size_of(from), word += words) {
-      const int64_t spare = (row_words - word) * per_word - each;
-      prepare_run(input, output + 4 * word, plane_bytes, each, spare, from);
-    }
+    if (s->pitch_bytes) scratch += columns * pixel_bytes;
+    count -= run;
   }
-}
-
-static void prepare(const struct step *s, int task) {
-  for (int y = task * s->block; y < min_int((task + 1) * s->block, s->output_height); y++)
-    if (s->input_type == FLOAT32) prepare_row(s, y, FLOAT32);
-    else if (s->input_type == INT8) prepare_row(s, y, INT8);
-    else prepare_row(s, y, INT16);
 }

@@ -25,12 +25,14 @@ static double seconds(void) {
 #include "step.h"
 #include "vector.h"
 #include "epilogue.h"
-#include "dense.h"
 #include "prepare.h"
+#include "dense.h"
 #include "winograd.h"
 #include "depthwise.h"
 #include "window.h"
 #include "elementwise.h"
+#include "convert.h"
+#include "exact.h"
 
 const struct traits convloom_traits = {LANES,         TILE_ROWS,        TILE_VECTORS,
                                        WINOGRAD_ROWS, WINOGRAD_VECTORS, WINOGRAD_DEPTH,
@@ -89,41 +91,59 @@ int convloom_supports(const char *target) {
 OUT_OF_LINE void run_task(const struct step *s, int task, void *scratch) {
   int first = task * s->block, last = min_int(first + s->block, s->height);
   switch (s->kernel) {
-    case DENSE: dense(s, task); break;
+    case DENSE: dense(s, task, scratch); break;
     case WINOGRAD: winograd(s, task, scratch); break;
     case WINDOW: window(s, task); break;
-    case PREPARE: prepare(s, task); break;
-    case ELEMENTWISE: elementwise(s, first, last); break;
+    case PACK: pack(s, first, last); break;
+    case ELEMENTWISE:
+    case EXACT_ELEMENTWISE: elementwise(s, first, last); break;
     case SOFTMAX: softmax(s, first, last); break;
+    case ROW_MAXIMUM: row_maximum(s, first, last); break;
     case MOVE: move(s, first, last); break;
     case QUANTIZE: quantize(s, first, last); break;
     case DEQUANTIZE: dequantize(s, first, last); break;
+    case EXACT_SIGMOID: exact_sigmoid(s, first, last); break;
+    case EXACT_SOFTMAX: exact_softmax(s, first, last); break;
+    case EXACT_SUM: exact_sum(s, first, last); break;
   }
 }
 
 double convloom_seconds(void) { return seconds(); }
 
-// Tasks are numbered through the whole job, and each waits for those of earlier steps. So the job
-// is right with any number of callers, whenever they arrive. Each brings its own scratch memory.
-void convloom_run(struct job *job, void *scratch) {
+static void await_tasks(const struct job *job, int count) {
+  for (int spins = 0; __atomic_load_n(&job->done, __ATOMIC_ACQUIRE) < count; spins++)
+    if (spins > 20000) sched_yield();
+}
+
+// Each thread has a share of every step, and mostly finds its inputs in its own cache. It then
+// helps the others. So the job is right with any of its threads, whenever they arrive, and each
+// returns once all is done. Each brings its own scratch memory, and thread 0 notes the times.
+void convloom_run(struct job *job, int thread, void *scratch) {
   const unsigned callers_mode = float_mode();
-  for (int index = 0, start = 0; index < job->step_count; start += job->steps[index++].tasks) {
-    const struct step *s = job->steps + index;
-    for (int spins = 0; __atomic_load_n(&job->done, __ATOMIC_ACQUIRE) < start; spins++)
-      if (spins > 2000) sched_yield();
+  const int threads = job->threads, step_count = job->step_count;
+  const struct step *const steps = job->steps;
+  int32_t *const counters = job->taken;
+  for (int index = 0, start = 0; index < step_count; start += steps[index++].tasks) {
+    const struct step *s = steps + index;
     if (s->kernel >= MOVE) set_float_mode(callers_mode);
     else if (s->output_type == FLOAT32) set_float_mode(callers_mode | FLUSH_TO_ZERO);
-    else set_float_mode((callers_mode & ~ROUNDING) | DOWNWARDS);  // For requantize.h.
-    int task = __atomic_load_n(&job->taken, __ATOMIC_RELAXED), end = start + s->tasks;
-    while (task < end) {
-      if (!__atomic_compare_exchange_n(&job->taken, &task, task + 1, 0, __ATOMIC_RELAXED,
-                                       __ATOMIC_RELAXED))
-        continue;
-      run_task(s, task - start, scratch);
-      if (__atomic_add_fetch(&job->done, 1, __ATOMIC_ACQ_REL) == end)
-        job->finish_seconds[index] = seconds();
-      task = __atomic_load_n(&job->taken, __ATOMIC_RELAXED);
+    else set_float_mode((callers_mode & ~ROUNDING) | DOWNWARDS);  // For requantize_x86.h.
+    int done = 0;
+    for (int turn = 0; turn < threads; turn++) {
+      // Tasks are numbered through the whole job. A counter has its share's next, or an older one.
+      const int64_t share = (thread + turn) % threads;
+      const int first = start + (s->tasks * share + threads - 1) / threads;
+      const int end = start + (s->tasks * (share + 1) + threads - 1) / threads;
+      int32_t *const taken = counters + COUNTER_WORDS * share;
+      for (int seen, task; seen = __atomic_load_n(taken, __ATOMIC_RELAXED),
+                           task = seen < first ? first : seen, task < end;)
+        if (__atomic_compare_exchange_n(taken, &seen, task + 1, 0, __ATOMIC_RELAXED,
+                                        __ATOMIC_RELAXED))
+          run_task(s, task - start, scratch), done++;
     }
+    if (done) __atomic_add_fetch(&job->done, done, __ATOMIC_RELEASE);
+    await_tasks(job, start + s->tasks);
+    if (!thread) job->finish_seconds[index] = seconds();
   }
   set_float_mode(callers_mode);
 }

@@ -8,8 +8,27 @@
 #define TASK_VALUES 16384
 // The most pixels of a DENSE task.
 #define MOST_BLOCK 192
+// The most values that a program's softmax may have.
+#define EXACT_TERMS 1024
+// An activation's table has so many entries, and then one of zero.
+#define TABLE_ENTRIES 256
 
-enum kernel { DENSE, WINOGRAD, WINDOW, PREPARE, ELEMENTWISE, SOFTMAX, MOVE, QUANTIZE, DEQUANTIZE };
+enum kernel {
+  DENSE,
+  WINOGRAD,
+  WINDOW,
+  PACK,
+  ELEMENTWISE,
+  SOFTMAX,
+  ROW_MAXIMUM,
+  MOVE,
+  QUANTIZE,
+  DEQUANTIZE,
+  EXACT_ELEMENTWISE,
+  EXACT_SIGMOID,
+  EXACT_SOFTMAX,
+  EXACT_SUM
+};
 enum type { FLOAT32, INT8, INT16 };
 enum mode { MAC, MAC_WIDE, MEAN, MAXIMUM, MINIMUM, ADD, SUB, MUL, DIV, COPY };
 enum function {
@@ -54,7 +73,7 @@ struct activation {
 // Words that lie side by side under a window, such as one kernel row.
 struct span {
   int32_t offset_bytes;
-  // Shift the sums right by a byte, and add a row of the weights: the bias, or a correction.
+  // Shift the sums right by a byte, and add a row of the weights. The first pass needs no mark.
   int32_t opens_pass;
 };
 
@@ -71,9 +90,9 @@ struct step {
 
   // A task takes `block` pixels, tiles or rows, and one of `parts` shares of the panels.
   int32_t block, parts;
-  // DENSE
+  // DENSE. `pitch_bytes` is the size of a row of the scratch memory, or 0 if that is not used.
   const struct span *spans;
-  int32_t span_count, span_words, panel_rows;
+  int32_t span_count, span_words, panel_rows, pitch_bytes;
   // WINDOW: the part of the output to make.
   int32_t first_row, first_column, last_column;
   // ELEMENTWISE: each operand's steps, in values. MOVE: where each run starts, or -1 for
@@ -81,7 +100,9 @@ struct step {
   int32_t input_row, input_column, second_row, second_column;
   const int64_t *sources;
   int32_t run_bytes;
-  // QUANTIZE, DEQUANTIZE
+  // MOVE, for a transposition: where each run goes. Its floats lie `input_column` apart.
+  const int64_t *targets;
+  // QUANTIZE, DEQUANTIZE: with a vector to spare.
   const double *scales, *zero_points;
 
   struct activation before, after;
@@ -90,11 +111,16 @@ struct step {
   int32_t residual_first, shares_residual;
 };
 
+// A thread's count of the tasks that were taken from its shares has a cache line to itself.
+#define COUNTER_WORDS 16
+
 // Steps that run one after another, each shared among the threads that call `convloom_run`.
+// `taken` has COUNTER_WORDS for each thread. It and `done` start as zeros.
 struct job {
   const struct step *steps;
   double *finish_seconds;
-  int32_t step_count, taken, done;
+  int32_t *taken;
+  int32_t step_count, threads, done;
 };
 
 // What the planner must know of a build.
@@ -113,11 +139,10 @@ struct planner {
   allocator *zeros;
   void *context;
   int32_t threads;
-  // What all steps so far need: for each thread, and for the padded map that they share.
-  int64_t scratch_bytes, padded_bytes;
+  // What each thread needs for all steps so far.
+  int64_t scratch_bytes;
 };
 
-// `steps[0]` is a DENSE step with a layer's own sizes, its weights as (outputs, inputs, rows,
-// columns), and for floats its bias as `second`. It becomes one step, or two of which the first
-// writes the padded map that the second reads. Returns how many, or 0 for want of memory.
-int convloom_plan(struct planner *planner, struct step *steps);
+// Takes a DENSE step with a layer's own sizes, its weights as (outputs, inputs, rows, columns), and
+// for floats its bias as `second`. Makes it ready to run, or returns 0 for want of memory.
+int convloom_plan(struct planner *planner, struct step *step);

@@ -31,6 +31,7 @@ typedef __m256i native;
 #define UNROLLED _Pragma("GCC unroll 32") for
 #define VECTOR(type) __attribute__((vector_size(LANES * sizeof(type)), aligned(1), may_alias))
 typedef float floats VECTOR(float);
+typedef double doubles VECTOR(double);
 typedef int32_t ints VECTOR(int32_t);
 typedef uint32_t uints VECTOR(uint32_t);
 typedef int16_t shorts VECTOR(int16_t);
@@ -88,6 +89,20 @@ INLINE ints max_ints(ints a, ints b) { return blend(a > b, a, b); }
 INLINE ints min_ints(ints a, ints b) { return blend(a < b, a, b); }
 #endif
 
+// A long calculation takes each step on a batch of `count` vectors, since the processor would wait
+// for one alone. The empty statement keeps the compiler to that order.
+#define BATCH 4
+#ifdef X86
+#define PIN(value) __asm__ volatile("" : "+v"(value))
+#else
+#define PIN(value) (void)0
+#endif
+#define EACH(value, expression)          \
+  UNROLLED (int i = 0; i < count; i++) { \
+    value = expression;                  \
+    PIN(value);                          \
+  }
+
 #include "dot.h"
 
 INLINE int size_of(int type) { return type == FLOAT32 ? 4 : type == INT16 ? 2 : 1; }
@@ -111,13 +126,37 @@ INLINE ints load(int type, const char *from) {
 }
 
 // Each lane's entry of a table.
-INLINE ints gather(const int32_t *table, ints indices) {
+INLINE ints gather(const int32_t *table, const ints *indices) {
 #if LANES == 16
-  return (ints)_mm512_i32gather_epi32((native)indices, table, 4);
+  return (ints)_mm512_i32gather_epi32((native)*indices, table, 4);
 #elif LANES == 8
-  return (ints)_mm256_i32gather_epi32(table, (native)indices, 4);
+  // AVX2's own gather is slower on AMD's processors, and on many of Intel's.
+  const volatile uint32_t *const each = (const uint32_t *)indices;  // Not taken from a register.
+#define TWO(at)                                              \
+  _mm256_blend_epi32((native)splat_int(table[each[2 * at]]), \
+                     (native)splat_int(table[each[2 * at + 1]]), 0xaa)
+  return (ints)_mm256_blend_epi32(_mm256_blend_epi32(TWO(0), TWO(1), 0xcc),
+                                  _mm256_blend_epi32(TWO(2), TWO(3), 0xcc), 0xf0);
+#undef TWO
 #else
-  return (ints){table[indices[0]], table[indices[1]], table[indices[2]], table[indices[3]]};
+  const ints at = *indices;
+  return (ints){table[at[0]], table[at[1]], table[at[2]], table[at[3]]};
+#endif
+}
+
+INLINE ints lane_numbers(void) {
+  static const int32_t numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  return *(const ints *)numbers;
+}
+
+// Whether a comparison holds in any lane.
+INLINE int any(ints mask) {
+#if LANES == 16
+  return _mm512_test_epi32_mask((native)mask, (native)mask) != 0;
+#elif LANES == 8
+  return _mm256_movemask_epi8((native)mask) != 0;
+#else
+  return (mask[0] | mask[1] | mask[2] | mask[3]) != 0;
 #endif
 }
 

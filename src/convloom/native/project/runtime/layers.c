@@ -10,22 +10,22 @@
 
 #define DECLARE(target)                                  \
     extern const struct traits convloom_traits_##target; \
-    void convloom_run_##target(struct job *job, void *scratch);
+    void convloom_run_##target(struct job *job, int thread, void *scratch);
 CONVLOOM_TARGETS(DECLARE)
 int convloom_supports_portable(const char *target);
 
-/* A convolution is one step or two, and an integer average pool has one for each region. */
+/* A convolution is one step, and an integer average pool has one for each region. */
 typedef struct {
     loom_place input, output, residual;
-    uint32_t has_residual, is_padded, step_count;
+    uint32_t has_residual, step_count;
     struct step *steps;
     double *finish_seconds;
 } layer;
 
 struct loom_layers {
     layer *layers;
-    void (*run)(struct job *job, void *scratch);
-    char *padded, **scratch;
+    void (*run)(struct job *job, int thread, void *scratch);
+    char **scratch;
     loom_pool *pool;
     struct job job;
 };
@@ -106,7 +106,7 @@ static void read_step(loom_reader *reader, struct step *s) {
     s->pad_value = loom_array_of(reader, 1, (uint64_t)s->channels * size_of(s->input_type));
     s->coefficients =
         loom_array_of(reader, 4, real || s->mode == MAXIMUM ? 0 : COEFFICIENTS * outputs);
-    s->table = loom_array_of(reader, 4, has_table ? 256 : 0);
+    s->table = loom_array_of(reader, 4, has_table ? TABLE_ENTRIES + 1 : 0);
 }
 
 static void read_layer(loom_host *host, struct planner *planner, layer *each) {
@@ -139,15 +139,14 @@ static void read_layer(loom_host *host, struct planner *planner, layer *each) {
                         &each->residual);
     }
     if (reader->wrong || each->steps->kernel != DENSE) return;
-    each->step_count = (uint32_t)convloom_plan(planner, each->steps);
-    each->is_padded = each->step_count == 2;
+    convloom_plan(planner, each->steps); /* The reader knows if memory ran out. */
 }
 
 loom_layers *loom_read_layers(loom_host *host, uint32_t threads, uint32_t *count) {
     loom_reader *const reader = &host->reader;
     layer *const listed = loom_list(reader, sizeof *listed, count);
     loom_layers *const layers = *count ? loom_allocate(reader, 1, sizeof *layers) : NULL;
-    struct planner planner = {NULL, zeros, NULL, 0, 0, 0};
+    struct planner planner = {NULL, zeros, NULL, 0, 0};
     if (!layers) return NULL;
     layers->layers = listed;
     planner.context = reader;
@@ -160,29 +159,32 @@ loom_layers *loom_read_layers(loom_host *host, uint32_t threads, uint32_t *count
     CONVLOOM_TARGETS(CHOOSE)
     for (uint32_t at = 0; at < *count && !reader->wrong; ++at)
         read_layer(host, &planner, listed + at);
-    layers->padded = zeros(reader, planner.padded_bytes);
     layers->scratch = loom_allocate(reader, threads, sizeof *layers->scratch);
     for (uint32_t at = 0; at < threads && !reader->wrong; ++at) {
         layers->scratch[at] = zeros(reader, planner.scratch_bytes);
     }
+    layers->job.threads = planner.threads;
+    layers->job.taken = loom_allocate(reader, threads, COUNTER_WORDS * sizeof(int32_t));
     layers->pool = loom_start_pool(reader, threads);
     return layers;
 }
 
 static void work(void *argument, uint32_t thread) {
     loom_layers *const layers = argument;
-    layers->run(&layers->job, layers->scratch[thread]);
+    layers->run(&layers->job, (int)thread, layers->scratch[thread]);
 }
 
 void loom_run_layer(loom_layers *layers, const loom_frame *frame) {
     const layer *const each = layers->layers + frame->outside;
+    struct job *const job = &layers->job;
     for (struct step *s = each->steps; s < each->steps + each->step_count; ++s) {
         s->input = (const char *)loom_address(frame, each->input);
         s->output = (char *)loom_address(frame, each->output);
         if (each->has_residual) s->residual = (const char *)loom_address(frame, each->residual);
     }
-    if (each->is_padded) each->steps[1].input = each->steps[0].output = layers->padded;
-    layers->job = (struct job){each->steps, each->finish_seconds, (int32_t)each->step_count, 0, 0};
+    job->steps = each->steps, job->finish_seconds = each->finish_seconds;
+    job->step_count = (int32_t)each->step_count, job->done = 0;
+    for (int32_t at = 0; at < job->threads; ++at) job->taken[at * COUNTER_WORDS] = 0;
     loom_share(layers->pool, work, layers);
 }
 
