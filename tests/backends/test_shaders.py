@@ -11,13 +11,14 @@ from support.compare import random_inputs, relative_error
 import convloom
 from convloom.backends import NUMPY, Options
 from convloom.backends.opencl import device as opencl
+from convloom.backends.shaders import cooperative
 from convloom.backends.shaders.target import open_on
 from convloom.backends.tuning import Tuner
 from convloom.backends.vulkan.device import VulkanDevice
 from convloom.errors import DeviceError, ModelError
 from convloom.graph.execute import execute
 from convloom.graph.ops.conv import Linear
-from convloom.graph.ops.pool import Reduce, ReduceKind
+from convloom.graph.ops.pool import AveragePool, Reduce, ReduceKind
 from convloom.graph.window import Window
 
 GPU = {"is_cpu": False, "lanes": 1}
@@ -68,6 +69,18 @@ def test_the_defaults_of_other_devices(backend, traits, limit):
         assert run_as(backend, graph, **traits) == (pytest.approx(0, abs=limit), backend)
 
 
+@pytest.mark.parametrize("backend", ["opencl", "vulkan"])
+def test_on_a_gpu_a_work_group_makes_each_long_sum(backend, monkeypatch):
+    made, launch = [], cooperative.launch
+    monkeypatch.setattr(cooperative, "launch", lambda *a: made.append(launch(*a)) or made[-1])
+    for graph in (
+        single(AveragePool(Window((9, 15))), (2, 3, 9, 15)),
+        single(Linear(normal(7, 150), normal(7), RELU), (2, 150)),
+    ):
+        assert run_as(backend, graph, **GPU) == (pytest.approx(0, abs=1e-5), backend)
+    assert [each.items for each in made] == [2 * 3 * 64, 2 * 7 * 64]
+
+
 def test_half_arithmetic(monkeypatch):
     """PoCL 3 lacks cl_khr_fp16, but its compiler has C's own half type as a substitute."""
     source = opencl.program_source
@@ -84,7 +97,7 @@ def test_half_arithmetic(monkeypatch):
             {after}"""
 
     monkeypatch.setattr(opencl, "program_source", with_c_half)
-    for graph in (CASES["3x3 deep"], CASES["depthwise"]):
+    for graph in (CASES["3x3 deep"], convolution((1, 24, 9, 9), 3, Window((3, 3)), groups=3)):
         error, _ = run_as("opencl-fp16", graph, half_arithmetic=True, **GPU)
         assert 1e-5 < error < 2e-3
 

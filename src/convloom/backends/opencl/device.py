@@ -163,6 +163,11 @@ class OpenClDevice:
             tasks = traits.threads * (_TASKS_PER_CORE if every_core else 1)
             return _Step(kernel, min(tasks, launch.items), 1, buffers)
         group = min(launch.group_size, traits.group_size, most)
+        if launch.shares_memory and group < launch.group_size:
+            raise DeviceError(
+                f"{self._name} allows a work group only {group} of the {launch.group_size} items "
+                "that a sum needs. Try another --device, or --backend cpu"
+            )
         return _Step(kernel, -(-launch.items // group) * group, group, buffers)
 
     def execute(self, steps: Sequence[_Step]) -> None:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from convloom.backends.shaders.launch import Launch, Traits
+from convloom.backends.shaders.launch import LOCAL_FLOATS, Launch, Traits
 
 _COMMON = """
 #define UNIFORM(at) uniforms[at]
 #define INT(at) tables[at]
 #define FLOAT(at) as_float(tables[at])
 #define SPLAT(type, value) ((type)(value))
+#define CHOOSE(condition, yes, no) ((condition) ? (yes) : (no))
+#define BARRIER() barrier(CLK_LOCAL_MEM_FENCE)
 #define power pow
 """
 _FLOAT_STORAGE = """
@@ -56,7 +58,8 @@ __kernel void compute(__global const stored *x, __global const stored *y, __glob
                       __global const stored *restrict weights, __global const int *restrict tables,
                       __constant int *uniforms) {{
 x += UNIFORM(0), y += UNIFORM(1), out += UNIFORM(2);
-{launch.declarations()}
+{f"__local float parts[{LOCAL_FLOATS}];" if launch.shares_memory else ""}
+{launch.declarations(specialised=not traits.is_cpu)}
 {_RUN_OF_ITEMS if traits.is_cpu else _ONE_ITEM} {{
 {launch.body}
 }}

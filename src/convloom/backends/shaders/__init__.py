@@ -1,7 +1,7 @@
 """The kernels that `opencl` and `vulkan` share, in the part of C that OpenCL and GLSL both speak.
 
 Tensors are dense and lie where the memory plan puts them. Sizes reach a kernel as uniforms and
-not as source text, so a network needs only a few programs, however many layers it has.
+not as source text, so a network needs a program for each tile and activation, and not each layer.
 """
 
 from __future__ import annotations

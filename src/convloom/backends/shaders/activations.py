@@ -76,16 +76,22 @@ def source(value_type: str = "float", *, nonlinear: bool = True) -> str:
     return "\n".join(lines).replace("TYPE", value_type)
 
 
+def _slope(prefix: str, channel: str) -> str:
+    """The expression for a channel's slope. Memory is read only if the slopes differ."""
+    return f"({prefix}_by_channel != 0 ? FLOAT({prefix}_slopes + {channel}) : {prefix}_slope)"
+
+
 def call(prefix: str, value: str, channel: str) -> str:
     """The expression that applies the function whose `uniforms` have this prefix."""
-    slope = f"FLOAT({prefix}_slopes + {channel})"
-    return f"apply({value}, {prefix}_kind, {slope}, {prefix}_low, {prefix}_high)"
+    return f"apply({value}, {prefix}_kind, {_slope(prefix, channel)}, {prefix}_low, {prefix}_high)"
 
 
 def uniforms(prefix: str, function: Activation | UnaryKind | None, channels: int) -> Uniforms:
     """The uniforms that select a function. None selects the identity."""
     activation = function if isinstance(function, Activation) else None
     kind = function.kind if isinstance(function, Activation) else function
-    values = (0 if kind is None else _CODES[kind], *parameters(activation, channels))
-    names = (f"{prefix}_{name}" for name in ("kind", "slopes", "low", "high"))
-    return dict(zip(names, values, strict=True))
+    slopes, low, high = parameters(activation, channels)
+    values: Uniforms = {"kind": 0 if kind is None else _CODES[kind], "low": low, "high": high}
+    values |= {"slopes": slopes, "slope": float(slopes[0])}
+    values["by_channel"] = bool((slopes != slopes[0]).any())
+    return {f"{prefix}_{name}": value for name, value in values.items()}

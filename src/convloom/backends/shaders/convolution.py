@@ -10,24 +10,25 @@ import numpy as np
 
 from convloom.backends import filters
 from convloom.backends.arena import Layout
-from convloom.backends.shaders import activations, direct, panel
+from convloom.backends.shaders import activations, depthwise, direct, panel
 from convloom.backends.shaders.launch import Launch, Traits, Uniforms, window_uniforms
 from convloom.graph.core import Node
 from convloom.graph.ops.conv import Conv, Linear
 
 _BUSY_GPU_ITEMS = 8192
 """About how many work items occupy a small GPU. A layer with fewer gets smaller tiles."""
+_MOST_DEPTHWISE_ROWS = 9
 
 
 @dataclass(frozen=True)
 class Tile:
     """The output channels by pixels that one work item holds in registers."""
 
-    kernel: Literal["direct", "panel"]
+    kernel: Literal["direct", "depthwise", "panel"]
     channels: int
     pixels: int
     group: int
-    """`direct`: the items of a work group. `panel`: the output channels that share a panel."""
+    """The items of a work group, or for `panel` the output channels that share one."""
 
     def __str__(self) -> str:
         return f"{self.kernel} {self.channels}x{self.pixels}/{self.group}"
@@ -59,9 +60,17 @@ class Convolution:
 
     def tiles(self) -> list[Tile]:
         """The shapes worth timing, the default first. Few of them differ in their source."""
-        traits = self._traits
+        traits, op = self._traits, self._op
         if traits.lanes > 1 and self._pixels > 2:
             found = self._panel_tiles()
+        elif (
+            self._outputs == op.weight.shape[1] == op.window.dilation[0] == 1
+            and op.window.stride[0] <= op.window.kernel[0] <= _MOST_DEPTHWISE_ROWS
+            and op.weight.size * traits.storage.itemsize <= traits.binding_bytes
+        ):
+            found = [
+                Tile("depthwise", 1, rows, 64) for rows in ((14, 7) if traits.is_cpu else (4, 7))
+            ]
         elif self._pixels <= 2:
             found = [Tile("direct", 1 if self._outputs < 4 else 16 if traits.is_cpu else 4, 1, 64)]
         else:
@@ -92,7 +101,7 @@ class Convolution:
             shapes = [(1, 4), (1, 8), (1, 1)]
         elif is_cpu:
             # A shader on a CPU loads lane by lane, which costs far more than spilt registers.
-            shapes = [(16, 8), (16, 16), (8, 8), (4, 8)]
+            shapes = [(32, 25), (16, 25), (8, 25), (4, 25), (16, 8)]
         else:
             shapes = [(8, 4), (8, 2), (4, 2), (4, 1), (4, 4), (8, 8), (16, 4)]
         shapes = [shape for shape in shapes if shape[0] < 2 * self._outputs]
@@ -100,7 +109,7 @@ class Convolution:
             results = self._shape[0] * len(self._op.weight) * self._pixels
             busy = (shape for shape in shapes if results >= _BUSY_GPU_ITEMS * math.prod(shape))
             shapes.insert(0, next(busy, min(shapes, key=math.prod)))
-        groups = (64,) if is_cpu else (64, 256)
+        groups = (16,) if is_cpu else (64, 256)
         return [Tile("direct", *shape, group) for shape in shapes for group in groups]
 
     def launches(self, tile: Tile) -> list[Launch]:
@@ -122,6 +131,16 @@ class Convolution:
             "tiles": tiles,
         }
         tensors, traits = (self._node.output, self._node.inputs), self._traits
+        functions = activations.source(nonlinear=self._nonlinear)
+        if tile.kernel == "depthwise":
+            rows, columns = op.window.output_size(height, width)
+            uniforms["tiles"] = tiles = _ceil_div(rows, tile.pixels)
+            body = depthwise.body(tile.pixels, op.window.kernel[0], op.window.stride[0])
+            items, passes = (
+                frames * channels * tiles * columns,
+                op.window.kernel[1] + tile.pixels + 2,
+            )
+            return [Launch(body, items, *tensors, uniforms, weights, functions, tile.group, passes)]
         if tile.kernel == "panel":
             blocks = _ceil_div(strips, _ceil_div(tile.group, tile.channels))
             uniforms |= {"blocks": blocks, "span": _ceil_div(strips, blocks)}
@@ -141,9 +160,9 @@ class Convolution:
                 *tensors,
                 uniforms | {"first_strip": first, "own_strips": len(part)},
                 part,
-                activations.source(nonlinear=self._nonlinear),
+                functions,
                 tile.group,
-                iterations=self._depth + 2 * taps + tile.channels * tile.pixels + 2,
+                iterations=self._depth + 2 * taps + tile.channels * (tile.pixels + 2) + 2,
             )
             for first, part in parts.items()
         ]

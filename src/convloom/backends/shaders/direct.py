@@ -9,6 +9,7 @@ from __future__ import annotations
 from functools import cache
 
 from convloom.backends.shaders import activations
+from convloom.backends.shaders.launch import picked
 
 _HALF_RUN = 16
 """Half-precision sums join the single-precision ones after this many products."""
@@ -53,10 +54,9 @@ def body(channels: int, pixels: int, half_arithmetic: bool) -> str:
         "bool inside# = r# >= 0 && r# < height && c# >= 0 && c# < width;"
         "int at# = inside# ? r# * width + c# : 0;"
     )
-    results = "\n".join(
-        each_pixel(f"results[{(v * width + at) * pixels} + #] = sum{v}_#{lane};")
-        for v in range(vectors)
-        for at, lane in enumerate(lanes)
+    row = "\n".join(
+        picked(f"result{p}", "own", [f"sum{v}_{p}{lane}" for v in range(vectors) for lane in lanes])
+        for p in range(pixels)
     )
     return f"""
 int tile = i % tiles, own_strip = i / tiles % own_strips, frame = i / tiles / own_strips;
@@ -71,14 +71,14 @@ for (int tap = 0; tap < kernel_rows * kernel_columns; tap++) {{
     {taps}
     {loop}
 }}
-float results[{channels * pixels}];
-{results}
-for (int at = 0; at < {channels * pixels}; at++) {{
-    int within = strip * {channels} + at / {pixels}, pixel = tile + at % {pixels} * tiles;
-    if (within < outputs && pixel < pixels) {{
-        int channel = group * outputs + within;
+for (int own = 0; own < min({channels}, outputs - strip * {channels}); own++) {{
+    int channel = group * outputs + strip * {channels} + own;
+    float offset = FLOAT(bias + channel);
+    {row}
+    for (int at = 0, pixel = tile; pixel < pixels; at++, pixel += tiles) {{
         int place = (frame * groups * outputs + channel) * pixels + pixel;
-        float value = {activations.call("pre", "results[at] + FLOAT(bias + channel)", "channel")};
+        {picked("value", "at", [f"result{p}" for p in range(pixels)])}
+        value = {activations.call("pre", "value + offset", "channel")};
         if (residual != 0) value += Y(place);
         PUT(place, {activations.call("post", "value", "channel")});
     }}

@@ -13,6 +13,8 @@ from convloom.graph.core import Array, Node
 from convloom.graph.window import Window
 
 Uniforms = dict[str, int | float | Array]
+LOCAL_FLOATS = 64
+"""The size of `parts`, which a work group of so many items shares if its body has a `BARRIER()`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,11 +38,21 @@ class Launch:
     iterations: int = 0
     """The total of one work item's loop iterations."""
 
-    def declarations(self) -> str:
-        """The source that declares the uniforms. `UNIFORM(0)` to `(2)` are the tensors' offsets."""
+    @property
+    def shares_memory(self) -> bool:
+        """Whether its work groups must have their full size."""
+        return "BARRIER()" in self.body
+
+    def declarations(self, *, specialised: bool = False) -> str:
+        """The source that declares the uniforms. `UNIFORM(0)` to `(2)` are the tensors' offsets.
+
+        If `specialised`, those that choose among branches are constants.
+        """
         lines = ["int items = UNIFORM(3);"]
         for at, (name, value) in enumerate(self.uniforms.items(), 4):
-            if isinstance(value, float):
+            if specialised and (name.endswith("kind") or isinstance(value, bool)):
+                lines.append(f"const int {name} = {value:d};")
+            elif isinstance(value, float):
                 lines.append(f"float {name} = as_float(UNIFORM({at}));")
             else:
                 lines.append(f"int {name} = UNIFORM({at});")
@@ -71,6 +83,15 @@ def per_element(
 ) -> list[Launch]:
     """One launch, with an item for each value of the node's result."""
     return [Launch(body, layout.count(node.output), node.output, node.inputs, uniforms, **rest)]
+
+
+def picked(name: str, index: str, values: Sequence[str]) -> str:
+    """Declares a float that is one of some variables.
+
+    An array with a computed index would leave a GPU's registers, and llvmpipe tries every branch.
+    """
+    rest = (f"{name} = CHOOSE({index} == {at}, {each}, {name});" for at, each in enumerate(values))
+    return " ".join([f"float {name} = {values[0]};", *list(rest)[1:]])
 
 
 def window_uniforms(window: Window, height: int, width: int) -> Uniforms:
@@ -109,6 +130,7 @@ class Traits:
     """The limit on one work item's loop iterations."""
     storage: np.dtype[Any] = field(default_factory=lambda: np.dtype(np.float32))
     half_arithmetic: bool = False
+    has_barriers: bool = True
 
 
 class Device(Protocol):

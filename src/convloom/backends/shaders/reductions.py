@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from convloom.backends.arena import Layout
@@ -10,7 +12,14 @@ from convloom.backends.indexing import (
     matrix_starts,
     reduction,
 )
-from convloom.backends.shaders.launch import Kernel, Launch, Uniforms, per_element, window_uniforms
+from convloom.backends.shaders.launch import (
+    Kernel,
+    Launch,
+    Uniforms,
+    per_element,
+    picked,
+    window_uniforms,
+)
 from convloom.graph.core import Node, Operator
 from convloom.graph.ops.conv import MatMul
 from convloom.graph.ops.elementwise import (
@@ -180,22 +189,43 @@ def _response_norm(op: LocalResponseNorm, node: Node, layout: Layout) -> list[La
     return per_element(layout, node, _RESPONSE_NORM, uniforms, iterations=op.size + 1)
 
 
-_MATMUL = """
-int line = i / columns, stack = line / rows;
-int a = INT(x_starts + stack) + line % rows * depth, b = INT(y_starts + stack) + i % columns;
-float value = 0.0f;
-for (int at = 0; at < depth; at++) value += X(a + at) * Y(b + at * columns);
-PUT(i, value);
+_MATMUL_ROWS, _MATMUL_COLUMNS = 8, 4
+
+
+def _matmul_body() -> str:
+    """A tile in registers. Its columns lie `tiles` apart, so that neighbouring items coalesce."""
+    rows, columns = range(_MATMUL_ROWS), range(_MATMUL_COLUMNS)
+    sums = {f"sum{r}_{c}": f"a{r} * b{c}" for r in rows for c in columns}
+    loads = [f"float a{r} = X(a + min(top + {r}, rows - 1) * depth + at);" for r in rows]
+    loads += (
+        f"float b{c} = Y(b + at * columns + min(tile + {c} * tiles, columns - 1));" for c in columns
+    )
+    return f"""
+int tile = i % tiles, top = i / tiles % strips * {_MATMUL_ROWS}, stack = i / tiles / strips;
+int a = INT(x_starts + stack), b = INT(y_starts + stack);
+float {", ".join(f"{name} = 0.0f" for name in sums)};
+for (int at = 0; at < depth; at++) {{
+    {" ".join(loads)}
+    {" ".join(f"{name} += {product};" for name, product in sums.items())}
+}}
+for (int at = 0; at < min({_MATMUL_ROWS}, rows - top) * {_MATMUL_COLUMNS}; at++) {{
+    int row = top + at / {_MATMUL_COLUMNS}, column = tile + at % {_MATMUL_COLUMNS} * tiles;
+    {picked("value", "at", list(sums))}
+    if (column < columns) PUT((stack * rows + row) * columns + column, value);
+}}
 """
 
 
 def _matmul(op: MatMul, node: Node, layout: Layout) -> list[Launch]:
-    rows, columns = layout.shape(node.output)[-2:]
+    *stack, rows, columns = layout.shape(node.output)
     depth = layout.shape(node.inputs[0])[-1]
+    strips, tiles = -(-rows // _MATMUL_ROWS), -(-columns // _MATMUL_COLUMNS)
     uniforms: Uniforms = {"rows": rows, "columns": columns, "depth": depth}
+    uniforms |= {"strips": strips, "tiles": tiles}
     for table, name in zip(("x_starts", "y_starts"), node.inputs, strict=True):
         uniforms[table] = matrix_starts(layout.shape(name), layout.shape(node.output))
-    return per_element(layout, node, _MATMUL, uniforms, iterations=depth + 1)
+    items, passes = math.prod(stack) * strips * tiles, depth + _MATMUL_ROWS * _MATMUL_COLUMNS + 2
+    return [Launch(_matmul_body(), items, node.output, node.inputs, uniforms, iterations=passes)]
 
 
 KERNELS: dict[type[Operator], Kernel] = {

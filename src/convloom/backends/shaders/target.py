@@ -10,7 +10,7 @@ import numpy as np
 
 from convloom.backends import Options, Runner
 from convloom.backends.arena import ArenaRunner, Layout
-from convloom.backends.shaders import KERNELS
+from convloom.backends.shaders import KERNELS, cooperative
 from convloom.backends.shaders.convolution import Convolution, Tile
 from convloom.backends.shaders.launch import Device, Launch, Region
 from convloom.backends.tuning import Job, Tuner
@@ -43,6 +43,8 @@ class _Target:
 
     def prepare(self, node: Node) -> list[Any] | None:
         op = node.op
+        if launch := cooperative.launch(node, self._layout, self._traits):
+            return self._bind(node, [launch])
         if type(op) in KERNELS:
             return self._bind(node, KERNELS[type(op)](op, node, self._layout))
         if type(op) is not Conv and type(op) is not Linear:

@@ -24,6 +24,8 @@ _KINDS = {"DiscreteGPU": "GPU", "IntegratedGPU": "GPU", "Unknown": "other", "CPU
 """Adapter types, in order of preference."""
 _LLVMPIPE_ITERATIONS = 65_000
 """Mesa's CPU driver silently ends a shader's loops after 65,535 passes in all."""
+_BARRIERS = {"subgroup", "subgroup-barrier"}
+"""wgpu takes GLSL's `barrier` to need these."""
 _LOCK = threading.RLock()
 
 
@@ -57,7 +59,8 @@ def devices() -> list[str]:
 @cache
 def _open(adapter: Any) -> tuple[Any, Any]:
     """The logical device, and the layout of the bindings that every shader has."""
-    device = adapter.request_device_sync(required_limits=adapter.limits)
+    features = sorted(_BARRIERS & adapter.features)
+    device = adapter.request_device_sync(required_features=features, required_limits=adapter.limits)
     kinds = [*["storage"] * 3, *["read-only-storage"] * 2, "uniform"]
     entries = [
         {"binding": at, "visibility": "COMPUTE", "buffer": {"type": kind}}
@@ -105,6 +108,7 @@ class VulkanDevice:
                 limits["max-compute-invocations-per-workgroup"],
             ),
             iterations=_LLVMPIPE_ITERATIONS if "llvmpipe" in self._name else Traits.iterations,
+            has_barriers=self._adapter.features >= _BARRIERS,
         )
         self._marker = self.upload(np.zeros(1, np.float32))
 

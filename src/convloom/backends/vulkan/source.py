@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from convloom.backends.shaders.launch import Launch
+from convloom.backends.shaders.launch import LOCAL_FLOATS, Launch
 
 MOST_UNIFORMS = 64
 
@@ -23,6 +23,8 @@ layout(binding = 5) uniform UniformBlock {{ ivec4 uniforms[{MOST_UNIFORMS // 4}]
 #define INT(at) tables[at]
 #define FLOAT(at) intBitsToFloat(tables[at])
 #define SPLAT(type, value) type(value)
+#define CHOOSE(condition, yes, no) mix(no, yes, condition)
+#define BARRIER barrier
 #define float4 vec4
 #define as_float intBitsToFloat
 #define fabs abs
@@ -41,16 +43,20 @@ float power(float a, float b) {{
 
 
 def shader_source(launch: Launch, group_size: int) -> str:
-    """A GLSL compute shader. Its dispatch may be 2D, since each dimension has a limited size."""
+    """A GLSL compute shader. Its dispatch may be 2D, since each dimension has a limited size.
+
+    It is specialised, since llvmpipe computes every side of a branch.
+    """
     weight = "vec4" if "W4(" in launch.body else "float"
     return f"""#version 450
 layout(local_size_x = {group_size}) in;
 layout(binding = 3) readonly buffer WeightBlock {{ {weight} weights[]; }};
 {_PRELUDE}
+{f"shared float parts[{LOCAL_FLOATS}];" if launch.shares_memory else ""}
 {launch.functions}
 void main() {{
 int x_offset = UNIFORM(0), y_offset = UNIFORM(1), out_offset = UNIFORM(2);
-{launch.declarations()}
+{launch.declarations(specialised=True)}
 int i = int(gl_GlobalInvocationID.y * gl_NumWorkGroups.x * {group_size}u + gl_GlobalInvocationID.x);
 if (i >= items) return;
 {launch.body}
