@@ -19,8 +19,8 @@ TEXT = (Path(boards.__file__).parent / "builtin" / "pynq-z2.toml").read_text()
         ("zcu102", 200, ("xczu9eg", "xcup", 274_080, 912, 0, 2520), 16, (60, 48, 64)),
         ("kv260", 300, ("xck26", "xcup", 117_120, 144, 64, 1248), 16, (90, 32, 64)),
         ("kv260-small", 300, ("xck26", "xcup", 117_120, 144, 64, 1248), 16, (90, 32, 64)),
-        ("ecp5-85f", 75, ("LFE5U-85F-8BG381", "ecp5", 83_640, 104, 0, 156), 8, (28, 5.5, 32)),
-        ("ecpix-5", 60, ("LFE5UM5G-85F-8BG554I", "ecp5", 83_640, 104, 0, 156), 8, (28, 5.5, 32)),
+        ("ecp5-85f", 75, ("LFE5U-85F-8BG381", "ecp5", 83_640, 104, 0, 156), 8, (26, 5.6, 32)),
+        ("ecpix-5", 75, ("LFE5UM5G-85F-8BG554I", "ecp5", 83_640, 104, 0, 156), 8, (26, 5.6, 32)),
     ],
 )
 def test_the_builtin_boards_keep_their_memory_and_part(name, clock_mhz, part, port_bytes, memory):

@@ -1,6 +1,7 @@
 """`hardware --build`. The quick tests put a mock in the place of Yosys, nextpnr and ecppack."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ from convloom.boards import description
 from convloom.cli.hardware import hardware
 from convloom.errors import Error, FileError, MissingToolError, UsageError
 from convloom.soc import bitstream, design
-from convloom.soc.multipliers import align_operands
+from convloom.soc.multipliers import align_operands, place
 
 BOARD_FILE = (Path(description.__file__).parent / "builtin/ecpix-5.toml").read_text()
 SYSTEM, ETHERNET = "$glbnet$convloom.aclk", "$glbnet$eth_clocks_rx$TRELLIS_IO_IN"
@@ -20,7 +21,7 @@ SYSTEM, ETHERNET = "$glbnet$convloom.aclk", "$glbnet$eth_clocks_rx$TRELLIS_IO_IN
 def report(board, tmp_path, monkeypatch):
     """What the mock of nextpnr will report."""
     monkeypatch.chdir(tmp_path)
-    clocks = {SYSTEM: (60, 80.123), ETHERNET: (125, 150), "$glbnet$init": (25, 400)}
+    clocks = {SYSTEM: (75, 80.123), ETHERNET: (125, 150), "$glbnet$init": (25, 400)}
     report = {
         "fmax": {net: {"constraint": c, "achieved": a} for net, (c, a) in clocks.items()},
         "utilization": {"MULT18X18D": {"used": 156, "available": 156}},
@@ -48,7 +49,7 @@ def report(board, tmp_path, monkeypatch):
 def test_a_build_ends_with_the_bitstream_its_firmware_and_its_clocks(report, capsys):
     hardware("ecpix-5", "out", True, True)
     said = json.loads(capsys.readouterr().out)
-    assert said["clocks_mhz"]["system"] == {"needed": 60, "reached": 80.12}
+    assert said["clocks_mhz"]["system"] == {"needed": 75, "reached": 80.12}
     assert {"convloom.bit", "firmware.bin", "soc/soc.v", "soc/csr.csv"} <= set(said["files"])
     assert all(Path("out", name).stat().st_size for name in said["files"] if ".init" not in name)
     assert Path("out/convloom.bit").read_text() == "ecppack"
@@ -58,7 +59,7 @@ def test_a_build_ends_with_the_bitstream_its_firmware_and_its_clocks(report, cap
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda r: r["fmax"][SYSTEM].update(achieved=59.99), r"system clock.* 59\.99 MHz of 60,"),
+        (lambda r: r["fmax"][SYSTEM].update(achieved=74.99), r"system clock.* 74\.99 MHz of 75,"),
         (lambda r: r["fmax"][ETHERNET].update(achieved=99), "misses its Ethernet clock"),
         (lambda r: r["fmax"].pop(SYSTEM), "did not time the SoC's system clock"),
         (lambda r: r["utilization"]["MULT18X18D"].update(used=180), "180 MULT18X18D of 156"),
@@ -93,7 +94,6 @@ def test_what_would_stop_a_build_is_found_before_the_tools_run(report, monkeypat
 
 
 @pytest.mark.slow
-@pytest.mark.xfail(raises=Error, reason="placed, the SoC is estimated at 58.3 MHz of its 60")
 def test_the_real_tools_meet_the_clocks(board, tmp_path, capsys):
     hardware("ecpix-5", str(tmp_path), True, True)
     said = json.loads(capsys.readouterr().out)
@@ -130,3 +130,17 @@ def test_aligned_operands_give_the_same_product_on_fewer_wires(widths, used, wir
         )
         nets |= {pins[f"P{at}"][0]: x * y >> at & 1 for at in range(36)}
         assert [nets[100 + at] for at in range(used)] == [a * b >> at & 1 for at in range(used)]
+
+
+def test_multipliers_that_work_together_are_placed_side_by_side():
+    processor = [f"VexRiscv.execute_MUL_{half}" for half in ("HH", "HL", "LH", "LL")]
+    lanes = [f"convloom.core.output.lanes{lane}.${at}" for lane in range(4) for at in range(6)]
+    array = [f"convloom.core.compute.array.${at}" for at in range(90, 218)]
+    names = [*sorted(array), *lanes[::-1], *processor]
+    cells = {name: {"type": "MULT18X18D", "attributes": {}} for name in names}
+    place({"cells": cells | {"other": {"type": "LUT4"}}})
+    sites = [cells[name]["attributes"]["BEL"] for name in (*processor, *lanes, *array)]
+    places = np.array([re.findall(r"[XY](\d+)", site) for site in sites], int)
+    assert len(set(sites)) == 156
+    assert sites[:3] == ["X4/Y58/MULT18_0", "X5/Y58/MULT18_1", "X8/Y58/MULT18_4"]
+    assert sorted(abs(np.diff(places, axis=0)).sum(axis=1))[-3:] == [6, 24, 24]

@@ -40,10 +40,10 @@ def copy(device, board, load, store):
 
 def test_the_boot_rom_trains_and_tests_the_dram(link):
     assert "Memtest OK" in link.soc.console and link.soc.console.endswith("convloom is ready\r\n")
-    assert link.clock_mhz == 60
+    assert link.clock_mhz == 75
     # One refresh in 7.8 microseconds shows that the controller runs at the real clock.
     before = link.soc.dram_counts.refreshes
-    link.soc.run(60_000)
+    link.soc.run(75_000)
     assert link.soc.dram_counts.refreshes - before in (127, 128, 129)
 
 

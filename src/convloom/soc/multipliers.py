@@ -1,10 +1,36 @@
-"""Spares the router the sign extension of an ECP5's multipliers."""
+"""Places an ECP5's multipliers, and spares the router their sign extension."""
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 _OPERAND_BITS, _PRODUCT_BITS = 18, 36
+_ROWS = 58, 34, 10
+_BLOCKS = 4, 13, 22, 31, 40, 49, 58, 69, 78, 87, 96, 105, 114
+"""Where the 85F has its multipliers, by Project Trellis's coordinates."""
+
+
+def _sites() -> list[str]:
+    """Along each row in turn, and back along the next. The DDR3's pins are near the first."""
+    rows = [[f"X{x + z}/Y{y}/MULT18_{z}" for x in _BLOCKS for z in (0, 1, 4, 5)] for y in _ROWS]
+    return [site for at, row in enumerate(rows) for site in (row[::-1] if at % 2 else row)]
+
+
+def _rank(name: str) -> tuple[bool, bool, list[int]]:
+    """The processor, each lane, and the array, whose cells are numbered column by column."""
+    numbers = [int(digits) for digits in re.findall(r"\d+", name)]
+    return name.startswith("convloom."), ".array." in name, numbers
+
+
+def place(module: dict[str, Any]) -> None:
+    """Puts multipliers that work together side by side, in a module of Yosys's JSON for an 85F.
+
+    With most of them in use, nextpnr scatters them at random, far from their registers.
+    """
+    names = [name for name, cell in module["cells"].items() if cell["type"] == "MULT18X18D"]
+    for name, site in zip(sorted(names, key=_rank), _sites(), strict=False):
+        module["cells"][name]["attributes"]["BEL"] = site
 
 
 def align_operands(module: dict[str, Any]) -> None:
