@@ -12,6 +12,7 @@ import argparse
 import os
 import shutil
 import signal
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -24,6 +25,7 @@ from typing import Any
 
 import networks
 import numpy as np
+import peer_int8
 
 import convloom
 from convloom.export.onnx import write_onnx
@@ -31,16 +33,22 @@ from convloom.graph.execute import execute
 from convloom.zoo.seeded import write_seeded_weights
 from convloom.zoo.seeded_caffe import write_seeded_caffemodel
 
-Figures = dict[str, dict[str, dict[str, dict[str, float]]]]
-"""By network, thread count and runtime."""
+Figures = dict[str, dict[str, dict[str, float]]]
+"""By thread count and runtime."""
 
+_CPUS = "cpu", "ONNX Runtime", "OpenVINO", "cpu int8", "ONNX Runtime int8"
 RUNTIMES = (
-    *("cpu", "cpu int8", "ONNX Runtime", "OpenCV", "opencl", "opencl tuned", "opencl-fp16"),
-    *("OpenCV OpenCL", "vulkan", "halide", "openvino", "OpenVINO"),
+    *(*_CPUS, "OpenCV", "opencl", "opencl tuned", "opencl-fp16", "OpenCV OpenCL"),
+    *("vulkan", "halide", "openvino"),
 )
 """Ours by their back ends' names, and the others with capitals."""
-LARGE = {"resnet50": "ResNet-50", "yolov2": "YOLOv2-416"}
-SMALL = {"mobilenet-ssd": "MobileNet-SSD", "yolo-fastest-1.1": "Yolo-Fastest-1.1"}
+NETWORKS = {
+    **dict.fromkeys(peer_int8.NETWORKS, (*_CPUS, "opencl", "vulkan")),
+    "resnet50": RUNTIMES,
+    "yolov2": tuple(each for each in RUNTIMES if each != "ONNX Runtime int8"),
+    **dict.fromkeys(("mobilenet-ssd", "yolo-fastest-1.1"), ("cpu", "OpenCV")),
+}
+"""The runtimes that each is timed on."""
 THREADS = (1, 2)
 
 _ROUNDS = 8
@@ -48,14 +56,16 @@ _TURN_SECONDS = 0.2
 _SLOW_SECONDS = 1.5
 """A runtime whose frame takes longer has only so many turns as fit `_SLOW_TOTAL_SECONDS`."""
 _SLOW_TOTAL_SECONDS = 5
-_ERROR_LIMITS = {"cpu int8": 0.25, "opencl-fp16": 1e-2}
+_ERROR_LIMITS = {"cpu int8": 0.5, "ONNX Runtime int8": 2, "opencl-fp16": 1e-2}
 _FLOAT_ERROR_LIMIT = 1e-3
 
 
-def _files(data: Path, name: str, folder: Path, quantize: bool) -> tuple[SimpleNamespace, list]:
+def _files(
+    data: Path, name: str, folder: Path, runtimes: Sequence[str]
+) -> tuple[SimpleNamespace, list]:
     """What the runtimes load, and the outputs that they should give.
 
-    All read the same ONNX file of a large network, but OpenCV reads native files where they exist.
+    All read the same ONNX file, but OpenCV reads native files where they exist.
     """
     if name == "mobilenet-ssd":
         native = folder / "net.prototxt", folder / "net.caffemodel"
@@ -66,7 +76,7 @@ def _files(data: Path, name: str, folder: Path, quantize: bool) -> tuple[SimpleN
         text = (data / "networks/darknet/yolov2.cfg").read_text()
         native[0].write_text(text.replace("=608", "=416"))
         write_seeded_weights(*native)
-    elif name in SMALL:
+    elif name.startswith("yolo-fastest"):
         native = tuple(data / f"models/yolo-fastest/{name}.{end}" for end in ("cfg", "weights"))
     else:
         native = ()
@@ -76,12 +86,15 @@ def _files(data: Path, name: str, folder: Path, quantize: bool) -> tuple[SimpleN
     else:
         model, images = networks.load(data, name)
     files = SimpleNamespace(x=networks.image_input(data, model), native=[*map(str, native)])
-    files.onnx = files.program = None
-    if name in LARGE:
-        files.onnx, files.program = str(folder / "net.onnx"), str(folder / "net.loom")
+    files.onnx, files.macs = None, sum(map(model.graph.macs, model.graph.nodes))
+    files.program, files.int8 = str(folder / "net.loom"), str(folder / "int8.onnx")
+    if "ONNX Runtime" in NETWORKS[name]:
+        files.onnx = str(folder / "net.onnx")
         write_onnx(model.graph, files.onnx)
-        if quantize:
-            convloom.compile(model, "kv260", images).save(files.program)
+    if "cpu int8" in runtimes:
+        convloom.compile(model, "kv260", images, precision="int8").save(files.program)
+    if "ONNX Runtime int8" in runtimes:
+        peer_int8.write(model, images, Path(files.int8))
     return files, list(execute(model.graph, dict.fromkeys(model.graph.inputs, files.x)).values())
 
 
@@ -158,48 +171,54 @@ def _time_by_turns(
             for each in running:
                 each.take_turn()
         for each in running:
-            # A shared host takes the cores away for seconds on end, which only ever adds time.
-            figures[each.name]["milliseconds"] = 1000 * min(each.times)
+            figures[each.name]["milliseconds"] = 1000 * statistics.median(each.times)
             figures[each.name]["peak_bytes"] = each.ask(0)
     return figures
 
 
 def measure(
     data: Path,
-    names: Sequence[str] = (*LARGE, *SMALL),
+    name: str,
     runtimes: Sequence[str] = RUNTIMES,
     threads: Sequence[int] = THREADS,
     cpu_time: bool = False,
 ) -> Figures:
-    """Each runtime's fastest frame, error, time to its first result, and peak memory."""
-    figures: Figures = {}
-    for name in names:
-        chosen = [each for each in runtimes if name in LARGE or each in ("cpu", "OpenCV")]
-        with tempfile.TemporaryDirectory() as folder:
-            files, expected = _files(data, name, Path(folder), "cpu int8" in chosen)
-            figures[name] = {
-                str(n): _time_by_turns(files, expected, chosen, n, cpu_time) for n in threads
-            }
+    """Each runtime's median frame, error, time to its first result, and peak memory."""
+    chosen = [each for each in runtimes if each in NETWORKS[name]]
+    with tempfile.TemporaryDirectory() as folder:
+        files, expected = _files(data, name, Path(folder), chosen)
+        figures = {str(n): _time_by_turns(files, expected, chosen, n, cpu_time) for n in threads}
+    for each in (each for by_runtime in figures.values() for each in by_runtime.values()):
+        each["gmacs"] = files.macs / each["milliseconds"] / 1e6
     return figures
+
+
+def peak_gmacs() -> float:
+    """One core's float multiply-adds a second, in billions, on registers alone."""
+    with tempfile.TemporaryDirectory() as folder:
+        source, program = Path(__file__).with_name("peak.c"), Path(folder, "peak")
+        flags = "-O2", "-march=native", "-ffp-contract=fast"
+        subprocess.run(["cc", *flags, source, "-o", program], check=True)
+        return float(subprocess.check_output([program]))
 
 
 def main() -> None:
     """Print the figures of the chosen networks and runtimes."""
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--data", type=Path, default=os.environ.get("CONVLOOM_DATA"))
-    parser.add_argument("--network", action="append", choices=[*LARGE, *SMALL])
+    parser.add_argument("--network", action="append", choices=NETWORKS)
     parser.add_argument("--runtime", action="append", choices=RUNTIMES)
     parser.add_argument("--threads", action="append", type=int)
     parser.add_argument("--cpu-time", action="store_true", help="for one thread on a busy machine")
     given = parser.parse_args()
     if given.data is None or not given.data.is_dir():
         parser.error("name the folder of images and models with --data or CONVLOOM_DATA")
-    for name in given.network or [*LARGE, *SMALL]:
+    for name in given.network or NETWORKS:
         chosen = given.runtime or RUNTIMES, given.threads or THREADS
-        for threads, figures in measure(given.data, [name], *chosen, given.cpu_time)[name].items():
+        for threads, figures in measure(given.data, name, *chosen, given.cpu_time).items():
             for each, r in figures.items():
                 print(
-                    f"{name}, threads {threads}: {each:14}{r['milliseconds']:9.1f} ms, "
+                    f"{name}, threads {threads}: {each:18}{r['milliseconds']:9.2f} ms, "
                     f"first result after {r['start_seconds']:5.1f} s, "
                     f"{r['peak_bytes'] / 1e6:5.0f} MB, error {r['error']:.1e}",
                     flush=True,

@@ -26,6 +26,7 @@ import growth
 import host
 import host_instructions
 import imported
+import peer_int8
 import quantized_onnx
 import resources
 import scaling
@@ -56,11 +57,14 @@ def _jobs(data: Path) -> dict[str, Callable[[], Any]]:
         f"instructions.{n}": partial(host_instructions.measure, data, n)
         for n in host_instructions.NETWORKS
     }
+    jobs["soc.bitstream"] = soc.bitstream
     jobs["soc.memory"] = soc.memory
     jobs |= {f"soc.cycles.{n}": partial(soc.network, data, n) for n in soc.NETWORKS}
     jobs |= {f"soc.zynq.{n}": partial(soc.on_zynq, data, n) for n in soc.ON_ZYNQ}
     jobs |= {f"soc.frame.{n}": partial(soc.whole_frame, data, n) for n in soc.WHOLE_FRAMES}
-    jobs["timed.backends"] = partial(backends.measure, data)
+    jobs |= {f"int8.{n}": partial(peer_int8.accuracy, data, n) for n in peer_int8.NETWORKS}
+    jobs["timed.peak"] = backends.peak_gmacs
+    jobs |= {f"timed.backends.{n}": partial(backends.measure, data, n) for n in backends.NETWORKS}
     jobs["timed.tools"] = partial(host.tools, data)
     return jobs
 

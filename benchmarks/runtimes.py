@@ -33,7 +33,8 @@ def _onnx_runtime(entry: SimpleNamespace) -> Frame:
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.inter_op_num_threads = entry.threads, 1
-    session = onnxruntime.InferenceSession(entry.onnx, options)
+    path = entry.int8 if entry.runtime.endswith("int8") else entry.onnx
+    session = onnxruntime.InferenceSession(path, options)
     feed = {session.get_inputs()[0].name: entry.x}
     return lambda: session.run(None, feed)
 
@@ -79,6 +80,7 @@ def _opencv(entry: SimpleNamespace) -> Frame:
 
 _PEERS = {
     "ONNX Runtime": _onnx_runtime,
+    "ONNX Runtime int8": _onnx_runtime,
     "OpenCV": _opencv,
     "OpenCV OpenCL": _opencv,
     "OpenVINO": _openvino,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +12,12 @@ import numpy as np
 
 import convloom
 from convloom.boards import load_board
+from convloom.boards.description import read_board_file
 from convloom.contract.isa import Load, Region, Store, Unit
 from convloom.runtime.board.checks import bare_segment
 from convloom.runtime.driver import Driver
 from convloom.simulation.rtl import RtlDevice
+from convloom.soc.bitstream import build
 from convloom.soc.device import SocDevice
 from convloom.soc.simulation.link import SimulatedLink
 from convloom.vision.images import read_image
@@ -28,6 +30,12 @@ SHARES = 0.75, 0.69, 0.48
 """What `pynq-z2` assumes, and LiteDRAM's with both directions at once, in long runs and at worst"""
 _WORDS = 1 << 16
 _LONG, _SHORT, _FAR = 4096, 16, 3 * 1024
+
+
+def bitstream() -> dict[str, Any]:
+    """The cells and the clocks of the routed SoC."""
+    built = build(*read_board_file(BOARD), print)
+    return {"cells": built.cells, "clocks": {k: asdict(each) for k, each in built.clocks.items()}}
 
 
 def _transfers(run: int, step: int) -> dict[Unit, Load | Store]:
@@ -72,7 +80,10 @@ def memory() -> dict[str, Any]:
                 k: len(pattern) * moved / _cycles(d, board, pattern) for k, d in devices.items()
             }
             figures[name] = rates
-        waits = [_cycles(devices["soc"], board, one_word) for _ in range(32)]
+        waits = []
+        for pause in np.random.default_rng(0).integers(1, 600, 128).tolist():
+            link.soc.run(pause)  # So that as many meet a refresh as would by chance.
+            waits.append(_cycles(devices["soc"], board, one_word))
         extra = np.mean(waits) - _cycles(model, board, one_word)
     return figures | {"latency": board.memory.latency_cycles + extra / 2}
 

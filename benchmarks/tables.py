@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
@@ -15,6 +16,7 @@ import designs
 import growth
 import host_instructions
 import imported
+import peer_int8
 import resources
 import scaling
 import soc
@@ -37,6 +39,7 @@ _TITLES = {
     "efficientnet-b0": "EfficientNet-B0",
     "yolo11n": "YOLO11n-640",
     "yolov2": "YOLOv2-416",
+    "mobilenet-ssd": "MobileNet-SSD",
     "yolov3-tiny": "YOLOv3-tiny",
     "yolov4-tiny": "YOLOv4-tiny",
     "yolo-fastest-1.1": "Yolo-Fastest-1.1",
@@ -150,12 +153,13 @@ def _accuracy(results: Results) -> Rows:
         yield f"{_TITLES[name]}, {title} | {cells}"
 
 
-def _columns(titles: dict[str, str]) -> list[tuple[str, str, str]]:
-    return [
-        (name, str(n), f"{title}, {n} thread{'s' * (n > 1)}")
-        for name, title in titles.items()
-        for n in backends.THREADS
-    ]
+def _bitstream(results: Results) -> Rows:
+    cells, clocks = (results["soc.bitstream"][key] for key in ("cells", "clocks"))
+    kinds = {"LUT4": "TRELLIS_COMB", "flip-flops": "TRELLIS_FF", "18-kbit blocks": "DP16KD"}
+    kinds["multipliers"] = "MULT18X18D"
+    yield " | ".join([*kinds, *(f"{name} clock, MHz" for name in clocks)])
+    rates = (f"{each['reached']:.1f}, for {each['needed']:.0f}" for each in clocks.values())
+    yield " | ".join([*(f"{cells[kind]:,}" for kind in kinds.values()), *rates])
 
 
 def _litedram(results: Results) -> Rows:
@@ -192,51 +196,83 @@ def _firmware(results: Results) -> Rows:
         yield " | ".join([_TITLES[name], *cells])
 
 
+def _timed_row(
+    results: Results, title: str, names: Sequence[str], cell: Callable[[Any, int], str]
+) -> str:
+    """A cell has one thread's figure and two threads'. It is empty if a runtime did not run."""
+    cells = [title]
+    for figures in [results[f"timed.backends.{name}"] for name in names]:
+        try:
+            cells.append(" / ".join(cell(figures[str(n)], n) for n in backends.THREADS))
+        except KeyError:
+            cells.append("")
+    return " | ".join(cells)
+
+
+def _milliseconds(runtime: str, figures: Any, threads: int) -> str:
+    value = figures[runtime]["milliseconds"]
+    return f"{value:.3g}" if value < 100 else f"{value:,.0f}"
+
+
+def _ratio(ours: str, theirs: Sequence[str], key: str, figures: Any, threads: int) -> str:
+    return f"{min(figures[each][key] for each in theirs) / figures[ours][key]:.2f}"
+
+
 def _frames(results: Results) -> Rows:
-    figures, columns = results["timed.backends"], _columns(backends.LARGE)
-    yield " | ".join(["milliseconds a frame", *(title for *_, title in columns)])
+    names = list(backends.NETWORKS)
+    yield " | ".join(["milliseconds a frame", *(_TITLES[name] for name in names)])
     for each in backends.RUNTIMES:
         backend, _, variant = each.partition(" ")
         title = f"`{backend}` {variant}".strip() if each.islower() else each
-        cells = (f"{figures[name][n][each]['milliseconds']:,.0f}" for name, n, _ in columns)
-        yield " | ".join([title, *cells])
+        yield _timed_row(results, title, names, partial(_milliseconds, each))
 
 
-def _ratio_rows(results: Results, titles: dict[str, str], rows: list[tuple]) -> Rows:
-    figures, columns = results["timed.backends"], _columns(titles)
-    yield " | ".join(["ratio", "target", *(title for *_, title in columns)])
-    for title, ours, theirs, key, target in rows:
-        ratios = (
-            figures[name][n][theirs][key] / figures[name][n][ours][key] for name, n, _ in columns
-        )
-        yield " | ".join([title, target, *(f"{ratio:.2f}" for ratio in ratios)])
+def _ratio_rows(results: Results, names: Sequence[str], rows: list[tuple]) -> Rows:
+    yield " | ".join(["ratio", "target", *(_TITLES[name] for name in names)])
+    for title, target, ours, *theirs in rows:
+        key = "peak_bytes" if "memory" in title else "milliseconds"
+        yield _timed_row(results, f"{title} | {target}", names, partial(_ratio, ours, theirs, key))
 
 
 def _ratios(results: Results) -> Rows:
-    speeds = [
-        ("`cpu` over ONNX Runtime", "cpu", "ONNX Runtime", "1"),
-        ("`cpu` over OpenCV", "cpu", "OpenCV", "1.5"),
-        ("`cpu` int8 over ONNX Runtime's float", "cpu int8", "ONNX Runtime", "1.4"),
-        ("`opencl` over OpenCV's OpenCL", "opencl", "OpenCV OpenCL", "5"),
-        ("`opencl` tuned over untuned", "opencl tuned", "opencl", "1"),
-        ("`halide` over OpenCV", "halide", "OpenCV", "0.5"),
-        ("`openvino` over OpenVINO", "openvino", "OpenVINO", "0.91"),
+    rows = [
+        ("`cpu` over the faster peer", 1.2, "cpu", "ONNX Runtime", "OpenVINO"),
+        ("`cpu` int8 over ONNX Runtime's float", 1.5, "cpu int8", "ONNX Runtime"),
+        ("`cpu` int8 over ONNX Runtime's int8", 1, "cpu int8", "ONNX Runtime int8"),
     ]
-    rows = [(f"speed of {title}", a, b, "milliseconds", target) for title, a, b, target in speeds]
-    rows.append(
-        ("peak memory of ONNX Runtime over `cpu`", "cpu", "ONNX Runtime", "peak_bytes", "1")
+    yield from _ratio_rows(results, peer_int8.NETWORKS, rows)
+    peak = results["timed.peak"]
+    yield _timed_row(
+        results,
+        f"`cpu`'s share of {peak:.1f} GMAC/s a core | ",
+        peer_int8.NETWORKS,
+        lambda figures, threads: f"{figures['cpu']['gmacs'] / threads / peak:.0%}",
     )
-    return _ratio_rows(results, backends.LARGE, rows)
 
 
-def _small(results: Results) -> Rows:
-    row = "speed of `cpu` over OpenCV", "cpu", "OpenCV", "milliseconds", "1"
-    return _ratio_rows(results, backends.SMALL, [row])
+def _others(results: Results) -> Rows:
+    rows = [
+        ("`cpu` over OpenCV", "1.5; 1 if small", "cpu", "OpenCV"),
+        ("`opencl` over OpenCV's OpenCL", 5, "opencl", "OpenCV OpenCL"),
+        ("`opencl` tuned over untuned", 1, "opencl tuned", "opencl"),
+        ("`halide` over OpenCV", 0.5, "halide", "OpenCV"),
+        ("`openvino` over OpenVINO", 0.91, "openvino", "OpenVINO"),
+        ("peak memory of ONNX Runtime over `cpu`", 1, "cpu", "ONNX Runtime"),
+    ]
+    names = [name for name, runtimes in backends.NETWORKS.items() if "OpenCV" in runtimes]
+    return _ratio_rows(results, names, rows)
+
+
+def _int8(results: Results) -> Rows:
+    yield " | ".join(["top-1 or mAP@0.5", *(_TITLES[name] for name in peer_int8.NETWORKS)])
+    for each in ("float", "cpu int8", "ONNX Runtime int8"):
+        cells = (f"{100 * results[f'int8.{name}'][each]:.1f}" for name in peer_int8.NETWORKS)
+        yield " | ".join([each.replace("cpu", "`cpu`"), *cells])
 
 
 def _speedups(results: Results) -> Rows:
     """Against the one time that ONNX Runtime has, which is that of the table of frames."""
-    theirs = results["timed.backends"]["resnet50"]["1"]["ONNX Runtime"]["milliseconds"]
+    theirs = results["timed.backends.resnet50"]["1"]["ONNX Runtime"]["milliseconds"]
     boards = "pynq-z2", "zcu102", "kv260"
     ours = (results[f"cycles.resnet50.{board}.int8"]["milliseconds"] for board in boards)
     yield " | ".join(["ResNet-50 in int8", *(f"`{board}`" for board in boards)])
@@ -286,8 +322,8 @@ def _supported(results: Results) -> Rows:
 PAGES = {
     "docs/benchmarks.md": (
         *(_speed, _imported, _compression, _dpu, _instructions, _resources, _routed),
-        *(_litedram, _soc, _zynq, _firmware),
-        *(_accuracy, _frames, _ratios, _small, _speedups, _host, _scaling),
+        *(_bitstream, _litedram, _soc, _zynq, _firmware),
+        *(_accuracy, _frames, _ratios, _int8, _others, _speedups, _host, _scaling),
     ),
     "docs/models.md": (_supported,),
 }

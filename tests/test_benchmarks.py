@@ -44,7 +44,7 @@ def test_each_table_has_a_writer(benchmark):
 
 
 def test_speed_ups_use_the_time_in_the_table_of_frames(benchmark, tmp_path):
-    results = {"timed.backends": {"resnet50": {"1": {"ONNX Runtime": {"milliseconds": 60}}}}}
+    results = {"timed.backends.resnet50": {"1": {"ONNX Runtime": {"milliseconds": 60}}}}
     for board, milliseconds in {"pynq-z2": 40, "zcu102": 20, "kv260": 5}.items():
         results[f"cycles.resnet50.{board}.int8"] = {"milliseconds": milliseconds}
     page = tmp_path / "page.md"
