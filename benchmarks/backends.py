@@ -9,6 +9,7 @@ between its turns, so that its spinning threads cannot slow the next one.
 from __future__ import annotations
 
 import argparse
+import math
 import os
 import shutil
 import signal
@@ -56,13 +57,14 @@ _TURN_SECONDS = 0.2
 _SLOW_SECONDS = 1.5
 """A runtime whose frame takes longer has only so many turns as fit `_SLOW_TOTAL_SECONDS`."""
 _SLOW_TOTAL_SECONDS = 5
-_ERROR_LIMITS = {"cpu int8": 0.5, "ONNX Runtime int8": 2, "opencl-fp16": 1e-2}
+_ERROR_LIMITS = {"cpu int8": 0, "ONNX Runtime int8": math.inf, "opencl-fp16": 1e-2}
+"""Our int8 is held to its reference, and peer_int8.py scores the peer's."""
 _FLOAT_ERROR_LIMIT = 1e-3
 
 
 def _files(
     data: Path, name: str, folder: Path, runtimes: Sequence[str]
-) -> tuple[SimpleNamespace, list]:
+) -> tuple[SimpleNamespace, dict[str, list]]:
     """What the runtimes load, and the outputs that they should give.
 
     All read the same ONNX file, but OpenCV reads native files where they exist.
@@ -91,11 +93,18 @@ def _files(
     if "ONNX Runtime" in NETWORKS[name]:
         files.onnx = str(folder / "net.onnx")
         write_onnx(model.graph, files.onnx)
+    expected = dict.fromkeys(runtimes, _reference(model, files.x))
     if "cpu int8" in runtimes:
-        convloom.compile(model, "kv260", images, precision="int8").save(files.program)
+        program = convloom.compile(model, "kv260", images, precision="int8")
+        program.save(files.program)
+        expected["cpu int8"] = _reference(program, files.x)
     if "ONNX Runtime int8" in runtimes:
         peer_int8.write(model, images, Path(files.int8))
-    return files, list(execute(model.graph, dict.fromkeys(model.graph.inputs, files.x)).values())
+    return files, expected
+
+
+def _reference(network: Any, x: np.ndarray) -> list[np.ndarray]:
+    return list(execute(network.graph, dict.fromkeys(network.graph.inputs, x)).values())
 
 
 def _error(actual: list[np.ndarray], expected: list[np.ndarray]) -> float:
@@ -154,7 +163,7 @@ class _Runtime:
 
 
 def _time_by_turns(
-    files: SimpleNamespace, expected: list, names: Sequence[str], threads: int, cpu_time: bool
+    files: SimpleNamespace, expected: dict, names: Sequence[str], threads: int, cpu_time: bool
 ) -> dict[str, dict[str, float]]:
     cores, figures, running = sorted(os.sched_getaffinity(0))[-threads:], {}, []
     with ExitStack() as stack:
@@ -164,8 +173,8 @@ def _time_by_turns(
             cache = Path(stack.enter_context(tempfile.TemporaryDirectory()))
             running.append(stack.enter_context(closing(_Runtime(entry, cache))))
             outputs, seconds = running[-1].ask(entry)
-            figures[name] = {"error": _error(outputs, expected), "start_seconds": seconds}
-            if not figures[name]["error"] < _ERROR_LIMITS.get(name, _FLOAT_ERROR_LIMIT):
+            figures[name] = {"error": _error(outputs, expected[name]), "start_seconds": seconds}
+            if not figures[name]["error"] <= _ERROR_LIMITS.get(name, _FLOAT_ERROR_LIMIT):
                 raise RuntimeError(f"{name} is off by {figures[name]['error']:.2g}")
         for _ in range(_ROUNDS):
             for each in running:

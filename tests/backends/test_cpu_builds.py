@@ -56,7 +56,7 @@ class Emulated:
     def send(self, *numbers):
         self.process.stdin.write(np.array(numbers, np.int64).tobytes())
 
-    def run(self, job, thread, scratch_address):
+    def lead(self, team, job, scratch_address):
         self.send(len(self.blocks))
         for block in self.blocks:
             self.send(address(block), block.size)

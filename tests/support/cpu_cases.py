@@ -1,7 +1,10 @@
 """Graphs that reach every path of the cpu kernels, to compare each build with the reference."""
 
+from unittest import mock
+
 import numpy as np
 
+from convloom.backends.cpu import chains
 from convloom.backends.cpu.runner import CpuRunner
 from convloom.contract.arithmetic import OutputStage
 from convloom.graph.builder import Builder
@@ -231,7 +234,22 @@ def check(graph, inputs, library, threads=2, exact=False, runner=CpuRunner):
         assert {name for name, where in opened.placement.items() if where != "cpu"} == left
 
 
+def inverted_residuals(seed):
+    """Two of MobileNetV2's blocks, with any windows. The second adds its own input."""
+    network = _FloatNetwork(seed)
+    x = network.conv("x", network.window("x"), 8)
+    x = network.conv(x, network.window(x), 8, 8)
+    wide = network.conv(network.conv(x, Window(), 24), Window((3, 3), pads=(1, 1, 1, 1)), 24, 24)
+    return network.builder.graph([network.conv(wide, Window(), 8, residual=[x])]), network.inputs
+
+
 def check_all(library, seeds, **options):
+    # Maps of any size are taken to be too large for the cache.
+    with mock.patch.multiple(chains, _LEAST_MAP_BYTES=0, _LEAST_WIDTH=1, _LEAST_ROWS=1):
+        for seed in seeds[::2]:
+            check(*inverted_residuals(seed), library, **options)
+            check(*float_network(seed), library, **options)
+            check(*integer_network(seed), library, exact=True, **options)
     for seed in seeds:
         check(*float_network(seed), library, **options)
         check(*integer_network(seed), library, exact=True, **options)

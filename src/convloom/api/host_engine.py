@@ -123,8 +123,8 @@ class HostEngine:
     @property
     def seconds(self) -> Mapping[str, float]:
         """Each node's time in the last `run`, as far as it was measured."""
-        ends = self._from_tensors.frames.seconds if self._from_tensors and self._is_cut else {}
-        ends = self._exit.seconds if self._exit else ends
+        native = self._from_tensors if self._is_cut else None
+        ends = self._exit.seconds if self._exit else native.frames.seconds if native else {}
         return {**self._runner.seconds, **ends, **(self._entry.seconds if self._entry else {})}
 
     def run(self, frame: Frame) -> Frame:

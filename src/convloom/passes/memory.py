@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Set
 from dataclasses import dataclass
+from itertools import accumulate
 
 import numpy as np
 
@@ -54,7 +55,7 @@ class _Buffer:
 
 
 class _Planner:
-    def __init__(self, graph: Graph, channels_last: Set[str]) -> None:
+    def __init__(self, graph: Graph, channels_last: Set[str], fused: Set[str]) -> None:
         self.types = graph.types
         # With one channel or one pixel, both orders are the same.
         self.interleaved = {
@@ -63,15 +64,18 @@ class _Planner:
             if 1 < self.types[name].shape[1] < math.prod(self.types[name].shape[1:])
         }
         self.last = dict.fromkeys(graph.inputs, 0)
-        for step, node in enumerate(graph.nodes):
+        steps = list(accumulate((node.output not in fused for node in graph.nodes), initial=0))
+        for step, node in zip(steps, graph.nodes, strict=False):
             self.last.update(dict.fromkeys((*node.inputs, node.output), step))
         self.last.update(dict.fromkeys(graph.outputs, len(graph.nodes)))
         self.places: dict[str, tuple[_Buffer, int]] = {}
         self.elided: set[str] = set()
         for name in graph.inputs:
             self._allocate(name, 0)
-        for step, node in enumerate(graph.nodes):
-            if isinstance(node.op, Constant) or self._view(node) or self._run_in_place(node, step):
+        for step, node in zip(steps, graph.nodes, strict=False):
+            if isinstance(node.op, Constant) or node.output in fused or self._view(node):
+                continue
+            if fused.isdisjoint(node.inputs) and self._run_in_place(node, step):
                 continue
             self._allocate(node.output, step)
             self._concatenate_in_place(node)
@@ -151,14 +155,18 @@ class _Planner:
 
 
 def plan_memory(
-    graph: Graph, channels_last: Set[str] = frozenset(), alignment_bytes: int = 1
+    graph: Graph,
+    channels_last: Set[str] = frozenset(),
+    alignment_bytes: int = 1,
+    fused: Set[str] = frozenset(),
 ) -> MemoryPlan:
     """A place for each input and each node's result, float or integer.
 
     The maps in `channels_last` are stored as (batch, rows, columns, channels). Each buffer starts
-    at a multiple of `alignment_bytes`, though a tensor within one may not.
+    at a multiple of `alignment_bytes`, though a tensor within one may not. A `fused` tensor has no
+    place, since its node and the next run together.
     """
-    planner = _Planner(graph, channels_last)
+    planner = _Planner(graph, channels_last, fused)
     places = {name: planner.place(name) for name in planner.places}
     buffers = list(dict.fromkeys(buffer for buffer, _ in places.values()))
     tensors = [graph.types[name] for name in places]

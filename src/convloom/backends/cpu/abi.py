@@ -17,9 +17,9 @@ _SCALARS: dict[str, Any] = {
     "int64_t": ctypes.c_int64,
     "float": ctypes.c_float,
 }
-TASK_VALUES, COUNTER_WORDS, EXACT_TERMS = (
+TASK_VALUES, COUNTER_WORDS, EXACT_TERMS, LONGEST_CHAIN = (
     int(re.findall(rf"define {name} (\d+)", _HEADER)[0])
-    for name in ("TASK_VALUES", "COUNTER_WORDS", "EXACT_TERMS")
+    for name in ("TASK_VALUES", "COUNTER_WORDS", "EXACT_TERMS", "LONGEST_CHAIN")
 )
 
 CODES = {
@@ -38,13 +38,12 @@ def _structs() -> dict[str, Any]:
             for kind, names in re.findall(r"(?:const )?(?:struct )?(\w+) (.*?);", body)
             for field in names.split(",")
         ]
-        slots = ("memory",) if name == "job" else ()
-        known[name] = type(name, (ctypes.Structure,), {"_fields_": fields, "__slots__": slots})
+        known[name] = type(name, (ctypes.Structure,), {"_fields_": fields, "__slots__": ()})
     return known
 
 
 _STRUCTS = _structs()
-Step, ActivationArgs, Job, Traits, Planner = (
-    _STRUCTS[name] for name in ("step", "activation", "job", "traits", "planner")
+Step, ActivationArgs, Job, Team, Traits, Planner = (
+    _STRUCTS[name] for name in ("step", "activation", "job", "team", "traits", "planner")
 )
 Allocator = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)

@@ -25,8 +25,10 @@ class Library:
         self.target = target
         self._code = ctypes.CDLL(str(path))
         self.traits: Any = Traits.in_dll(self._code, "convloom_traits")
-        self._code.convloom_run.argtypes = ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p
-        self._code.convloom_run.restype = None
+        pointer = ctypes.c_void_p
+        self._code.convloom_lead.argtypes = pointer, pointer, pointer
+        self._code.convloom_follow.argtypes = pointer, pointer, ctypes.c_int, pointer
+        self._code.convloom_lead.restype = self._code.convloom_follow.restype = None
         self._code.convloom_seconds.restype = ctypes.c_double
 
     def seconds(self) -> float:
@@ -41,9 +43,13 @@ class Library:
         """Whether this processor can run another build."""
         return bool(self._code.convloom_supports(target.encode()))
 
-    def run(self, job: Any, thread: int, scratch_address: int) -> None:
-        """Work on a job until it is done."""
-        self._code.convloom_run(ctypes.addressof(job), thread, scratch_address)
+    def lead(self, team: Any, job: Any, scratch_address: int) -> None:
+        """Run a job, with whichever threads follow the team."""
+        self._code.convloom_lead(ctypes.addressof(team), ctypes.addressof(job), scratch_address)
+
+    def follow(self, team: Any, flags: Any, thread: int, scratch_address: int) -> None:
+        """Help with the team's jobs, until there has been none for a moment, and clear a flag."""
+        self._code.convloom_follow(ctypes.addressof(team), flags, thread, scratch_address)
 
 
 def _build(target: str) -> Build:

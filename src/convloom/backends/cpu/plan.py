@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from convloom.backends.cpu import exact, lowering
+from convloom.backends.cpu.chains import find_chains, link
 from convloom.backends.cpu.operators import (
     ARITHMETIC,
     ATTENTION_LOWERINGS,
@@ -40,7 +41,9 @@ class Plan:
         self._graph, self._steps = graph, steps
         native = {node for node in graph.nodes if has_kernel(graph, node, or_exact=True)}
         self._channels_last = _channels_last(graph, native)
-        memory = plan_memory(graph, self._channels_last, ALIGNMENT_BYTES)
+        self.chains = find_chains(graph, native, steps.threads)
+        inner = {node.output for chain in self.chains for node in chain[:-1]}
+        memory = plan_memory(graph, self._channels_last, ALIGNMENT_BYTES, inner)
         # Constants follow the activations, so that a gather reaches all inputs from one base.
         offsets, size_bytes = dict(memory.offsets_bytes), memory.activation_bytes
         constants = {n.output: n.op.value for n in graph.nodes if isinstance(n.op, Constant)}
@@ -55,6 +58,10 @@ class Plan:
         }
         for name, value in constants.items():
             self.tensors[name][...] = value
+        for name in inner:  # Lowering needs only their shapes and types.
+            self.tensors[name] = np.broadcast_to(
+                np.zeros((), graph.types[name].dtype), graph.types[name].shape
+            )
         self.work: dict[Node, list[Any] | None] = {}
         """Each node's steps, or None if it is left to NumPy."""
         for node in graph.nodes:
@@ -62,6 +69,9 @@ class Plan:
                 self.work[node] = []
             else:
                 self.work[node] = self._plan(node) if node in native else None
+        for chain in self.chains:
+            layers = [step for node in chain for step in self.work[node] or ()]
+            self.work |= {node: [] for node in chain} | {chain[-1]: [link(steps, layers), *layers]}
 
     def _shaped(self, name: str, flat: Array) -> Array:
         shape = self._graph.types[name].shape

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import time
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import groupby
 from typing import Any
@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from convloom.backends import NUMPY
-from convloom.backends.cpu.abi import COUNTER_WORDS, Job, Step
+from convloom.backends.cpu.abi import COUNTER_WORDS, Job, Step, Team
 from convloom.backends.cpu.library import Library
 from convloom.backends.cpu.plan import Plan
 from convloom.backends.cpu.steps import PlanningBuilder, StepBuilder, address
@@ -43,6 +43,7 @@ class CpuRunner:
         plan = Plan(graph, self.memory)
         self._tensors = plan.tensors
         self.placement = {n.name: NUMPY if work is None else "cpu" for n, work in plan.work.items()}
+        self._chains = [{node.name: graph.macs(node) for node in chain} for chain in plan.chains]
         self._numpy_seconds: dict[str, float] = {}
         self._order: list[Node | _Subgraph] = []
         busy = [(node, work) for node, work in plan.work.items() if work != []]
@@ -55,21 +56,27 @@ class CpuRunner:
         size = (self.memory.scratch_bytes,)
         self._scratch = [address(self.memory.zeros(size, np.uint8)) for _ in range(threads)]
         self._pool = ThreadPoolExecutor(max(threads - 1, 1), "convloom-cpu")
+        self._team = Team()
+        self._following = (ctypes.c_int32 * threads)()
 
     @property
     def seconds(self) -> Mapping[str, float]:
-        """What each node took in the last frame."""
+        """What each node took in the last frame. A chain's time is shared out by MACs."""
         seconds = dict.fromkeys(self.placement, 0.0) | self._numpy_seconds
         for each in self._order:
             if isinstance(each, _Subgraph):
                 times = np.diff(each.finish_seconds, prepend=each.start_seconds).tolist()
                 for name, taken in zip(each.names, times, strict=True):
                     seconds[name] += taken
+        for shares in self._chains:
+            total = sum(seconds[name] for name in shares) / sum(shares.values())
+            seconds |= {name: total * macs for name, macs in shares.items()}
         return seconds
 
     def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         """The outputs, as views of the arena."""
         tensors = self._tensors
+        self._wake_followers()
         for name in self._graph.inputs:
             _assign(tensors[name], inputs[name])
         for each in self._order:
@@ -86,29 +93,28 @@ class CpuRunner:
 
     def close(self) -> None:
         """End the threads, and let go of the memory."""
-        # The workers are idle, and are not joined: the garbage collector may call this while
+        # The followers have no job, and are not joined: the garbage collector may call this while
         # `threading` holds the lock that a join needs.
         self._pool.shutdown(wait=False)
         self._tensors, self._scratch = {}, []
         self.memory.blocks.clear()
 
+    def _wake_followers(self) -> None:
+        """A job needs none of them: in a forked child, or once the main thread has ended."""
+        with suppress(RuntimeError):
+            for at, scratch in enumerate(self._scratch[1:], 1):
+                if not self._following[at]:
+                    self._following[at] = 1
+                    self._pool.submit(
+                        self._library.follow, self._team, self._following, at, scratch
+                    )
+
     def _run_on_threads(self, subgraph: _Subgraph) -> None:
-        threads, futures = len(self._scratch), []
+        self._wake_followers()
+        threads = len(self._scratch)
         taken = (ctypes.c_int32 * (COUNTER_WORDS * threads))()
         job = Job(*subgraph.addresses, ctypes.addressof(taken), len(subgraph.names), threads)
-        # A worker that is late finds no task, and nobody waits for it. It reads only these.
-        job.memory = taken, subgraph
-        try:
-            # Once the main thread has ended, the pool takes no work. This thread then does it all.
-            with suppress(RuntimeError):
-                for at in range(1, threads):
-                    futures.append(self._pool.submit(self._library.run, job, at, self._scratch[at]))
-            self._library.run(job, 0, self._scratch[0])
-        except BaseException:
-            wait([each for each in futures if not each.cancel()])
-            raise
-        for each in futures:
-            each.cancel()
+        self._library.lead(self._team, job, self._scratch[0])
 
 
 def _assign(target: Array, values: Array) -> None:

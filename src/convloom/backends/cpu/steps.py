@@ -122,11 +122,13 @@ class PlanningBuilder(StepBuilder):
         super().__init__()
         self._library, self.threads = library, threads
         self._planner = Planner(ctypes.addressof(library.traits), threads=threads)
+        self.ring_bytes = 0
+        """The most that a chain of layers keeps in the scratch buffer."""
 
     @property
     def scratch_bytes(self) -> int:
         """The size of each thread's scratch buffer."""
-        return int(self._planner.scratch_bytes)
+        return self.ring_bytes + int(self._planner.scratch_bytes)
 
     def dense(self, weight: Array, bias: Array | None, **fields: Any) -> Any:
         def zeros(context: object, size_bytes: int) -> int | None:

@@ -126,11 +126,11 @@ OUT_OF_LINE void multiply(const struct step *s, struct panel *p, int tiles, int 
 #undef TILES
 }
 
-static void dense(const struct step *s, int task, char *scratch) {
+// One of `parts` shares of the panels, for at most `block` pixels.
+static void dense_pixels(const struct step *s, int first, int count, int part, int parts,
+                         char *scratch) {
   const int wide = TILE_VECTORS * LANES, each = s->outputs / s->groups,
             panels = ceil_div(each, wide);
-  const int part = task % s->parts, first = task / s->parts * s->block;
-  const int count = min_int(s->block, s->output_height * s->output_width - first);
   // The tiles are as equal as can be: the last few have a row less.
   const int tiles = ceil_div(count, TILE_ROWS), rows = ceil_div(count, tiles);
   const int short_tiles = tiles * rows - count;
@@ -140,7 +140,7 @@ static void dense(const struct step *s, int task, char *scratch) {
   prepare(s, first, count, scratch, pixels);
   for (int at = count; at < count + TILE_ROWS; at++) pixels[at] = pixels[0];
   p.finish = finish_of(s);
-  for (int index = all * part / s->parts; index < all * (part + 1) / s->parts; index++) {
+  for (int index = all * part / parts; index < all * (part + 1) / parts; index++) {
     const int group = index / panels, panel = index % panels;
     p.at = (struct tile){first, 0, group * each + panel * wide, min_int(wide, each - panel * wide),
                          TILE_VECTORS};
@@ -155,6 +155,12 @@ static void dense(const struct step *s, int task, char *scratch) {
     if (short_tiles) multiply(s, &p, short_tiles, rows - 1);
     if (p.at.rows) flush(s, &p);
   }
+}
+
+static void dense(const struct step *s, int task, char *scratch) {
+  const int first = task / s->parts * s->block;
+  dense_pixels(s, first, min_int(s->block, s->output_height * s->output_width - first),
+               task % s->parts, s->parts, scratch);
 }
 
 // Packs int8 weights that are known only at run time, as plan.c does those of a 1x1 convolution.

@@ -51,7 +51,7 @@ INLINE int find_cells(const struct step *s, int y, int x, const char **cells, co
   const int64_t pixel_bytes = (int64_t)s->channels * size_of(type);
   for (int i = 0; i < side; i++) {
     const unsigned row = top + i, width = row < (unsigned)s->height ? s->width : 0;
-    const char *const input = s->input + (int64_t)(width ? row : 0) * width * pixel_bytes;
+    const char *const input = input_row(s, width ? row : 0, pixel_bytes);
     for (unsigned j = 0; j < (unsigned)columns; j++)
       *cells++ = left + j < width ? input + (left + j) * pixel_bytes : s->pad_value;
   }

@@ -54,7 +54,7 @@ OUT_OF_LINE void epilogue(const struct step *s, const floats *sums, struct tile 
   activate_tile(s, sums, at, ANY, ANY);
 }
 
-// An epilogue that is short enough to run on a kernel's registers: a CLIP after any residual, or a
+// An epilogue that is short enough to run on a kernel's registers: a residual and a CLIP, or a
 // HARD_SWISH. Any other has the function ANY.
 struct finish {
   int function;
@@ -71,8 +71,7 @@ INLINE struct finish finish_of(const struct step *s) {
   struct finish finish = {ANY, a->low, a->high, 4 * (int64_t)s->outputs, s->residual, s->output};
   if (s->output_type != FLOAT32 || (is_first && (s->residual || s->after.function != IDENTITY)))
     return finish;
-  if (a->function == IDENTITY) finish.function = CLIP, finish.low = -(finish.high = INFINITY);
-  if (a->function == CLIP || (a->function == HARD_SWISH && !s->residual))
+  if (a->function <= CLIP || (a->function == HARD_SWISH && !s->residual))
     finish.function = a->function;
   return finish;
 }
@@ -92,6 +91,10 @@ INLINE void finish_in_registers(const struct finish *finish, const floats *sums,
     }
   if (finish->function == HARD_SWISH) {
     STORE(hard_swish(x))
+  } else if (finish->function == IDENTITY && residual) {
+    STORE(x + ((const floats *)(residual + offset))[v])
+  } else if (finish->function == IDENTITY) {
+    STORE(x)
   } else if (residual) {
     STORE(min_floats(max_floats(x + ((const floats *)(residual + offset))[v], low), high))
   } else {

@@ -170,9 +170,6 @@ static int plan_dense(struct planner *p, struct step *s) {
   struct span *span;
   uint32_t *packed;
 
-  // The rows of a pointwise layer are one long row.
-  if (s->kernel_rows + s->kernel_columns + s->stride_down + s->stride_across == 4 && !is_padded(s))
-    s->output_width = s->width *= s->height, s->output_height = s->height = 1;
   while (copies && block > 1 && scratch_rows * pitch_bytes(s, block, pixel_bytes) > SCRATCH_BYTES)
     block /= 2;
   cut_tasks(s, (int64_t)s->output_height * s->output_width, block,

@@ -2,6 +2,10 @@
 // each kernel row's pixels are copied to a row of the scratch memory. There an integer map is
 // planes of bytes, low then high, in the form that `dot` takes.
 
+INLINE const char *input_row(const struct step *s, int y, int64_t pixel_bytes) {
+  return s->input + (int64_t)(s->ring_rows ? y % s->ring_rows : y) * s->width * pixel_bytes;
+}
+
 INLINE int prepared_bytes(int type) { return type == FLOAT32 ? 4 : 4 / PRODUCTS; }
 
 // `count` values that lie side by side. It may write up to 64 bytes more.
@@ -33,11 +37,12 @@ INLINE char *prepare_run(const char *input, char *output, int64_t plane_bytes, i
 INLINE void prepare_row(const struct step *s, int y, int x, int columns, char *output,
                         const int from) {
   const int64_t channels = s->channels, plane_bytes = (int64_t)s->kernel_rows * s->pitch_bytes;
+  const int64_t pixel_bytes = channels * size_of(from);
   const int width = (unsigned)y < (unsigned)s->height ? s->width : 0;
   for (const int end = x + columns; x < end;) {
     const int inside = (unsigned)x < (unsigned)width, run = inside ? min_int(end, width) - x : 1;
     const char *const input =
-        inside ? s->input + ((int64_t)y * width + x) * channels * size_of(from) : s->pad_value;
+        inside ? input_row(s, y, pixel_bytes) + x * pixel_bytes : s->pad_value;
     output = prepare_run(input, output, plane_bytes, run * channels, from);
     x += run;
   }
@@ -55,7 +60,7 @@ OUT_OF_LINE void prepare(const struct step *s, int first, int count, char *scrat
     const int columns =
         (run - 1) * s->stride_across + (s->kernel_columns - 1) * s->dilation_across + 1;
     const char *start =
-        s->pitch_bytes ? scratch : s->input + ((int64_t)top * s->width + left) * pixel_bytes;
+        s->pitch_bytes ? scratch : input_row(s, top, pixel_bytes) + left * pixel_bytes;
     for (int at = 0; at < run; at++, start += step_bytes) *pixels++ = start;
     for (int i = 0; s->pitch_bytes && i < s->kernel_rows; i++) {
       char *const output = scratch + (int64_t)i * s->pitch_bytes;

@@ -30,6 +30,7 @@ static double seconds(void) {
 #include "winograd.h"
 #include "depthwise.h"
 #include "window.h"
+#include "chain.h"
 #include "elementwise.h"
 #include "convert.h"
 #include "exact.h"
@@ -94,6 +95,7 @@ OUT_OF_LINE void run_task(const struct step *s, int task, void *scratch) {
     case DENSE: dense(s, task, scratch); break;
     case WINOGRAD: winograd(s, task, scratch); break;
     case WINDOW: window(s, task); break;
+    case CHAIN: chain(s, first, last, scratch); break;
     case PACK: pack(s, first, last); break;
     case ELEMENTWISE:
     case EXACT_ELEMENTWISE: elementwise(s, first, last); break;
@@ -146,4 +148,31 @@ void convloom_run(struct job *job, int thread, void *scratch) {
     if (!thread) job->finish_seconds[index] = seconds();
   }
   set_float_mode(callers_mode);
+}
+
+// Runs a job as its thread 0. On its return, no follower uses the job any more.
+void convloom_lead(struct team *team, struct job *job, void *scratch) {
+  team->job = job;
+  __atomic_add_fetch(&team->offers, 1, __ATOMIC_SEQ_CST);
+  convloom_run(job, 0, scratch);
+  __atomic_add_fetch(&team->offers, 1, __ATOMIC_SEQ_CST);
+  while (__atomic_load_n(&team->working, __ATOMIC_SEQ_CST)) sched_yield();
+}
+
+// Joins each job that is offered. Waking a thread takes as long as a small network's first layers,
+// so it waits for the next job, though no longer than the last one took. Then it clears its flag.
+void convloom_follow(struct team *team, int32_t *flags, int thread, void *scratch) {
+  const double longest_wait = 1e-3;
+  int32_t last = 0;
+  for (double end = seconds() + longest_wait, start; (start = seconds()) < end; sched_yield()) {
+    const int32_t offer = __atomic_load_n(&team->offers, __ATOMIC_SEQ_CST);
+    if (!(offer & 1) || offer == last) continue;
+    __atomic_add_fetch(&team->working, 1, __ATOMIC_SEQ_CST);
+    if (__atomic_load_n(&team->offers, __ATOMIC_SEQ_CST) == offer)
+      convloom_run(team->job, thread, scratch);
+    __atomic_sub_fetch(&team->working, 1, __ATOMIC_SEQ_CST);
+    last = offer, end = seconds();
+    end += end - start < longest_wait ? end - start : longest_wait;
+  }
+  __atomic_store_n(flags + thread, 0, __ATOMIC_SEQ_CST);
 }

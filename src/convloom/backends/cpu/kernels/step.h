@@ -8,6 +8,7 @@
 #define TASK_VALUES 16384
 // The most pixels of a DENSE task.
 #define MOST_BLOCK 192
+#define LONGEST_CHAIN 6
 // The most values that a program's softmax may have.
 #define EXACT_TERMS 1024
 // An activation's table has so many entries, and then one of zero.
@@ -17,6 +18,7 @@ enum kernel {
   DENSE,
   WINOGRAD,
   WINDOW,
+  CHAIN,
   PACK,
   ELEMENTWISE,
   SOFTMAX,
@@ -90,6 +92,8 @@ struct step {
 
   // A task takes `block` pixels, tiles or rows, and one of `parts` shares of the panels.
   int32_t block, parts;
+  // A layer within a CHAIN keeps only so many of its input's rows.
+  int32_t ring_rows, ring_bytes;
   // DENSE. `pitch_bytes` is the size of a row of the scratch memory, or 0 if that is not used.
   const struct span *spans;
   int32_t span_count, span_words, panel_rows, pitch_bytes;
@@ -121,6 +125,12 @@ struct job {
   double *finish_seconds;
   int32_t *taken;
   int32_t step_count, threads, done;
+};
+
+// Where a leader offers its jobs to threads that follow it. `offers` is odd while there is one.
+struct team {
+  struct job *job;
+  int32_t offers, working;
 };
 
 // What the planner must know of a build.

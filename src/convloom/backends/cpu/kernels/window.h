@@ -14,8 +14,7 @@ INLINE void window_strip(const struct step *s, int y, int x, int channel,
   for (int i = 0; i < s->kernel_rows; i++) {
     unsigned row = y * s->stride_down - s->top + i * s->dilation_down;
     unsigned width = row < (unsigned)s->height ? s->width : 0;
-    const char *input =
-        s->input + (int64_t)(width ? row : 0) * width * pixel_bytes + channel * size_of(type);
+    const char *input = input_row(s, width ? row : 0, pixel_bytes) + channel * size_of(type);
     for (int j = 0; j < s->kernel_columns; j++, weights += weight_step) {
       ints w = mode == MAC || mode == MAC_WIDE ? *(const ints *)weights : (ints){0};
       unsigned column = x * across - s->left + j * s->dilation_across;
@@ -69,6 +68,21 @@ INLINE void window_row(const struct step *s, int y, const int mode, const int ty
       }
       if (mode != MAXIMUM) epilogue(s, sums[0], at);
     }
+}
+
+static void window_of_row(const struct step *s, int y) {
+  if (depthwise(s, y)) return;
+#define CASE(MODE, TYPE) \
+  if (s->mode == MODE && s->input_type == TYPE) window_row(s, y, MODE, TYPE);
+  CASE(MAC, FLOAT32)
+  CASE(MAC, INT8)
+  CASE(MAC_WIDE, INT8)
+  CASE(MAC_WIDE, INT16)
+  CASE(MEAN, FLOAT32)
+  CASE(MAXIMUM, FLOAT32)
+  CASE(MAXIMUM, INT8)
+  CASE(MAXIMUM, INT16)
+#undef CASE
 }
 
 // The vectors of channels that a lone pixel sums side by side.
@@ -133,16 +147,5 @@ static void window(const struct step *s, int task) {
     }
     return;
   }
-  if (part || depthwise(s, y)) return;
-#define CASE(MODE, TYPE) \
-  if (s->mode == MODE && s->input_type == TYPE) window_row(s, y, MODE, TYPE);
-  CASE(MAC, FLOAT32)
-  CASE(MAC, INT8)
-  CASE(MAC_WIDE, INT8)
-  CASE(MAC_WIDE, INT16)
-  CASE(MEAN, FLOAT32)
-  CASE(MAXIMUM, FLOAT32)
-  CASE(MAXIMUM, INT8)
-  CASE(MAXIMUM, INT16)
-#undef CASE
+  if (!part) window_of_row(s, y);
 }
