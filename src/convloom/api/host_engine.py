@@ -124,7 +124,8 @@ class HostEngine:
     def seconds(self) -> Mapping[str, float]:
         """Each node's time in the last `run`, as far as it was measured."""
         native = self._from_tensors if self._is_cut else None
-        ends = self._exit.seconds if self._exit else native.frames.seconds if native else {}
+        last = vars(self).get("_exit")  # Only if it has been opened.
+        ends = last.seconds if last else native.frames.seconds if native else {}
         return {**self._runner.seconds, **ends, **(self._entry.seconds if self._entry else {})}
 
     def run(self, frame: Frame) -> Frame:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import os
 import time
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -56,7 +57,7 @@ class CpuRunner:
         size = (self.memory.scratch_bytes,)
         self._scratch = [address(self.memory.zeros(size, np.uint8)) for _ in range(threads)]
         self._pool = ThreadPoolExecutor(max(threads - 1, 1), "convloom-cpu")
-        self._team = Team()
+        self._team, self._process = Team(), os.getpid()
         self._following = (ctypes.c_int32 * threads)()
 
     @property
@@ -101,6 +102,8 @@ class CpuRunner:
 
     def _wake_followers(self) -> None:
         """A job needs none of them: in a forked child, or once the main thread has ended."""
+        if self._process != os.getpid():  # The parent's followers may seem to be at work.
+            self._team, self._process = Team(), os.getpid()
         with suppress(RuntimeError):
             for at, scratch in enumerate(self._scratch[1:], 1):
                 if not self._following[at]:

@@ -187,6 +187,10 @@ class IntAveragePool(Operator):
             covered[slice(*region.rows), slice(*region.columns)] += 1
             if region.stage.table is not None or f"int{region.stage.bits}" != result.dtype:
                 raise ModelError("its regions must have one width, and no activation table")
+            if region.stage.residual_multiplies:
+                raise ModelError(
+                    "a region's output stage multiplies by a residual, and it has none"
+                )
         if (covered != 1).any():
             raise ModelError("its regions do not cover each output pixel once")
         return result

@@ -177,6 +177,7 @@ static int plan_dense(struct planner *p, struct step *s) {
             4);
   if (copies) {
     row_bytes = pitch_bytes(s, s->block, pixel_bytes);
+    if (scratch_rows * row_bytes > INT32_MAX) return 0;
     s->pitch_bytes = (int32_t)row_bytes;
     p->scratch_bytes = most(p->scratch_bytes, scratch_rows * row_bytes);
   }

@@ -94,7 +94,7 @@ INLINE void quick_column(const struct step *s, const floats *sums, struct tile a
       arguments[row + i] = x[i];
     }
   }
-  if (function == PRODUCT) share = factor_of(ADDEND(0)) * unit;
+  if (function == PRODUCT && joining) share = factor_of(ADDEND(0)) * unit;
   for (int64_t row = 0; row < at.rows; row += BATCH, output += BATCH * output_step) {
     const ints *const own = arguments + row;
     UNROLLED (int i = 0; i < BATCH; i++) gains[i] = splat(unit), offsets[i] = zero_point;
@@ -113,7 +113,7 @@ INLINE void quick_column(const struct step *s, const floats *sums, struct tile a
       EACH(values[i], to_floats(floor_of(clamp(values[i], least, most))))
       UNROLLED (int i = 0; i < BATCH; i++)
         if (function != PRODUCT) gains[i] = blend_float(values[i] < 0, slope, gains[i]);
-        else if (residual_step) gains[i] = factor_of(ADDEND(row + i)) * unit;
+        else if (joining && residual_step) gains[i] = factor_of(ADDEND(row + i)) * unit;
         else gains[i] = share;
     }
     if (!has_table) sums += BATCH * pitch;

@@ -139,7 +139,7 @@ static void read_layer(loom_host *host, struct planner *planner, layer *each) {
                         &each->residual);
     }
     if (reader->wrong || each->steps->kernel != DENSE) return;
-    convloom_plan(planner, each->steps); /* The reader knows if memory ran out. */
+    loom_require(reader, convloom_plan(planner, each->steps));
 }
 
 loom_layers *loom_read_layers(loom_host *host, uint32_t threads, uint32_t *count) {
