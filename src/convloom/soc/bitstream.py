@@ -91,8 +91,7 @@ def build(board: Board, litex: Litex, on_step: Callable[[str], None]) -> Built:
             run_yosys(yosys, script, folder)
         netlist = read_report(folder / "soc.json")
         multipliers.align_operands(netlist["modules"]["soc"])
-        if "-85F" in board.part.name:
-            multipliers.place(netlist["modules"]["soc"])
+        multipliers.place(netlist["modules"]["soc"])
         (folder / "soc.json").write_text(json.dumps(netlist))
         prepare_wasm(_WHEEL, nextpnr)
         run_tool("nextpnr", [*nextpnr, *options, "--pack-only"], folder)
