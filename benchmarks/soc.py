@@ -26,7 +26,7 @@ BOARD = "ecpix-5"
 WHOLE_FRAMES = ("yolo-fastest-1.1", "mobilenetv2")
 NETWORKS = (*WHOLE_FRAMES, "efficientnet-b0", "yolo11n")
 ON_ZYNQ = ("resnet50", "mobilenetv2", "yolo11n")
-SHARES = 0.75, 0.69, 0.48
+SHARES = 0.75, 0.7, 0.49
 """What `pynq-z2` assumes, and LiteDRAM's with both directions at once, in long runs and at worst"""
 _WORDS = 1 << 16
 _LONG, _SHORT, _FAR = 4096, 16, 3 * 1024

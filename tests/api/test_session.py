@@ -108,15 +108,17 @@ def test_there_is_no_fallback(file, options, message):
         convloom.Session(convloom.load(file), **options)
 
 
-def test_threads_caps_the_matrix_library_during_a_call(file, monkeypatch):
+@pytest.mark.parametrize("backend", ["reference", "cpu"])
+def test_threads_caps_the_matrix_library_during_a_call_that_uses_numpy(file, backend, monkeypatch):
     def counts():
         return {pool["num_threads"] for pool in threadpool_info()}
 
     seen = []
+    monkeypatch.setattr(HostEngine, "placement", {"node": "reference"})
     monkeypatch.setattr(HostEngine, "run", lambda self, frame: seen.append(counts()) or frame)
     with threadpool_limits(2):
         before = counts()
-        convloom.Session(convloom.load(file), threads=1).run(BATCH[:1])
+        convloom.Session(convloom.load(file), backend, threads=1).run(BATCH[:1])
         assert seen == [{1}] and counts() == before
 
 

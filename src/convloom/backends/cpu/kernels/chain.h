@@ -20,7 +20,8 @@ static void make_rows(struct chain *c, int index, int first, int last) {
     if (index) make_rows(c, index - 1, top, top + s->ring_rows - 1);
     // Where the map would start, for this row to fall into its place in the ring.
     if (index + 1 < c->count)
-      s->output = (char *)((uintptr_t)s[1].input + (y % s[1].ring_rows - y) * row_bytes);
+      s->output =
+          (char *)((uintptr_t)s[1].input - (uintptr_t)((y - y % s[1].ring_rows) * row_bytes));
     if (s->kernel == WINDOW) window_of_row(s, y);
     for (int x = 0, left = s->kernel == DENSE ? ceil_div(width, s->block) : 0; left; left--) {
       const int count = ceil_div(width - x, left);
