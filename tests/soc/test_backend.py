@@ -106,5 +106,5 @@ def test_real_networks_go_from_pixels_to_results(board, data, name):
     x = program.preprocess.tensor(program.preprocess.pixels(pixels)[0])
     with convloom.Session(program, "soc") as session:
         found = same_results(session, pixels)
-        assert found.labels or "dog" in [box.label for box in found.boxes]
+        assert found.labels or 16 in [box.index for box in found.boxes]  # COCO's dog.
         np.testing.assert_equal(session.run(x), convloom.Session(program, "reference").run(x))
