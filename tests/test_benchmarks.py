@@ -1,13 +1,11 @@
 """The benchmarks' measuring helper, their scaling jobs at small sizes, and their tables."""
 
-import mmap
 import re
 from importlib import import_module
 from pathlib import Path
 
-import numpy as np
 import pytest
-from support import manual
+from support import filling, manual
 
 
 @pytest.fixture
@@ -16,18 +14,10 @@ def benchmark(monkeypatch):
     return import_module
 
 
-def test_only_the_work_is_measured(benchmark):
-    def filled(size):
-        """Fresh pages. The heap of a process that has run other tests may have some to spare."""
-        np.frombuffer(pages := mmap.mmap(-1, size), np.uint8).fill(1)
-        return pages
-
-    def prepare(size, folder):
-        filled(4 * size)
-        return lambda: filled(size)
-
+def test_only_the_work_is_measured(benchmark, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent))
     growth = benchmark("growth")
-    cost = growth._cost(growth.Case("filling", "bytes", 0, prepare), 50_000_000)
+    cost = growth.cost(growth.Case("filling", "bytes", 0, filling.prepare), 50_000_000)
     assert 45e6 < cost["bytes"] < 60e6 and cost["seconds"] > 0
 
 
