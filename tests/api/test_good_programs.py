@@ -323,6 +323,11 @@ def test_an_input_in_other_units_is_refused_with_both_ranges(backend, channels_l
         for wrong in 2 * x - 1.05, 255 * x * (x > 0.8):
             with pytest.raises(UsageError, match="would be clipped"):
                 session.run(wrong)
+        for place, value in (0, np.nan), (77, np.inf), (-1, -np.inf):
+            wrong = np.concatenate([x, x])
+            wrong.flat[place] = value
+            with pytest.raises(UsageError, match="holds NaN or infinity"):
+                session.run(wrong)
         for fine in x, 0 * x, x * 1.3:
             assert session.run(fine).keys() == set(model.graph.outputs)
         assert relative_error(model.graph, program.graph, [{"x": x}]) < 0.02

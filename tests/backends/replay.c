@@ -42,7 +42,7 @@ int main(void) {
     int32_t taken[COUNTER_WORDS] = {0};
     struct job job = {.taken = taken, .threads = 1};
     job.steps = translated(number());
-    job.finish_seconds = translated(number());
+    job.seconds = translated(number());
     void *scratch = translated(number());
     job.step_count = number();
     struct step *steps = malloc(job.step_count * sizeof *steps);

@@ -9,11 +9,19 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support.cpu_cases import attention, check_all
+from support.cpu_cases import (
+    attention,
+    check_all,
+    extreme_stage,
+    greatest_sums,
+    saturating_bytes,
+    sliding_window,
+)
 
 from convloom.backends.cpu import abi, library
+from convloom.backends.cpu.plan import Plan
 from convloom.backends.cpu.runner import CpuRunner
-from convloom.backends.cpu.steps import address
+from convloom.backends.cpu.steps import PlanningBuilder, address
 from convloom.backends.cpu.targets import SOURCES, flags_of
 from convloom.errors import MissingToolError, UsageError
 
@@ -31,6 +39,26 @@ def test_attention_and_dfl_are_not_left_to_numpy():
     assert set(CpuRunner(attention()[0], library.find_library(), 1).placement.values()) == {"cpu"}
 
 
+def test_the_cases_reach_the_kernels_that_only_x86_has(monkeypatch):
+    if "avx2" not in library.available_targets():
+        pytest.skip("needs a processor with AVX2")
+    monkeypatch.setenv("CONVLOOM_CPU", "avx2")
+
+    def steps(case, seeds):
+        plans = (Plan(case(s)[0], PlanningBuilder(library.find_library(), 1)) for s in seeds)
+        return [step for plan in plans for work in plan.work.values() for step in work]
+
+    def codes(*names):
+        return [abi.CODES[name] for name in names]
+
+    forms = [step.form for step in steps(saturating_bytes, range(8))]
+    assert forms == codes("UNSIGNED_BYTES", "SIGNED_BYTES") * 4
+    kernels = [step.kernel for step in steps(greatest_sums, (61, 229, 230))]
+    assert kernels == codes("WINOGRAD", "WINOGRAD", "DENSE")
+    assert [step.kernel for step in steps(sliding_window, range(4))] == codes("SLIDING") * 4
+    assert [bool(step.factors) for step in steps(extreme_stage, range(7))] == [False] + [True] * 6
+
+
 def pointer_offsets(struct):
     for name, kind in struct._fields_:
         offset = getattr(struct, name).offset
@@ -45,12 +73,14 @@ class Emulated:
 
     def __init__(self, process):
         self.process = process
-        self.plan, self.seconds = library.find_library().plan, library.find_library().seconds
+        self.plan = library.find_library().plan
         self.traits = abi.Traits.from_buffer_copy(process.stdout.read(ctypes.sizeof(abi.Traits)))
 
     def open(self, graph, library, threads):
         runner = CpuRunner(graph, library, 1)
-        self.blocks = runner.memory.blocks
+        self.blocks, run = runner.memory.blocks, runner.run
+        # An input may be read where it lies, so it must be in the memory that is sent.
+        runner.run = lambda x: run({n: runner.memory.constant(x[n], x[n].dtype) for n in x})
         return runner
 
     def send(self, *numbers):
@@ -62,7 +92,7 @@ class Emulated:
             self.send(address(block), block.size)
             self.process.stdin.write(block)
         offsets = list(pointer_offsets(abi.Step))
-        self.send(job.steps, job.finish_seconds, scratch_address, job.step_count)
+        self.send(job.steps, job.seconds, scratch_address, job.step_count)
         self.send(len(offsets), *offsets)
         self.process.stdin.flush()
         for block in self.blocks:

@@ -1,5 +1,6 @@
 """Graphs that reach every path of the cpu kernels, to compare each build with the reference."""
 
+from dataclasses import replace
 from unittest import mock
 
 import numpy as np
@@ -180,15 +181,17 @@ def extreme_stage(seed):
     steps = random.integers(-60, 60, 256) * 4
     ends = np.sort([sized(15), sized(15)], axis=0) if seed % 5 == 0 else [[-32768], [32767]]
     slopes = [np.full(channels, 1 << 15), np.zeros(channels, int)]
-    # x86 has a quicker way for vectors of channels whose multipliers are all like the compiler's.
-    usual, multiplier = np.arange(channels) < 96, sized(16, False)
+    # x86 has a quicker way for layers whose multipliers and sums are all like the compiler's.
+    usual, multiplier = np.arange(channels) < (96 if seed % 7 == 0 else channels), sized(16, False)
+    shift = random.integers(0, 32, channels)
+    bias = sized(30) >> np.maximum(random.integers(0, 20, channels), (14 - shift) * usual)
+    shift = np.maximum(shift, 3 * usual)
     multiplier = np.where(
         usual, multiplier | 1 << 14, multiplier >> random.choice([0, 9], channels)
     )
-    multiplier[:3] = 0, 1 << 14, (1 << 16) - 1
+    multiplier[:4], shift[3] = (0, 1 << 14, (1 << 16) - 1, 77), 21
     stage = OutputStage(
-        *(sized(30) >> random.integers(0, 20, channels), random.integers(0, 32, channels)),
-        *(multiplier, [*slopes, *[sized(17)] * 4][kind]),
+        *(bias, shift, multiplier, [*slopes, *[sized(17)] * 4][kind]),
         np.minimum(sized(16 if kind == 5 else 24, False), np.where(usual, (1 << 21) - 1, 1 << 24)),
         *(sized(7), sized(7), *np.broadcast_to(ends, (2, channels))),
         bits=(8, 8, 8, 16)[seed // 18 % 4],
@@ -205,6 +208,52 @@ def extreme_stage(seed):
     )
     inputs = {name: random.integers(-128, 128, shape, np.int8) for name, shape in shapes.items()}
     return builder.graph([builder.add("y", layer, *shapes)]), inputs
+
+
+def integer_layer(weight, window, pad_value, x, shift, groups=1):
+    """One layer whose 16-bit results are its sums, shifted right, and its input."""
+    outputs, builder = len(weight), Builder({"x": TensorType(x.shape, "int8")})
+    stage = replace(OutputStage.identity(outputs), shift=np.full(outputs, 12 + shift), bits=16)
+    pad_values = np.full(x.shape[1], pad_value, np.int8)
+    layer = IntConv(weight.astype(np.int8), window, groups, pad_values, stage)
+    return builder.graph([builder.add("y", layer, "x")]), {"x": x.astype(np.int8)}
+
+
+def saturating_bytes(seed):
+    """A layer where x86's byte product saturates: everywhere, seldom, or by a hair."""
+    random, pad_value = np.random.default_rng(seed), (-128, 0)[seed % 2]
+    kernel, stride = [((1, 1), 1), ((3, 3), 2), ((2, 3), 1), ((1, 1), 2)][seed // 2 % 4]
+    window = Window(kernel, (stride, stride), (1, 1 + seed % 5 // 4), (seed % 3 // 2,) * 4)
+    channels, outputs = random.choice([16, 17, 38, 67]), random.choice([1, 8, 21, 70])
+    weight = random.choice([-127, -126, -66, -1, 0, 2, 65, 127], (outputs, channels, *kernel))
+    shape = 1, channels, 11, 19
+    x = [
+        random.integers(-128, 128, shape),
+        np.where(random.random(shape) < 0.1, random.choice([-128, 127], shape), pad_value),
+        random.integers(0, 4, shape) if pad_value else random.choice([-65, -64, 64, 65], shape),
+    ][seed % 3]
+    return integer_layer(weight, window, pad_value, x, int(np.log2(weight[0].size)) // 2)
+
+
+def greatest_sums(channels):
+    """A 3x3 layer at its extremes. With over 229 channels, its sums do not fit Winograd's."""
+    random = np.random.default_rng(channels)
+    weight = random.choice([-127, 127], (16, channels, 3, 3))
+    x = random.choice([-128, 127], (1, channels, 15, 18))
+    weight[0], weight[1], x[..., :7] = 127, -127, -128
+    return integer_layer(weight, Window((3, 3), pads=(1, 0, 1, 2)), 127, x, 11)
+
+
+def sliding_window(seed):
+    """A depthwise layer of a common shape, on a map that may be narrower than its window."""
+    random, side, stride = np.random.default_rng(seed), (3, 5)[seed % 2], 1 + seed // 2 % 2
+    pads = tuple(map(int, random.integers(0, side, 4)))
+    height, width = (max(random.choice([1, 7, 18, 75]), side - sum(pads[at::2])) for at in (0, 1))
+    channels = int(random.choice([2, 16, 24, 45]))
+    weight = random.integers(-127, 128, (channels, 1, side, side))
+    x = random.integers(-128, 128, (1, channels, height, width))
+    window = Window((side, side), (stride, stride), pads=pads)
+    return integer_layer(weight, window, random.integers(-128, 128), x, 2, channels)
 
 
 def large_pool():
@@ -253,7 +302,10 @@ def check_all(library, seeds, **options):
     for seed in seeds:
         check(*float_network(seed), library, **options)
         check(*integer_network(seed), library, exact=True, **options)
-        check(*extreme_stage(seed), library, exact=True, **options)
+        for case in (extreme_stage, saturating_bytes, sliding_window):
+            check(*case(seed), library, exact=True, **options)
+    for channels in (61, 229, 230):
+        check(*greatest_sums(channels), library, exact=True, **options)
     check(*large_pool(), library, **options)
     check(*attention(), library, **options)
     for seed in range(3):

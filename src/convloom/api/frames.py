@@ -74,6 +74,12 @@ def _items(
     finite: bool,
     quantization: InputQuantization | None,
 ) -> list[Array]:
+    is_as_expected = type(given) is np.ndarray and (given.shape, given.dtype) == (
+        expected.shape,
+        expected.dtype,
+    )
+    if is_as_expected and not finite and quantization is None:
+        return [np.asarray(given, order="C")]
     what = f"the input {name!r} is {expected}"
     try:
         array = np.asarray(given)

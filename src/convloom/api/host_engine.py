@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+import ctypes
 import time
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import partial
 from itertools import takewhile
 
 from convloom.api.frames import Frame, copied
 from convloom.api.model import Model
 from convloom.api.native_host import Decode, NativeHost, in_numpy, library_for
 from convloom.backends import NUMPY, Options, Runner, check_host_memory, open_runner
+from convloom.backends.cpu.operators import has_kernel
+from convloom.backends.cpu.runner import CpuRunner
 from convloom.graph.builder import pruned
 from convloom.graph.core import Array, Graph, Node
 from convloom.graph.execute import steps
+from convloom.graph.ops.elementwise import Constant
 from convloom.graph.ops.integer import INTEGER_TYPES, Quantize
 from convloom.graph.ops.layout import Transpose
+from convloom.graph.ops.resize import Resize
 from convloom.heads.base import Limits
 from convloom.native.frames import Delegated
 from convloom.runtime.program import Program
@@ -48,24 +53,29 @@ def _made(nodes: Iterable[Node]) -> set[str]:
     return {node.output for node in nodes}
 
 
-def _body(graph: Graph) -> tuple[list[Node], Graph, list[Node]]:
+def _subgraph(graph: Graph, nodes: list[Node]) -> Graph:
+    """Some of a graph's nodes, which give what the others and the user want of them."""
+    made = _made(nodes)
+    read = (name for node in nodes for name in node.inputs if name not in made)
+    others = (name for node in graph.nodes if node.output not in made for name in node.inputs)
+    outputs = tuple(name for name in dict.fromkeys((*graph.outputs, *others)) if name in made)
+    return Graph({name: graph.types[name] for name in read}, tuple(nodes), outputs)
+
+
+def _cut(graph: Graph) -> tuple[list[Node], list[Node], list[Node]]:
     """A quantized graph as what quantizes its input, its integer layers, and what follows them."""
     integers = [name for name, tensor in graph.types.items() if tensor.dtype in INTEGER_TYPES]
     nodes = pruned(replace(graph, outputs=tuple(integers))).nodes
     before = list(takewhile(lambda node: isinstance(node.op, Transpose | Quantize), nodes))
-    own = nodes[len(before) :]
-    made, taken = _made(own), _made(nodes)
-    after = [node for node in graph.nodes if node.output not in taken]
-    read = (name for node in own for name in node.inputs if name not in made)
-    wanted = dict.fromkeys((*graph.outputs, *(name for node in after for name in node.inputs)))
-    outputs = tuple(name for name in wanted if name in made)
-    return before, Graph({name: graph.types[name] for name in read}, own, outputs), after
+    taken = _made(nodes)
+    return before, list(nodes[len(before) :]), [n for n in graph.nodes if n.output not in taken]
 
 
 class HostEngine:
     """A model's or a program's graph on a back end of the host.
 
-    Unless that is `reference`, the native runtime has the head, and a program's float ends too.
+    Unless that is `reference`, the native runtime has the head. It has a program's float ends too,
+    but for tensors `cpu` takes those that it has kernels for, which are far quicker.
     """
 
     report = None
@@ -73,41 +83,46 @@ class HostEngine:
     def __init__(self, network: Model | Program, options: Options) -> None:
         self._network, self._options, graph = network, options, network.graph
         library = None if options.backend == NUMPY else library_for(graph)
-        self._is_cut = library is not None and isinstance(network, Program) and graph.is_quantized
-        before, body, after = _body(graph) if self._is_cut else ([], graph, [])
-        self._runner = self._open(body)
         self._tracing: Runner | None = None
-        self._native = self._from_tensors = self._entry = None
-        self._ending: Graph | None = None
-        if library is None:
+        self._native: NativeHost | None = None
+        self._from_tensors: NativeHost | None = None
+        self.notes_clipping = False
+        """Whether `has_clipped` speaks for all of the input."""
+        if library is not None and isinstance(network, Program) and graph.is_quantized:
+            self._open_in_parts(library)
             return
-        own = Delegated(list(body.inputs), body.outputs, self._runner.run, *[self._is_cut] * 2)
-        self._native = self._from_tensors = NativeHost(library, network, [*before, own, *after])
-        if len(before) == len(graph.inputs) == 1 and isinstance(before[0].op, Quantize):
-            # Pixels need no quantizing. For a tensor, the back end's kernel is far quicker.
-            outputs = (before[0].output,)
-            self._entry = self._open(Graph(graph.inputs, tuple(before), outputs))
-            entry = Delegated(
-                list(graph.inputs), outputs, self._entry.run, gives_channels_last=True
-            )
-            self._from_tensors = NativeHost(library, network, [entry, own, *after])
-            if after and {*body.inputs} == {*outputs} and {*graph.outputs} <= _made(after):
-                read = {name for node in after for name in node.inputs} - _made(after)
-                if read <= {*body.outputs}:
-                    self._ending = Graph(
-                        {n: graph.types[n] for n in sorted(read)}, tuple(after), graph.outputs
-                    )
+        self._runner = self._open(graph)
+        if library is not None:
+            whole = Delegated(list(graph.inputs), graph.outputs, self._runner.run)
+            self._native = NativeHost(library, network, [whole])
 
-    @cached_property
-    def _exit(self) -> Runner | None:
-        """The float layers after the integers, if the back end has kernels for all of them."""
-        if self._ending is None or not self._ending.is_quantized:
-            return None
-        runner = self._open(self._ending)
-        if NUMPY not in runner.placement.values():
-            return runner
-        runner.close()
-        return None
+    def _open_in_parts(self, library: ctypes.CDLL) -> None:
+        graph, host = self._network.graph, partial(NativeHost, library, self._network)
+        before, own, after = _cut(graph)
+        body = _subgraph(graph, own)
+        is_plain = len(before) == len(graph.inputs) == 1 and isinstance(before[0].op, Quantize)
+        if not is_plain or any(isinstance(node.op, Resize) for node in own):
+            self._runner = self._open(body)
+            run = Delegated(list(body.inputs), body.outputs, self._runner.run, True, True)
+            self._native = self._from_tensors = host([*before, run, *after])
+            return
+        takes_all = all(
+            isinstance(n.op, Constant) or has_kernel(graph, n, or_exact=True) for n in after
+        )
+        nodes = (*before, *own, *after)
+        most = replace(graph, nodes=nodes) if takes_all else _subgraph(graph, before + own)
+        self._runner = runner = self._open(most)
+        assert isinstance(runner, CpuRunner)
+        run = Delegated(list(body.inputs), body.outputs, runner.part(body), True, True)
+        self._native = host([*before, run, *after])
+        if not takes_all:
+            run = Delegated(list(most.inputs), most.outputs, runner.run, False, True)
+            self._from_tensors = host([run, *after])
+        self.notes_clipping = (
+            takes_all
+            and graph.consumers[before[0].inputs[0]] == before
+            and runner.placement[before[0].name] != NUMPY
+        )
 
     def _open(self, graph: Graph) -> Runner:
         if self._options.backend == NUMPY:
@@ -123,15 +138,16 @@ class HostEngine:
     @property
     def seconds(self) -> Mapping[str, float]:
         """Each node's time in the last `run`, as far as it was measured."""
-        native = self._from_tensors if self._is_cut else None
-        last = vars(self).get("_exit")  # Only if it has been opened.
-        ends = last.seconds if last else native.frames.seconds if native else {}
-        return {**self._runner.seconds, **ends, **(self._entry.seconds if self._entry else {})}
+        ends = self._from_tensors.frames.seconds if self._from_tensors else {}
+        return {**self._runner.seconds, **ends}
+
+    @property
+    def has_clipped(self) -> bool:
+        """Whether the last `run` met an input value that is out of range, or is no number."""
+        return isinstance(self._runner, CpuRunner) and self._runner.has_clipped
 
     def run(self, frame: Frame) -> Frame:
-        if self._entry and self._exit:
-            return copied(self._exit.run(self._runner.run(self._entry.run(frame))))
-        runner = self._from_tensors.frames if self._from_tensors and self._is_cut else self._runner
+        runner = self._from_tensors.frames if self._from_tensors else self._runner
         return copied(runner.run(frame))
 
     def start(self, pixels: Pixels, limits: Limits) -> Decode:
@@ -153,7 +169,5 @@ class HostEngine:
 
     def close(self) -> None:
         self._native = self._from_tensors = None
-        for runner in filter(
-            None, (self._runner, self._entry, self._tracing, vars(self).get("_exit"))
-        ):
+        for runner in filter(None, (self._runner, self._tracing)):
             runner.close()

@@ -105,9 +105,19 @@ class Session:
 
     def run(self, inputs: Inputs) -> Frame:
         """The outputs by name, for an input array or a dict of them. A batch runs by frames."""
-        frames = self._frames(inputs)
+        # Checking an input takes a tenth of a small network's time, so a kernel may screen it.
+        screen = (
+            self._engine
+            if isinstance(self._engine, HostEngine) and self._engine.notes_clipping
+            else None
+        )
+        frames, results = self._frames(inputs, checked=screen is None), []
         with self._turn(self._needs_blas) as engine:
-            return join([engine.run(frame) for frame in frames], owned=self._is_on_host)
+            for frame in frames:
+                results.append(engine.run(frame))
+                if screen is not None and screen.has_clipped:
+                    self._frames(frame)
+            return join(results, owned=self._is_on_host)
 
     def trace(self, inputs: Inputs) -> Frame:
         """Every layer's tensor by name: for a program, every integer tensor."""
@@ -214,10 +224,10 @@ class Session:
                 found = engine.start(pixels, limits)(placement)
         return replace(found, input=path)
 
-    def _frames(self, inputs: Inputs) -> list[Frame]:
-        finite, integers = isinstance(self.network, Program), self.network.integer_inputs
+    def _frames(self, inputs: Inputs, checked: bool = True) -> list[Frame]:
+        finite, integers = checked and self._range is not None, self.network.integer_inputs
         frames = split(self.network.graph, inputs, finite=finite, integers=integers)
-        if self._range is not None:
+        if checked and self._range is not None:
             for frame in frames:
                 self._range.check(frame)
         return frames

@@ -28,7 +28,7 @@ def product(
     """A 1x1 convolution, whose weights are packed in every frame."""
     zeros = np.zeros((result.shape[2], source.shape[2], 1, 1), np.int8)
     layer = IntConv(zeros, Window(), 1, zeros[0].ravel(), op.stage)
-    step = lowering.dense(steps, layer, result, source)
+    step = lowering.dense(steps, layer, result, source, is_packed_later=True)
     packed = {"output": step.weights, "panel_rows": step.panel_rows}
     return [steps.step("PACK", **_by_pixel(weights), **packed), step]
 

@@ -28,8 +28,8 @@ def _runs_by_rows(graph: Graph, node: Node, threads: int) -> bool:
     shape, window = graph.types[node.output].shape, op.window
     residuals = {graph.types[name].shape for name in node.inputs[1:]}
     is_depthwise = op.groups == shape[1] == graph.types[node.inputs[0]].shape[1]
-    # Other layers of floats may be Winograd's, or read several rows of the map where they lie.
-    is_copied = isinstance(op, IntConv) or (window.stride != (1, 1) and any(window.pads[:2]))
+    # Other layers may be Winograd's, or read several rows of the map where they lie.
+    is_copied = window.stride != (1, 1) and (isinstance(op, IntConv) or any(window.pads[:2]))
     return (
         (is_depthwise or is_copied or window.kernel == (1, 1))
         and residuals <= ({shape, (1, shape[1], 1, 1)} if isinstance(op, IntConv) else {shape})

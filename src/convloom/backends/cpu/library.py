@@ -29,11 +29,6 @@ class Library:
         self._code.convloom_lead.argtypes = pointer, pointer, pointer
         self._code.convloom_follow.argtypes = pointer, pointer, ctypes.c_int, pointer
         self._code.convloom_lead.restype = self._code.convloom_follow.restype = None
-        self._code.convloom_seconds.restype = ctypes.c_double
-
-    def seconds(self) -> float:
-        """The time on the clock by which a job notes its steps' ends."""
-        return float(self._code.convloom_seconds())
 
     def plan(self, planner: Any, step: Any) -> bool:
         """`convloom_plan` of step.h."""

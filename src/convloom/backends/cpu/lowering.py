@@ -15,7 +15,7 @@ from convloom.contract.arithmetic import HEADROOM_BITS, UNIT_MULTIPLIER, OutputS
 from convloom.graph.core import Array
 from convloom.graph.ops.conv import Conv, Linear
 from convloom.graph.ops.elementwise import ChannelScale
-from convloom.graph.ops.integer import Dequantize, IntAveragePool, IntConv, Quantize
+from convloom.graph.ops.integer import Dequantize, IntAveragePool, IntConv, PoolRegion, Quantize
 from convloom.graph.ops.pool import AveragePool, MaxPool
 from convloom.graph.window import Window
 
@@ -32,6 +32,7 @@ def _epilogue(
         fields |= {"residual": residual, "residual_type": type_code(residual)}
         fields["shares_residual"] = _is_shared(op, result, residual)
     if isinstance(op, IntConv):
+        fields["residual_first"] = op.stage.residual_first or not residuals
         return fields | _integer_epilogue(steps, op.stage)
     return fields | {
         "before": steps.activation(op.activation, result.shape[2]),
@@ -44,7 +45,12 @@ def _pad_value(op: Conv | IntConv, source: Array) -> Array:
 
 
 def dense(
-    steps: StepBuilder, op: Conv | IntConv, result: Array, source: Array, *residuals: Array
+    steps: StepBuilder,
+    op: Conv | IntConv,
+    result: Array,
+    source: Array,
+    *residuals: Array,
+    is_packed_later: bool = False,
 ) -> Any:
     """A convolution as a matrix product."""
     return steps.dense(
@@ -53,14 +59,21 @@ def dense(
         **geometry(op.window, source, result),
         **_epilogue(steps, op, result, *residuals),
         groups=op.groups,
+        is_packed_later=is_packed_later,
         input=source,
         input_type=type_code(source),
         pad_value=steps.constant(_pad_value(op, source), source.dtype),
     )
 
 
-def conv(steps: StepBuilder, op: Conv | IntConv, result: Array, *inputs: Array) -> list[Any]:
-    """A convolution of one frame, with its residual."""
+def conv(
+    steps: StepBuilder,
+    op: Conv | IntConv,
+    result: Array,
+    *inputs: Array,
+    region: PoolRegion | None = None,
+) -> list[Any]:
+    """A convolution of one frame, with its residual. A depthwise one may make only a region."""
     source, outputs = inputs[0], result.shape[2]
     if inputs[1:] and inputs[1].shape != result.shape and not _is_shared(op, result, inputs[1]):
         whole = steps.zeros(result.shape, inputs[1].dtype)
@@ -77,7 +90,14 @@ def conv(steps: StepBuilder, op: Conv | IntConv, result: Array, *inputs: Array) 
     epilogue |= {"weights": weights, "weight_type": "INT16" if op.weight.itemsize == 2 else "INT8"}
     return [
         _window(
-            steps, "MAC_WIDE" if wide else "MAC", op.window, source, result, pad_value, epilogue
+            steps,
+            "MAC_WIDE" if wide else "MAC",
+            op.window,
+            source,
+            result,
+            pad_value,
+            epilogue,
+            region,
         )
     ]
 
@@ -109,14 +129,7 @@ def average_pool(steps: StepBuilder, op: AveragePool, result: Array, source: Arr
 
 def integer_pool(steps: StepBuilder, op: IntAveragePool, result: Array, source: Array) -> list[Any]:
     """A step for each region of an average pool."""
-    planned = []
-    for region in op.regions:
-        (step,) = conv(steps, op.as_conv(region), result, source)
-        step.first_row = region.rows[0]
-        step.tasks = (region.rows[1] - region.rows[0]) * step.parts
-        step.first_column, step.last_column = region.columns
-        planned.append(step)
-    return planned
+    return [conv(steps, op.as_conv(each), result, source, region=each)[0] for each in op.regions]
 
 
 def convert(
@@ -137,8 +150,16 @@ def convert(
         output_type=type_code(result),
         scales=steps.constant(np.pad(op.scale, spare), np.float64),
         zero_points=steps.constant(np.pad(op.zero_point, spare), np.float64),
+        has_clipped=steps.has_clipped,
     )
     return [step]
+
+
+def interleave(steps: StepBuilder, result: Array) -> Any:
+    """Fills a map from an image's planes, whose address is given in each frame."""
+    pixels, channels = result.shape[0] * result.shape[1], result.shape[2]
+    tasks = row_tasks(pixels, channels)
+    return steps.step("INTERLEAVE", **tasks, height=pixels, channels=channels, output=result)
 
 
 def elementwise(
@@ -205,20 +226,26 @@ def _window(
     result: Array,
     pad_value: Array,
     fields: dict[str, Any],
+    region: PoolRegion | None = None,
 ) -> Any:
+    rows = region.rows if region else (0, result.shape[0])
+    columns = region.columns if region else (0, result.shape[1])
     parts = steps.threads if result.shape[0] == 1 else 1
-    return steps.step(
+    step = steps.step(
         "WINDOW",
         **geometry(window, source, result),
         **fields,
         mode=mode,
         parts=parts,
-        tasks=result.shape[0] * parts,
-        last_column=result.shape[1],
+        tasks=(rows[1] - rows[0]) * parts,
+        first_row=rows[0],
+        first_column=columns[0],
+        last_column=columns[1],
         input=source,
         input_type=type_code(source),
         pad_value=steps.constant(pad_value, source.dtype),
     )
+    return steps.planned(step)
 
 
 def _integer_epilogue(steps: StepBuilder, epilogue: OutputStage) -> dict[str, Any]:
@@ -240,7 +267,6 @@ def _integer_epilogue(steps: StepBuilder, epilogue: OutputStage) -> dict[str, An
         "coefficients": steps.constant(
             [rows[name] for name in sorted(rows, key=CODES.__getitem__)], "i4"
         ),
-        "residual_first": epilogue.residual_first,
     }
     if epilogue.table is not None:
         function = "SCALED_TABLE" if epilogue.scaled_table else "TABLE"

@@ -31,6 +31,7 @@ _CHANNELS_LAST = 0, 2, 3, 1
 _LONGEST_RUN_BYTES = 1 << 16
 _LONGEST_STRIDED_RUN = 32
 _MOST_MATRICES = 256
+_MOST_PLANES = 4
 _ON_MAPS = MAP_LOWERINGS | ATTENTION_LOWERINGS
 
 
@@ -72,6 +73,27 @@ class Plan:
         for chain in self.chains:
             layers = [step for node in chain for step in self.work[node] or ()]
             self.work |= {node: [] for node in chain} | {chain[-1]: [link(steps, layers), *layers]}
+
+        self.read_in_place = self._read_in_place()
+        """An input that the first step reads where it lies, if it is dense."""
+
+    def _read_in_place(self) -> str | None:
+        graph = self._graph
+        node, work = next(((n, w) for n, w in self.work.items() if w != []), (None, None))
+        if node is None or work is None or len(graph.inputs) != 1:
+            return None
+        ((name, kind),) = graph.inputs.items()
+        if kind.dtype != "float32" or len(kind.shape) != 4 or kind.shape[0] != 1:
+            return None
+        if name not in self._channels_last:
+            is_alone = graph.consumers[name] == [node] and name not in graph.outputs
+            return name if is_alone and isinstance(node.op, Quantize) else None
+        if not 1 < kind.shape[1] <= _MOST_PLANES:
+            return None
+        work.insert(
+            0, lowering.interleave(self._steps, self._as_stored(name, self.tensors[name])[0])
+        )
+        return name
 
     def _shaped(self, name: str, flat: Array) -> Array:
         shape = self._graph.types[name].shape

@@ -66,6 +66,8 @@ class StepBuilder:
         """All the memory that steps point to."""
         self.threads = 1
         """Those that a step must have tasks for, if that is known."""
+        self.has_clipped = self.zeros((1,), np.int32)
+        """A QUANTIZE step sets it to 1 if a value is clipped, or is no number."""
 
     def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
         """A zeroed array, aligned and with room after its end for a kernel's vector loads."""
@@ -114,6 +116,10 @@ class StepBuilder:
         kind = type_code(weights)
         return self.step("DENSE", weights=weights, weight_type=kind, second=second, **fields)
 
+    def planned(self, step: Any) -> Any:
+        """A convolution's or a pool's step, ready to run if the build is known."""
+        return step
+
 
 class PlanningBuilder(StepBuilder):
     """Builds steps that one build of the kernels can run, with their weights packed."""
@@ -131,17 +137,22 @@ class PlanningBuilder(StepBuilder):
         return self.ring_bytes + int(self._planner.scratch_bytes)
 
     def dense(self, weight: Array, bias: Array | None, **fields: Any) -> Any:
+        first = len(self.blocks)
+        step = super().dense(weight, bias, **fields)
+        unpacked = slice(first, len(self.blocks))
+        self.planned(step)
+        del self.blocks[unpacked]
+        return step
+
+    def planned(self, step: Any) -> Any:
         def zeros(context: object, size_bytes: int) -> int | None:
             try:
                 return address(self.zeros((size_bytes,), np.uint8))
             except MemoryError:  # It cannot pass through C.
                 return None
 
-        first, allocator = len(self.blocks), Allocator(zeros)
-        step = super().dense(weight, bias, **fields)
-        unpacked = slice(first, len(self.blocks))
+        allocator = Allocator(zeros)
         self._planner.zeros = ctypes.cast(allocator, ctypes.c_void_p)
         if not self._library.plan(self._planner, step):
             raise MemoryError
-        del self.blocks[unpacked]
         return step

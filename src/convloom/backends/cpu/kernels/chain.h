@@ -22,7 +22,7 @@ static void make_rows(struct chain *c, int index, int first, int last) {
     if (index + 1 < c->count)
       s->output =
           (char *)((uintptr_t)s[1].input - (uintptr_t)((y - y % s[1].ring_rows) * row_bytes));
-    if (s->kernel == WINDOW) window_of_row(s, y);
+    if (s->kernel != DENSE) window_rows(s, y, y + 1);
     for (int x = 0, left = s->kernel == DENSE ? ceil_div(width, s->block) : 0; left; left--) {
       const int count = ceil_div(width - x, left);
       dense_pixels(s, y * width + x, count, 0, 1, c->scratch);

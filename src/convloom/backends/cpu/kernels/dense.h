@@ -3,9 +3,6 @@
 // The unit is a 32-bit word: one float, or the bytes that `dot` takes at once. Weights come in
 // panels of up to TILE_VECTORS vectors of outputs, with a row for each word under the window.
 
-// So many tiles share an epilogue, and what it takes to start one.
-#define EPILOGUE_TILES 4
-
 // Prefetches the next panel a little at a time, while this one is in use.
 struct prefetch {
   const char *address;
@@ -19,8 +16,12 @@ struct panel {
   const floats *weights;
   struct prefetch prefetch;
   struct finish finish;
+  int finishes;
   struct tile at;
-  floats sums[EPILOGUE_TILES * TILE_ROWS][TILE_VECTORS] __attribute__((aligned(64)));
+  int64_t first_pixel;
+  struct outliers outliers;
+  const struct outlier *next_outlier;
+  floats sums[MOST_TILE_ROWS][TILE_VECTORS] __attribute__((aligned(64)));
 };
 
 INLINE ints splat_word(const char *from) {
@@ -35,95 +36,135 @@ INLINE ints splat_word(const char *from) {
 #endif
 }
 
-// The first `own` of its `rows` are wanted.
-INLINE void dense_tile(const struct step *s, struct panel *p, int own, const int integer,
-                       const int rows, const int vectors) {
-  const int64_t row_bytes = (int64_t)s->outputs * size_of(s->output_type);
-  const int64_t offset =
-      (p->at.pixel + p->at.rows) * row_bytes + p->at.channel * size_of(s->output_type);
-  const int least_bytes = vectors * LANES * (integer ? 1 : 4);
-  const floats *weights = p->weights;
-  struct prefetch prefetch = p->prefetch;
-  const char *pixels[TILE_ROWS];
-  // One of the two is used. Casts between them would make GCC keep both in the loop.
-  floats sums[TILE_ROWS * TILE_VECTORS];
+// A tile's sums. One of the two is used: casts between them would make GCC keep both in the loop.
+struct sums {
+  floats reals[TILE_ROWS * TILE_VECTORS];
   ints totals[TILE_ROWS][TILE_VECTORS];
+};
+
+// Adds the products of each pixel's word at `at`, and a row of the weights.
+INLINE void add_word(struct sums *sums, const char *const *pixels, int64_t at,
+                     const floats *weights, const int form, const int rows, const int vectors) {
+  floats w[TILE_VECTORS];
+  UNROLLED (int v = 0; v < vectors; v++) w[v] = weights[v];
   UNROLLED (int row = 0; row < rows; row++) {
-    pixels[row] = p->pixels[row];
-    UNROLLED (int byte = 0; byte < least_bytes; byte += 64)
-      __builtin_prefetch(s->output + offset + row * row_bytes + byte, 1);
-    UNROLLED (int v = 0; v < vectors; v++)
-      if (integer) totals[row][v] = ((const ints *)weights)[v];
-      else sums[row * TILE_VECTORS + v] = weights[v];
-  }
-  weights += vectors;
-  const struct span *span = s->spans, *const last = span + s->span_count;
-  do {
-    if (integer && span->opens_pass) {
-      UNROLLED (int row = 0; row < rows; row++)
-        UNROLLED (int v = 0; v < vectors; v++)
-          totals[row][v] = (totals[row][v] >> 8) + ((const ints *)weights)[v];
-      weights += vectors;
+    const char *word = pixels[row] + at;
+    const floats x = form == REALS ? splat(*(const float *)word) : (floats)splat_word(word);
+    UNROLLED (int v = 0; v < vectors; v++) {
+      floats *const sum = sums->reals + row * TILE_VECTORS + v;
+      ints *const total = &sums->totals[row][v];
+      if (form == REALS) *sum = multiply_add(x, w[v], *sum);
+      else if (form == DOTS) *total = dot(*total, (ints)x, (ints)w[v]);
+      else if (form == UNSIGNED_BYTES) *total = byte_dot(*total, (ints)x, (ints)w[v]);
+      else *total = byte_dot(*total, (ints)w[v], (ints)x);
     }
-    int64_t at = p->group_bytes + span->offset_bytes, end = at + 4 * (int64_t)s->span_words;
-    do {
-      floats w[TILE_VECTORS];
-      UNROLLED (int v = 0; v < vectors; v++) w[v] = weights[v];
-      __builtin_prefetch(prefetch.address, 0, 2);
-      UNROLLED (int row = 0; row < rows; row++) {
-        const char *word = pixels[row] + at;
-        const floats x = integer ? (floats)splat_word(word) : splat(*(const float *)word);
-        UNROLLED (int v = 0; v < vectors; v++) {
-          floats *const sum = sums + row * TILE_VECTORS + v;
-          if (integer) totals[row][v] = dot(totals[row][v], (ints)x, (ints)w[v]);
-          else *sum = multiply_add(x, w[v], *sum);
-        }
-      }
-      weights += vectors, prefetch.address += prefetch.step_bytes, at += 4;
-    } while (at < end);
-  } while (++span < last);
-  p->prefetch.address = prefetch.address, p->pixels += own;
-  if (!integer && own == rows && !p->at.rows && p->at.count == vectors * LANES &&
-      p->finish.function != ANY) {
-    finish_in_registers(&p->finish, sums, offset, rows, vectors, TILE_VECTORS);
-    p->at.pixel += own;
-    return;
   }
-  floats(*const results)[TILE_VECTORS] = p->sums + p->at.rows;
-  UNROLLED (int row = 0; row < rows; row++)
-    UNROLLED (int v = 0; v < vectors; v++)
-      if (integer) ((ints *)results[row])[v] = totals[row][v];
-      else results[row][v] = sums[row * TILE_VECTORS + v];
-  p->at.rows += own;
 }
 
+// So many tiles, of which the first `own` rows are wanted. Their sums join the panel's, unless the
+// tiles are finished at once.
+INLINE void dense_tiles(const struct step *s, struct panel *p, int tiles, int own, const int form,
+                        const int rows, const int vectors) {
+  const int64_t first = p->at.pixel + p->at.rows, span_bytes = 4 * (int64_t)s->span_words;
+  const struct span *const spans = s->spans, *const last = spans + s->span_count;
+  const struct finish finish = p->finish;
+  const int finishes = form == REALS && p->finishes && own == rows;
+  const int32_t *starts = p->outliers.starts + (first - p->first_pixel);
+  const char *const *next = p->pixels + (first - p->first_pixel);
+  floats(*results)[TILE_VECTORS] = p->sums + p->at.rows;
+  int64_t offset = first * finish.row_bytes + 4 * p->at.channel;
+  struct prefetch prefetch = p->prefetch;
+  if (finishes) p->at.pixel += tiles * own;
+  else p->at.rows += tiles * own;
+  for (; tiles;
+       tiles--, next += own, starts += own, results += own, offset += own * finish.row_bytes) {
+    const floats *weights = p->weights;
+    const char *pixels[TILE_ROWS];
+    struct sums sums;
+    UNROLLED (int row = 0; row < rows; row++) {
+      pixels[row] = next[row];
+      UNROLLED (int byte = 0; byte < vectors * LANES * 4; byte += 64)
+        if (form == REALS)
+          __builtin_prefetch(finish.output + offset + row * finish.row_bytes + byte, 1);
+      UNROLLED (int v = 0; v < vectors; v++)
+        if (form == REALS) sums.reals[row * TILE_VECTORS + v] = weights[v];
+        else if (form == SIGNED_BYTES)
+          sums.totals[row][v] = splat_word((const char *)(starts + row));
+        else sums.totals[row][v] = ((const ints *)weights)[v];
+    }
+    weights += vectors;
+    const struct span *span = spans;
+    do {
+      if (form == DOTS && __builtin_expect(span->opens_pass, 0)) {
+        UNROLLED (int row = 0; row < rows; row++)
+          UNROLLED (int v = 0; v < vectors; v++)
+            sums.totals[row][v] = (sums.totals[row][v] >> 8) + ((const ints *)weights)[v];
+        weights += vectors;
+      }
+      int64_t at = p->group_bytes + span->offset_bytes;
+      const int64_t end = at + span_bytes;
+      if (span_bytes & 4)
+        add_word(&sums, pixels, at, weights, form, rows, vectors), weights += vectors, at += 4;
+      for (; at < end; weights += 2 * vectors, prefetch.address += prefetch.step_bytes, at += 8) {
+        __builtin_prefetch(prefetch.address, 0, 2);
+        if (LANES == 16) __builtin_prefetch(prefetch.address + prefetch.step_bytes / 2, 0, 2);
+        add_word(&sums, pixels, at, weights, form, rows, vectors);
+        add_word(&sums, pixels, at + 4, weights + vectors, form, rows, vectors);
+      }
+    } while (++span < last);
+    if (finishes) {
+      finish_in_registers(&finish, sums.reals, offset, rows, vectors, TILE_VECTORS);
+      continue;
+    }
+    UNROLLED (int row = 0; row < rows; row++)
+      UNROLLED (int v = 0; v < vectors; v++)
+        if (form == REALS) results[row][v] = sums.reals[row * TILE_VECTORS + v];
+        else ((ints *)results[row])[v] = sums.totals[row][v];
+  }
+  p->prefetch.address = prefetch.address;
+}
+
+// Each tile shape is specialised, so that its sums stay in registers. Fewer rows round up.
+#define SHAPE(FORM, ROWS, VECTORS)                                   \
+  if (VECTORS <= TILE_VECTORS && rows <= ROWS && vectors == VECTORS) \
+    return dense_tiles(s, p, tiles, rows, FORM, ROWS, VECTORS);
+#define SHAPES(FORM)                                                                             \
+  OUT_OF_LINE void tiles_of_##FORM(const struct step *s, struct panel *p, int tiles, int rows) { \
+    const int vectors = ceil_div(p->at.count, LANES);                                            \
+    SHAPE(FORM, 1, TILE_VECTORS)                                                                 \
+    SHAPE(FORM, TILE_ROWS - 1, TILE_VECTORS)                                                     \
+    SHAPE(FORM, TILE_ROWS, 4)                                                                    \
+    SHAPE(FORM, TILE_ROWS, 3)                                                                    \
+    SHAPE(FORM, TILE_ROWS, 2)                                                                    \
+    SHAPE(FORM, TILE_ROWS, 1)                                                                    \
+  }
+SHAPES(REALS)
+SHAPES(DOTS)
+SHAPES(UNSIGNED_BYTES)
+SHAPES(SIGNED_BYTES)
+#undef SHAPES
+#undef SHAPE
+
 INLINE void flush(const struct step *s, struct panel *p) {
+#if HAS_BYTE_FORMS
+  const int first = p->at.pixel - p->first_pixel;
+  p->next_outlier = mend(s, p->next_outlier, p->outliers.end, p->weights,
+                         ceil_div(p->at.count, LANES), first, first + p->at.rows, p->sums);
+#endif
   epilogue(s, p->sums[0], p->at);
   p->at.pixel += p->at.rows, p->at.rows = 0;
 }
 
-// Each tile shape is specialised, so that its sums stay in registers. Fewer rows round up.
 OUT_OF_LINE void multiply(const struct step *s, struct panel *p, int tiles, int rows) {
-  const int vectors = ceil_div(p->at.count, LANES);
-#define TILES(INTEGER, ROWS, VECTORS)                               \
-  for (; tiles; tiles--) {                                          \
-    dense_tile(s, p, rows, INTEGER, ROWS, VECTORS);                 \
-    if (p->at.rows > (EPILOGUE_TILES - 1) * TILE_ROWS) flush(s, p); \
+  for (int some; tiles; tiles -= some) {
+    if (p->at.rows + TILE_ROWS > MOST_TILE_ROWS) flush(s, p);
+    p->finishes = p->finish.function != ANY && !p->at.rows && p->at.count % LANES == 0;
+    some = min_int(tiles, (MOST_TILE_ROWS - p->at.rows) / TILE_ROWS);
+    if (s->form == REALS) tiles_of_REALS(s, p, some, rows);
+    else if (s->form == DOTS || !HAS_BYTE_FORMS) tiles_of_DOTS(s, p, some, rows);
+    else if (s->form == UNSIGNED_BYTES) tiles_of_UNSIGNED_BYTES(s, p, some, rows);
+    else tiles_of_SIGNED_BYTES(s, p, some, rows);
   }
-#define SHAPE(ROWS, VECTORS)                                           \
-  if (VECTORS <= TILE_VECTORS && rows <= ROWS && vectors == VECTORS) { \
-    if (s->input_type == FLOAT32) TILES(0, ROWS, VECTORS)              \
-    else TILES(1, ROWS, VECTORS)                                       \
-    return;                                                            \
-  }
-  SHAPE(1, TILE_VECTORS)
-  SHAPE(TILE_ROWS - 1, TILE_VECTORS)
-  SHAPE(TILE_ROWS, 4)
-  SHAPE(TILE_ROWS, 3)
-  SHAPE(TILE_ROWS, 2)
-  SHAPE(TILE_ROWS, 1)
-#undef SHAPE
-#undef TILES
 }
 
 // One of `parts` shares of the panels, for at most `block` pixels.
@@ -139,18 +180,23 @@ static void dense_pixels(const struct step *s, int first, int count, int part, i
   struct panel p;
   prepare(s, first, count, scratch, pixels);
   for (int at = count; at < count + TILE_ROWS; at++) pixels[at] = pixels[0];
-  p.finish = finish_of(s);
+  p.finish = finish_of(s), p.pixels = pixels, p.first_pixel = first;
+  p.outliers.first = p.outliers.end = NULL;
+#if HAS_BYTE_FORMS
+  if (s->form > DOTS) find_outliers(s, pixels, count, scratch, &p.outliers);
+#endif
   for (int index = all * part / parts; index < all * (part + 1) / parts; index++) {
     const int group = index / panels, panel = index % panels;
     p.at = (struct tile){first, 0, group * each + panel * wide, min_int(wide, each - panel * wide),
                          TILE_VECTORS};
     const int vectors = ceil_div(p.at.count, LANES);
-    p.pixels = pixels;
-    p.group_bytes = (int64_t)group * (s->channels / s->groups) * prepared_bytes(s->input_type);
+    p.next_outlier = p.outliers.first;
+    p.group_bytes = (int64_t)group * (s->channels / s->groups) * prepared_bytes(s->form);
     p.weights = (const floats *)s->weights +
                 ((int64_t)group * ceil_div(each, LANES) + panel * TILE_VECTORS) * s->panel_rows;
-    p.prefetch = (struct prefetch){(const char *)(p.weights + (int64_t)vectors * s->panel_rows),
-                                   min_int(64, ceil_div(vectors * sizeof(floats), tiles))};
+    p.prefetch = (struct prefetch){
+        (const char *)(p.weights + (int64_t)vectors * s->panel_rows),
+        min_int(2 * sizeof(floats), ceil_div(2 * vectors * sizeof(floats), tiles))};
     multiply(s, &p, tiles - short_tiles, rows);
     if (short_tiles) multiply(s, &p, short_tiles, rows - 1);
     if (p.at.rows) flush(s, &p);

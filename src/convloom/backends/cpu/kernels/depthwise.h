@@ -7,18 +7,9 @@
 #define TILE_STRIPS 4
 #define STRIP_COLUMNS(side, stride) ((STRIP - 1) * (stride) + (side))
 
-// x86 multiplies floats faster than 32-bit integers, and 25 products of bytes are exact in them.
-#ifdef X86
-INLINE floats as_factor(const int type, ints x) { return type == INT8 ? to_floats(x) : (floats)x; }
-INLINE floats as_sum(const int type, floats x) { return type == INT8 ? (floats)floor_of(x) : x; }
-INLINE floats add_product(const int type, floats sum, floats x, floats w) { return x * w + sum; }
-#else
-INLINE floats as_factor(const int type, ints x) { return (floats)x; }
-INLINE floats as_sum(const int type, floats x) { return x; }
 INLINE floats add_product(const int type, floats sum, floats x, floats w) {
   return type == INT8 ? (floats)((ints)sum + (ints)x * (ints)w) : multiply_add(x, w, sum);
 }
-#endif
 
 // One vector of channels. `cells` plus `offset` are the pixels under the strip, or the pad value.
 INLINE void depthwise_strip(const char *const *cells, int64_t offset, const char *weights,
@@ -30,10 +21,9 @@ INLINE void depthwise_strip(const char *const *cells, int64_t offset, const char
     sums[p] =
         type == FLOAT32 ? *(const floats *)(weights + side * side * weight_step) : (floats){0};
   _Pragma("GCC unroll 3") for (int i = 0; i < side; i++, cells += columns) {
-    UNROLLED (int j = 0; j < side; j++, weights += weight_step)
-      w[j] = as_factor(type, *(const ints *)weights);
+    UNROLLED (int j = 0; j < side; j++, weights += weight_step) w[j] = *(const floats *)weights;
     UNROLLED (int column = 0; column < columns; column++) {
-      const floats x = as_factor(type, load(type, cells[column] + offset));
+      const floats x = (floats)load(type, cells[column] + offset);
       UNROLLED (int j = 0; j < side; j++) {
         const int p = (column - j) / stride;
         if (column >= j && (column - j) % stride == 0 && p < STRIP)
@@ -90,7 +80,7 @@ INLINE void depthwise_row(const struct step *s, int y, const int type, const int
           finish_in_registers(&finish, sums, 4 * (at.pixel * channels + c), STRIP, 1, 1);
           continue;
         }
-        UNROLLED (int p = 0; p < STRIP; p++) result[p * STRIP_VECTORS] = as_sum(type, sums[p]);
+        UNROLLED (int p = 0; p < STRIP; p++) result[p * STRIP_VECTORS] = sums[p];
       }
       at.rows += own;
       if (!is_finished && at.rows < TILE_STRIPS * STRIP && x + STRIP < s->last_column) continue;
@@ -109,13 +99,15 @@ OUT_OF_LINE int depthwise(const struct step *s, int y) {
   if (s->input_type == TYPE && s->kernel_rows == SIDE && s->stride_down == STRIDE) \
     return depthwise_row(s, y, TYPE, SIDE, STRIDE), 1;
 #define CASES(TYPE) \
-  CASE(TYPE, 1, 1)  \
   CASE(TYPE, 3, 1)  \
   CASE(TYPE, 3, 2)  \
   CASE(TYPE, 5, 1)  \
   CASE(TYPE, 5, 2)
+  CASE(FLOAT32, 1, 1)
   CASES(FLOAT32)
-  CASES(INT8)
+  if (!IS_X86) {
+    CASES(INT8)
+  }
 #undef CASES
 #undef CASE
   return 0;

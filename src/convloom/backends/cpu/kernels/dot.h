@@ -46,7 +46,7 @@ INLINE ints dot(ints sums, ints inputs, ints weights) {
 }
 
 #else
-// AVX2's byte product saturates, so without VNNI the bytes are widened beforehand.
+// The bytes are widened beforehand.
 #define PRODUCTS 2
 #define INPUT_OFFSET 0
 INLINE ints dot(ints sums, ints inputs, ints weights) {
@@ -63,4 +63,20 @@ INLINE ints dot(ints sums, ints inputs, ints weights) {
   return sums + (products >> 16) + ((ints)((uints)products << 16) >> 16);
 #endif
 }
+#endif
+
+#if defined(X86) && PRODUCTS == 2
+#define HAS_BYTE_FORMS 1
+// It saturates: see saturation.h.
+INLINE ints byte_dot(ints sums, ints unsigned_bytes, ints signed_bytes) {
+  static const int16_t ones[2 * LANES] __attribute__((aligned(64))) = {[0 ... 2 * LANES - 1] = 1};
+  ints products;
+  __asm__("vpmaddubsw %3, %2, %1\n vpmaddwd %4, %1, %1\n vpaddd %1, %0, %0"
+          : "+v"(sums), "=&v"(products)
+          : "v"(unsigned_bytes), "v"(signed_bytes), "m"(ones));
+  return sums;
+}
+#else
+#define HAS_BYTE_FORMS 0
+#define byte_dot dot
 #endif

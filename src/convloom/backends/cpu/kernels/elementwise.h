@@ -126,3 +126,19 @@ static void move(const struct step *s, int first, int last) {
   else if (s->run_bytes == 64) move_runs(s, first, last, 64);
   else move_runs(s, first, last, s->run_bytes);
 }
+
+// An image's planes, of `height` floats each, become channels-last.
+INLINE void interleave_planes(const struct step *s, int64_t first, int last, const int channels) {
+  const int64_t plane = s->height;
+  const uint32_t *const input = (const uint32_t *)s->input;
+  uint32_t *const output = (uint32_t *)s->output;
+  _Pragma("GCC unroll 4") for (int64_t pixel = first; pixel < last; pixel++)
+      UNROLLED (int c = 0; c < channels; c++) output[pixel * channels + c] =
+          input[c * plane + pixel];
+}
+
+static void interleave(const struct step *s, int first, int last) {
+  if (s->channels == 2) interleave_planes(s, first, last, 2);
+  else if (s->channels == 3) interleave_planes(s, first, last, 3);
+  else interleave_planes(s, first, last, 4);
+}

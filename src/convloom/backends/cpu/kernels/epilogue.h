@@ -6,7 +6,7 @@ struct tile {
   int64_t pixel;
   int rows, channel, count, pitch;
 };
-#define MOST_TILE_ROWS 28
+#define MOST_TILE_ROWS (LANES == 16 ? 36 : 60)
 
 #include "activation.h"
 #include "requantize.h"

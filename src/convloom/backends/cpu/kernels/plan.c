@@ -8,10 +8,6 @@
 #define BLOCK_BYTES (128 << 10)
 // A task of very wide windows takes fewer pixels, so that its copies need no more than this.
 #define SCRATCH_BYTES (8 << 20)
-#define WINOGRAD_BYTES (600 << 10)
-// In multiply-adds of a vector: transforming one vector of weights, and one of a tile's values.
-#define WEIGHT_COST 120
-#define TILE_COST 300
 
 static int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 static int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
@@ -32,50 +28,10 @@ static void cut_tasks(struct step *s, int64_t items, int64_t block, int multiple
   s->block = (int32_t)block, s->parts = (int32_t)parts, s->tasks = (int32_t)(blocks * parts);
 }
 
-static int64_t winograd_tiles(const struct step *s) {
-  return ceil_div(s->output_height, 4) * ceil_div(s->output_width, 4);
-}
-
-static int64_t winograd_block(const struct step *s) {
-  return clip(WINOGRAD_BYTES / (36 * 4 * (int64_t)s->channels), 16, 60);
-}
-
-static int winograd_is_faster(const struct traits *t, const struct step *s) {
-  const int64_t tiles = winograd_tiles(s), inputs = s->channels;
-  const int64_t vectors =
-      ceil_div(s->outputs, t->lanes * t->winograd_vectors) * t->winograd_vectors;
-  if (s->input_type != FLOAT32 || s->groups > 1 || s->kernel_rows != 3 || s->kernel_columns != 3 ||
-      s->stride_down + s->stride_across + s->dilation_down + s->dilation_across != 4)
-    return 0;
-  return inputs * vectors * (36 * tiles + WEIGHT_COST * ceil_div(tiles, winograd_block(s))) +
-             TILE_COST * tiles * (ceil_div(inputs, t->lanes) + vectors) <
-         9 * inputs * s->output_height * s->output_width * ceil_div(s->outputs, t->lanes);
-}
-
-static int plan_winograd(struct planner *p, struct step *s) {
-  const int64_t lanes = p->traits->lanes, vectors = p->traits->winograd_vectors;
-  const int64_t depth = p->traits->winograd_depth, inputs = s->channels, wide = vectors * lanes;
-  const int64_t panels = ceil_div(s->outputs, wide), chunks = ceil_div(inputs, depth);
-  const float *weight = (const float *)(const void *)s->weights;
-  float *packed = p->zeros(p->context, 4 * panels * inputs * 9 * wide);
-  char *bias = p->zeros(p->context, 4 * (s->outputs + wide));
-  if (!packed || !bias) return 0;
-  for (int64_t output = 0; output < s->outputs; output++)
-    for (int64_t input = 0; input < inputs; input++) {
-      float *to =
-          packed + ((output / wide * inputs + input) * vectors + output % wide / lanes) * 9 * lanes;
-      for (int tap = 0; tap < 9; tap++) to[tap * lanes + output % lanes] = *weight++;
-    }
-  s->kernel = WINOGRAD;
-  s->weights = (const char *)packed;
-  s->second = memcpy(bias, s->second, 4 * (size_t)s->outputs);
-  cut_tasks(s, winograd_tiles(s), winograd_block(s), 2, panels, p->threads, 1);
-  // As winograd.h lays them out: weights, products, and inputs, each with a spare line.
-  p->scratch_bytes =
-      most(p->scratch_bytes,
-           36 * (4 * (depth * wide + s->block * (wide + depth * chunks)) + 64 * (2 + chunks)));
-  return 1;
-}
+#include "plan_bytes.h"
+#include "plan_factors.h"
+#include "plan_windows.h"
+#include "plan_winograd.h"
 
 // A byte plane of the input, times a byte of the weights. The least significant come first, and
 // those of equal significance make one pass.
@@ -124,7 +80,8 @@ static void pack_output(const struct step *s, int64_t output, const struct produ
           memcpy(word, s->weights + 4 * index, 4);
         } else {
           const uint32_t weight = (uint32_t)weight_byte(s, index, each->byte);
-          *word |= (weight & ((1u << bits) - 1)) << filled * bits;
+          *word |= ((weight + 128 * (s->form == SIGNED_BYTES)) & ((1u << bits) - 1))
+                   << filled * bits;
           *first_row -= offset * weight;
         }
         if (++filled == per_word) filled = 0, word += pitch;
@@ -153,8 +110,9 @@ static int64_t pitch_bytes(const struct step *s, int64_t block, int64_t pixel_by
 
 static int plan_dense(struct planner *p, struct step *s) {
   const struct traits *t = p->traits;
-  const int per_word = s->input_type == FLOAT32 ? 1 : t->products;
-  const int copies = per_word > 1 || is_padded(s);
+  const int form = s->form = form_of(t, s);
+  const int per_word = form == REALS ? 1 : form == DOTS ? t->products : 4;
+  const int copies = is_padded(s) || (form == SIGNED_BYTES ? s->kernel_rows > 1 : form != REALS);
   const int64_t pixel_bytes = (int64_t)s->channels * 4 / per_word;
   const int64_t scratch_rows = (int64_t)s->kernel_rows * (1 + (s->input_type == INT16));
   // Without gaps, a kernel row's words are one span.
@@ -179,14 +137,17 @@ static int plan_dense(struct planner *p, struct step *s) {
     row_bytes = pitch_bytes(s, s->block, pixel_bytes);
     if (scratch_rows * row_bytes > INT32_MAX) return 0;
     s->pitch_bytes = (int32_t)row_bytes;
-    p->scratch_bytes = most(p->scratch_bytes, scratch_rows * row_bytes);
   }
   s->span_count = count * s->kernel_rows * (s->kernel_columns / joined);
   s->span_words = (int32_t)ceil_div((int64_t)joined * (s->channels / s->groups), per_word);
   s->panel_rows = s->span_count * s->span_words + count - (count == 4);
   s->spans = span = p->zeros(p->context, s->span_count * (int64_t)sizeof *span);
   packed = p->zeros(p->context, 4 * padded_outputs * s->groups * s->panel_rows);
-  if (!span || !packed) return 0;
+  if (!span || !packed || (form > DOTS && !plan_pairs(p, s, joined))) return 0;
+  // After the copies comes room for each word to be an outlier.
+  p->scratch_bytes =
+      most(p->scratch_bytes,
+           scratch_rows * s->pitch_bytes + (form > DOTS) * 12 * (int64_t)s->block * s->panel_rows);
   for (int product = 0; product < count; product++)
     for (int64_t row = 0; row < s->kernel_rows; row++)
       for (int64_t column = 0; column < s->kernel_columns; column += joined, span++) {
@@ -197,7 +158,8 @@ static int plan_dense(struct planner *p, struct step *s) {
       }
   for (int64_t output = 0; output < s->outputs; output++) {
     const int64_t lane = output % each % wide, first = output % each - lane;
-    pack_output(s, output, products, count, joined, per_word, (uint32_t)t->input_offset,
+    pack_output(s, output, products, count, joined, per_word,
+                form == UNSIGNED_BYTES ? 128 : (uint32_t)t->input_offset,
                 packed + (output / each * padded_outputs + first) * s->panel_rows + lane,
                 least(wide, padded_outputs - first));
   }
@@ -206,5 +168,8 @@ static int plan_dense(struct planner *p, struct step *s) {
 }
 
 int convloom_plan(struct planner *p, struct step *s) {
+  const int requantizes = s->input_type != FLOAT32 && s->mode <= MAC_WIDE;
+  if (requantizes && p->traits->is_x86 && !plan_factors(p, s)) return 0;
+  if (s->kernel != DENSE) return !requantizes || plan_window(p, s);
   return winograd_is_faster(p->traits, s) ? plan_winograd(p, s) : plan_dense(p, s);
 }

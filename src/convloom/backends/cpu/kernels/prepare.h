@@ -6,15 +6,18 @@ INLINE const char *input_row(const struct step *s, int y, int64_t pixel_bytes) {
   return s->input + (int64_t)(s->ring_rows ? y % s->ring_rows : y) * s->width * pixel_bytes;
 }
 
-INLINE int prepared_bytes(int type) { return type == FLOAT32 ? 4 : 4 / PRODUCTS; }
+INLINE int prepared_bytes(int form) { return form == REALS ? 4 : form == DOTS ? 4 / PRODUCTS : 1; }
 
 // `count` values that lie side by side. It may write up to 64 bytes more.
 INLINE char *prepare_run(const char *input, char *output, int64_t plane_bytes, int64_t count,
-                         const int from) {
-  const int to = PRODUCTS == 4 ? INT8 : INT16, size = prepared_bytes(from);
+                         const int from, const int form) {
+  const int to = PRODUCTS == 4 ? INT8 : INT16, size = prepared_bytes(form);
   typedef int8_t narrow __attribute__((vector_size(LANES * PRODUCTS), aligned(1), may_alias));
   if (from == FLOAT32) memcpy(output, input, 4 * count);
-  for (int64_t at = 0; from == INT8 && at < count; at += LANES * PRODUCTS) {
+  for (int64_t at = 0; form > DOTS && at < count; at += sizeof(ints))
+    *(uints *)(output + at) =
+        *(const uints *)(input + at) ^ (form == SIGNED_BYTES ? 0 : 0x80808080);
+  for (int64_t at = 0; from == INT8 && form == DOTS && at < count; at += LANES * PRODUCTS) {
     const narrow values = *(const narrow *)(input + at);
 #if PRODUCTS == 4
     *(narrow *)(output + at) = values ^ (int8_t)INPUT_OFFSET;
@@ -35,7 +38,7 @@ INLINE char *prepare_run(const char *input, char *output, int64_t plane_bytes, i
 
 // `columns` pixels of the padded map's row `y`, from `x` on.
 INLINE void prepare_row(const struct step *s, int y, int x, int columns, char *output,
-                        const int from) {
+                        const int from, const int form) {
   const int64_t channels = s->channels, plane_bytes = (int64_t)s->kernel_rows * s->pitch_bytes;
   const int64_t pixel_bytes = channels * size_of(from);
   const int width = (unsigned)y < (unsigned)s->height ? s->width : 0;
@@ -43,7 +46,7 @@ INLINE void prepare_row(const struct step *s, int y, int x, int columns, char *o
     const int inside = (unsigned)x < (unsigned)width, run = inside ? min_int(end, width) - x : 1;
     const char *const input =
         inside ? input_row(s, y, pixel_bytes) + x * pixel_bytes : s->pad_value;
-    output = prepare_run(input, output, plane_bytes, run * channels, from);
+    output = prepare_run(input, output, plane_bytes, run * channels, from, form);
     x += run;
   }
 }
@@ -52,7 +55,7 @@ INLINE void prepare_row(const struct step *s, int y, int x, int columns, char *o
 // meets weights of zero.
 OUT_OF_LINE void prepare(const struct step *s, int first, int count, char *scratch,
                          const char **pixels) {
-  const int64_t pixel_bytes = (int64_t)s->channels * prepared_bytes(s->input_type);
+  const int64_t pixel_bytes = (int64_t)s->channels * prepared_bytes(s->form);
   const int64_t step_bytes = s->stride_across * pixel_bytes;
   for (int y = first / s->output_width, x = first % s->output_width; count; y++, x = 0) {
     const int run = min_int(count, s->output_width - x);
@@ -65,9 +68,15 @@ OUT_OF_LINE void prepare(const struct step *s, int first, int count, char *scrat
     for (int i = 0; s->pitch_bytes && i < s->kernel_rows; i++) {
       char *const output = scratch + (int64_t)i * s->pitch_bytes;
       const int row = top + i * s->dilation_down;
-      if (s->input_type == FLOAT32) prepare_row(s, row, left, columns, output, FLOAT32);
-      else if (s->input_type == INT8) prepare_row(s, row, left, columns, output, INT8);
-      else prepare_row(s, row, left, columns, output, INT16);
+#define CASE(TYPE, FORM)                                                            \
+  if (s->input_type == TYPE && s->form == FORM && (FORM <= DOTS || HAS_BYTE_FORMS)) \
+    prepare_row(s, row, left, columns, output, TYPE, FORM);
+      CASE(FLOAT32, REALS)
+      CASE(INT8, DOTS)
+      CASE(INT16, DOTS)
+      CASE(INT8, UNSIGNED_BYTES)
+      CASE(INT8, SIGNED_BYTES)
+#undef CASE
     }
     if (s->pitch_bytes) scratch += columns * pixel_bytes;
     count -= run;

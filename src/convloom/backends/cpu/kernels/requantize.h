@@ -15,7 +15,8 @@ INLINE ints scale(ints a, ints b) {
 
 // Between the knots `index` and the next. An entry has the step to that one in its lower half.
 INLINE ints interpolate(const int32_t *table, ints index, ints fraction) {
-  const ints entry = gather(table, &index);
+  ints entry;
+  UNROLLED (int lane = 0; lane < LANES; lane++) entry[lane] = table[index[lane]];
   return (entry >> 16) + (((ints)((uints)entry << 16) >> 16) * fraction >> 8);
 }
 
@@ -77,18 +78,18 @@ INLINE void requantize_column(const struct step *s, const floats *sums, struct t
   }
 }
 
+INLINE void requantize_columns(const struct step *s, const floats *sums, struct tile at,
+                               const int function, const int joining, const int output_type,
+                               const int residual_type) {
+  for (; at.count > 0; at.count -= LANES, at.channel += LANES, sums++)
+    requantize_column(s, sums, at, function, joining, output_type, residual_type);
+}
+
 #ifdef X86
 #include "requantize_x86.h"
 #else
-#define quick_column requantize_column
+#define requantize_tile requantize_columns
 #endif
-
-INLINE void requantize_tile(const struct step *s, const floats *sums, struct tile at,
-                            const int function, const int joining, const int output_type,
-                            const int residual_type) {
-  for (; at.count > 0; at.count -= LANES, at.channel += LANES, sums++)
-    quick_column(s, sums, at, function, joining, output_type, residual_type);
-}
 
 // The common cases get loops of their own, without a branch in them.
 OUT_OF_LINE void requantize(const struct step *s, const floats *sums, struct tile at) {

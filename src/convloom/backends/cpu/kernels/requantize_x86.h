@@ -1,128 +1,236 @@
-// The same integers from x86's floats, which multiply far faster.
+// The same integers from x86's floats, which multiply far faster, for a layer that has `factors`.
 //
 // It needs the rounding mode that run.c sets: downwards. A fused multiply-add that is rounded so
 // has the exact one's floor, if that is within 2**24. A result beyond that is clamped anyway.
+//
+// A batch is two vectors of channels in each of two rows, and may run past the tile's sums.
 
-INLINE floats factor_of(ints b) { return to_floats(b) * (1.0f / 32768); }
+#define ON_INTS(name, a, b) (ints) X86(name)((native)(a), (native)(b))
+
 INLINE ints floor_of(floats x) { return (ints)X86(cvtps_epi32)(x); }
-INLINE floats clamp(floats x, floats low, floats high) {
-  return min_floats(max_floats(x, low), high);
+INLINE floats fused(floats a, floats b, floats addend) { return X86(fmadd_ps)(a, b, addend); }
+INLINE ints splat_short(int16_t value) { return (ints)X86(set1_epi16)(value); }
+
+INLINE floats rounded_down(floats x) {
+#if LANES == 16
+  return _mm512_floor_ps(x);
+#else
+  return _mm256_floor_ps(x);
+#endif
 }
 
-INLINE ints pair_products(ints a, ints b) { return (ints)X86(madd_epi16)((native)a, (native)b); }
+// Two vectors saturate to one of 16-bit numbers, where they take turns every four. This gives one
+// of the two back, with `upper` in each lane's upper half.
+INLINE ints unpack(ints both, const int which, int16_t upper) {
+  return which ? ON_INTS(unpackhi_epi16, both, splat_short(upper))
+               : ON_INTS(unpacklo_epi16, both, splat_short(upper));
+}
 
-// The first `rows` of a batch. The values are within the type's range.
-INLINE void store_batch(const int type, char *to, int64_t step_bytes, const ints *x, int rows,
-                        int count) {
+// The table's entries for one of two such vectors of indices, which count in 8 bytes.
+INLINE ints look_up(const void *table, const ints *indices, const int which) {
+#if LANES == 16
+  return (ints)_mm512_i32gather_epi32((native)unpack(*indices, which, 0), table, 8);
+#else
+  // AVX2's own gather is slower on AMD's processors, and on many of Intel's.
+  typedef uint64_t four __attribute__((may_alias));
+  const volatile four *const each = (const four *)indices + which;  // Not from a register.
+  uint64_t rest;
+#define ENTRY(lane)                          \
+  *(const native *)((const int64_t *)table + \
+                    (uint16_t)(rest = lane % 4 ? rest >> 16 : each[lane / 2]))
+  native entries = ENTRY(0);
+#define TAKE(lane) entries = _mm256_blend_epi32(entries, ENTRY(lane), 1 << lane)
+  TAKE(1), TAKE(2), TAKE(3), TAKE(4), TAKE(5), TAKE(6), TAKE(7);
+#undef TAKE
+#undef ENTRY
+  return (ints)entries;
+#endif
+}
+
+// What a layer has for `count` channels that lie side by side.
+struct columns {
+  const floats (*factors)[2];
+  const char *residual;
+  char *output;
+  int64_t residual_step, output_step;
+  int rows, count;
+};
+
+#define OWN(row) c->factors[row][i % 2]
+
 #if LANES == 8
-  if (type == INT8 && count >= LANES) {
-    const native all = _mm256_packs_epi16(_mm256_packs_epi32((native)x[0], (native)x[1]),
-                                          _mm256_packs_epi32((native)x[2], (native)x[3]));
-    const __m128i low = _mm256_castsi256_si128(all), high = _mm256_extracti128_si256(all, 1);
-    const __m128i pairs[] = {_mm_unpacklo_epi32(low, high), _mm_unpackhi_epi32(low, high)};
-    UNROLLED (int i = 0; i < BATCH; i++, to += step_bytes) {
-      if (i >= rows) return;
-      if (i % 2) _mm_storeh_pi((void *)to, (__m128)pairs[i / 2]);
-      else _mm_storel_epi64((void *)to, pairs[i / 2]);
-    }
+// Fewer than 16 bytes. It makes no call, around which the caller's registers would have to be
+// saved.
+INLINE void store_some(char *to, __m128i bytes, int count) {
+  if (count >= 8) _mm_storel_epi64((void *)to, bytes), bytes = _mm_srli_si128(bytes, 8);
+  for (int at = count & 8; at < count; at++, bytes = _mm_srli_si128(bytes, 1))
+    to[at] = _mm_cvtsi128_si32(bytes);
+}
+#endif
+
+// Clamps a batch, and stores what belongs to the tile.
+INLINE void store_batch(const struct columns *c, const ints *x, const int type) {
+  char *const to = c->output;
+  const int has_both = c->rows > 1;
+  if (type == INT16) {
+    UNROLLED (int i = 0; i < BATCH; i++)
+      if ((i < 2 || has_both) && i % 2 * LANES < c->count)
+        store(INT16, to + i / 2 * c->output_step + i % 2 * 2 * LANES,
+              min_ints(max_ints(x[i], (ints)OWN(WHOLE_LOW)), (ints)OWN(WHOLE_HIGH)),
+              c->count - i % 2 * LANES);
     return;
   }
+  ints all =
+      ON_INTS(packs_epi16, ON_INTS(packs_epi32, x[0], x[1]), ON_INTS(packs_epi32, x[2], x[3]));
+  all = ON_INTS(min_epi8, ON_INTS(max_epi8, all, c->factors[WHOLE_LOW][0]),
+                c->factors[WHOLE_HIGH][0]);
+#if LANES == 16
+  const ints order = {0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
+  const native both = _mm512_permutexvar_epi32((native)order, (native)all);
+  const __mmask32 mask = ~0u >> (32 - c->count);
+  _mm256_mask_storeu_epi8(to, mask, _mm512_castsi512_si256(both));
+  if (has_both)
+    _mm256_mask_storeu_epi8(to + c->output_step, mask, _mm512_extracti64x4_epi64(both, 1));
+#else
+  const __m128i low = _mm256_castsi256_si128((native)all),
+                high = _mm256_extracti128_si256((native)all, 1);
+  const __m128i first = _mm_unpacklo_epi32(low, high), second = _mm_unpackhi_epi32(low, high);
+  if (__builtin_expect(c->count == 2 * LANES, 1)) {
+    _mm_storeu_si128((void *)to, first);
+    if (__builtin_expect(has_both, 1)) _mm_storeu_si128((void *)(to + c->output_step), second);
+  } else {
+    store_some(to, first, c->count);
+    if (has_both) store_some(to + c->output_step, second, c->count);
+  }
 #endif
-  UNROLLED (int i = 0; i < BATCH; i++, to += step_bytes)
-    if (i < rows) store(type, to, x[i], count);
 }
 
-// With a multiplier of 0 or at least a half, a saturated sum is 0 or beyond 2**23. A residual that
-// adds less than 2**22 cannot bring that back. The compiler's layers are nearly all so.
-INLINE int is_quick(const struct step *s, struct tile at, const int function, const int joining) {
-  ints odd = (uints)(coefficient(s, MULTIPLIER, at.channel) - 1) < 16383;
-  if (joining) odd |= coefficient(s, RESIDUAL_MULTIPLIER, at.channel) >= 1 << 21;
-  if (joining == BEFORE && (function == LEAKY || function == SCALED_TABLE)) return 0;
-  return !any(odd & (lane_numbers() < at.count));
+// A residual less its zero point. It is read only within the tile's rows.
+INLINE floats residual_of(const struct columns *c, int i, const int type) {
+  const char *const from = c->residual + (i / 2 && c->rows > 1 ? c->residual_step : 0);
+  return to_floats(load(type, from + i % 2 * LANES * size_of(type)) - (ints)OWN(WHOLE_RESIDUAL));
 }
 
-OUT_OF_LINE void requantize_any_column(const struct step *s, const floats *sums, struct tile at) {
-  requantize_column(s, sums, at, s->before.function, joining_of(s), s->output_type,
-                    s->residual_type);
+#define SUM \
+  to_floats(((ints)sums[i / 2 * pitch + i % 2] + (ints)OWN(WHOLE_BIAS)) >> (ints)OWN(WHOLE_SHIFT))
+#define ADDEND (residual_of(c, i, residual_type) * OWN(RESIDUAL_FACTOR))
+
+// Where a batch falls in the table: its entries, and the way from each knot to the next.
+struct places {
+  ints indices[2], fractions[2], excess[BATCH];
+} __attribute__((aligned(64)));
+
+INLINE void find_places(const struct columns *c, const floats *sums, int64_t pitch,
+                        struct places *places, const int function, const int joining,
+                        const int residual_type) {
+  const int count = BATCH, bits = function == TABLE ? 8 : 6;
+  floats values[BATCH];
+  ints x[BATCH];
+  EACH(values[i], SUM)
+  // A scaled table's argument counts from the table's end.
+  if (function == TABLE) EACH(values[i], values[i] * OWN(FACTOR))
+  else EACH(values[i], fused(values[i], OWN(FACTOR), splat(-(1 << 19))))
+  EACH(x[i], floor_of(min_floats(values[i], OWN(MOST))))
+  UNROLLED (int i = 0; i < BATCH; i++) {
+    if (joining == BEFORE) x[i] = max_ints(x[i], splat_int(-(1 << 24))) + floor_of(ADDEND);
+    if (function == SCALED_TABLE) places->excess[i] = x[i], x[i] >>= 6;
+  }
+  UNROLLED (int i = 0; i < 2; i++) {
+    ints both = ON_INTS(packs_epi32, x[2 * i], x[2 * i + 1]);
+    if (function == SCALED_TABLE)
+      both = ON_INTS(min_epi16, ON_INTS(max_epi16, both, splat_short(-(1 << 14) - 1)), (ints){0});
+    places->fractions[i] = both & splat_short((1 << bits) - 1);
+    const native index = X86(add_epi16)(X86(srai_epi16)((native)both, bits),
+                                        X86(set1_epi16)(function == TABLE ? 129 : 257));
+    places->indices[i] = (ints)X86(slli_epi16)(index, 2);
+  }
 }
 
-INLINE void quick_column(const struct step *s, const floats *sums, struct tile at,
-                         const int function, const int joining, const int output_type,
-                         const int residual_type) {
-  if (__builtin_expect(!is_quick(s, at, function, joining), 0))
-    return requantize_any_column(s, sums, at);
-  const int64_t output_step = (int64_t)s->outputs * size_of(output_type);
-  const int64_t residual_step = s->shares_residual ? 0 : s->outputs * size_of(residual_type);
-  const int32_t *const table = s->table;
-  const char *residual = s->residual;
-  char *output = s->output + at.pixel * output_step + at.channel * size_of(output_type);
-  if (joining) residual += at.pixel * residual_step + at.channel * size_of(residual_type);
-  ints c[COEFFICIENTS];
-  UNROLLED (int i = 0; i < COEFFICIENTS; i++) c[i] = coefficient(s, i, at.channel);
-  const int is_clamp = function == IDENTITY || (function == CLIP && joining != AFTER);
-  if (is_clamp && function == CLIP) c[LOW] = min_ints(max_ints(c[LOW], c[ZERO_POINT]), c[HIGH]);
-  // The left shift and both saturations move behind the product, which keeps their order.
-  const floats multiplier = factor_of(c[MULTIPLIER]);
-  const floats factor = multiplier * to_floats(splat_int(1) << c[SHIFT_LEFT]);
-  const floats least = max_floats(multiplier * -16777216.0f, splat(-16777216.0f));
-  const floats most = min_floats(multiplier * 16777215.0f, splat(16777215.0f));
-  const floats residual_factor = factor_of(c[RESIDUAL_MULTIPLIER]);
-  // From here on, floats count in the output's steps.
-  const float unit = output_type == INT8 ? 1.0f / 256 : 1;
-  const floats low = to_floats(c[LOW]) * unit, high = to_floats(c[HIGH]) * unit;
-  const floats zero_point = to_floats(c[ZERO_POINT]) * unit, slope = factor_of(c[SLOPE]) * unit;
-  // The last batch may run past the tile's sums, into room that the kernels leave for it.
-#define SHIFTED to_floats(((ints)sums[i * pitch] + c[BIAS]) >> c[SHIFT_RIGHT])
-#define ADDEND(row)                                                                                \
-  floor_of(                                                                                        \
-      residual_factor *to_floats(residual_at(residual + min_int(row, at.rows - 1) * residual_step, \
-                                             residual_type, c[RESIDUAL_ZERO_POINT])))
+INLINE void next_batch(struct columns *c, const int joining) {
+  c->rows -= 2, c->output += 2 * c->output_step;
+  if (joining) c->residual += 2 * c->residual_step;
+}
+
+INLINE void quick_columns(struct columns columns, const void *table, const floats *sums,
+                          int64_t pitch, const int function, const int joining,
+                          const int output_type, const int residual_type) {
   const int count = BATCH, has_table = function == TABLE || function == SCALED_TABLE;
-  const int64_t pitch = at.pitch;
-  floats values[BATCH], gains[BATCH], offsets[BATCH], share = {0};
-  ints x[BATCH], arguments[MOST_TILE_ROWS], indices[MOST_TILE_ROWS];
-  // A table's indices are all stored before the first is read back.
-  for (int64_t row = 0; has_table && row < at.rows; row += BATCH, sums += BATCH * pitch) {
-    EACH(values[i], SHIFTED * factor)
-    EACH(x[i], floor_of(min_floats(values[i], most)))
-    UNROLLED (int i = 0; i < BATCH; i++) {
-      if (joining == BEFORE) x[i] = max_ints(x[i], splat_int(-(1 << 24))) + ADDEND(row + i);
-      if (function == TABLE) x[i] = saturate(x[i], 16), indices[row + i] = (x[i] >> 8) + 128;
-      else  // The entry past the table's end is zero, and serves both sides.
-        indices[row + i] =
-            (ints)X86(min_epu32)((native)((x[i] >> 12) + 128), (native)splat_int(TABLE_ENTRIES));
-      arguments[row + i] = x[i];
-    }
-  }
-  if (function == PRODUCT && joining) share = factor_of(ADDEND(0)) * unit;
-  for (int64_t row = 0; row < at.rows; row += BATCH, output += BATCH * output_step) {
-    const ints *const own = arguments + row;
-    UNROLLED (int i = 0; i < BATCH; i++) gains[i] = splat(unit), offsets[i] = zero_point;
-    if (has_table) EACH(x[i], gather(table, indices + row + i))
-    if (is_clamp) {
-      EACH(values[i], SHIFTED)
-      UNROLLED (int i = 0; i < BATCH; i++) gains[i] = factor * unit;
-    } else if (function == TABLE) {
-      EACH(values[i], to_floats(pair_products(x[i], (own[i] & 255) | 256 << 16) >> 8))
-    } else if (function == SCALED_TABLE) {
-      EACH(x[i], pair_products(x[i], (own[i] & 0xfc0) | 4096 << 16))
-      EACH(values[i], to_floats((x[i] >> 8 & -16) | (own[i] & (own[i] > (1 << 19) - 1))))
-      UNROLLED (int i = 0; i < BATCH; i++) gains[i] = slope;
+  const int is_clamp = function == IDENTITY || (function == CLIP && joining != AFTER);
+  // Results count in the output's steps. Adding `rounder` leaves a whole number.
+  const float unit = output_type == INT8 ? 1.0f / 256 : 1, rounder = 0x1.8p23f;
+  struct places places[MOST_TILE_ROWS / 2];
+  floats values[BATCH], gains[BATCH], offsets[BATCH], shares[2] = {{0}};
+  ints x[BATCH];
+  floats factors[FACTORS][2];  // Copies, which no store can change.
+  UNROLLED (int i = 0; i < 2 * FACTORS; i++) factors[i / 2][i % 2] = columns.factors[i / 2][i % 2];
+  columns.factors = factors;
+  struct columns *const c = &columns, ahead = columns;
+  for (struct places *own = places; has_table && ahead.rows > 0;
+       next_batch(&ahead, joining), sums += 2 * pitch)
+    find_places(&ahead, sums, pitch, own++, function, joining, residual_type);
+  UNROLLED (int i = 0; i < 2; i++)
+    if (function == PRODUCT && joining) shares[i] = rounded_down(ADDEND) * (unit / 32768);
+  for (const struct places *own = places; c->rows > 0;
+       next_batch(c, joining), own++, sums += 2 * pitch) {
+    UNROLLED (int i = 0; i < BATCH; i++) gains[i] = OWN(GAIN), offsets[i] = OWN(OFFSET);
+    if (has_table) {
+      EACH(x[i], look_up(table, own->indices + i / 2, i % 2))
+      EACH(x[i], ON_INTS(madd_epi16, x[i],
+                         unpack(own->fractions[i / 2], i % 2, function == TABLE ? 256 : -16)))
+      if (function == TABLE) EACH(values[i], to_floats(x[i] >> 8))
+      else EACH(values[i], to_floats((x[i] & -16) + max_ints(own->excess[i], (ints){0})))
     } else {
-      EACH(values[i], SHIFTED * factor)
-      EACH(values[i], to_floats(floor_of(clamp(values[i], least, most))))
-      UNROLLED (int i = 0; i < BATCH; i++)
-        if (function != PRODUCT) gains[i] = blend_float(values[i] < 0, slope, gains[i]);
-        else if (joining && residual_step) gains[i] = factor_of(ADDEND(row + i)) * unit;
-        else gains[i] = share;
+      EACH(values[i], SUM)
     }
-    if (!has_table) sums += BATCH * pitch;
-    if (joining && function != PRODUCT && (function != TABLE || joining == AFTER))
-      EACH(offsets[i], X86(fmadd_ps)(to_floats(ADDEND(row + i)), splat(unit), zero_point))
-    EACH(values[i], X86(fmadd_ps)(values[i], gains[i], offsets[i]))
-    EACH(x[i], floor_of(clamp(values[i], low, high)))
-    store_batch(output_type, output, output_step, x, at.rows - row, at.count);
+    if (is_clamp) {
+      UNROLLED (int i = 0; i < BATCH; i++) gains[i] = OWN(CLAMP_GAIN);
+    } else if (!has_table) {
+      EACH(values[i], values[i] * OWN(FACTOR))
+      EACH(values[i], rounded_down(min_floats(max_floats(values[i], OWN(LEAST)), OWN(MOST))))
+      UNROLLED (int i = 0; i < BATCH; i++)
+        if (function != PRODUCT) gains[i] = blend_float(values[i] < 0, gains[i], splat(unit));
+        else if (joining && c->residual_step) gains[i] = rounded_down(ADDEND) * (unit / 32768);
+        else gains[i] = shares[i % 2];
+    }
+    if (joining && function != PRODUCT && (function != TABLE || joining == AFTER)) {
+      EACH(offsets[i],
+           fused(residual_of(c, i, residual_type), OWN(RESIDUAL_FACTOR), splat(rounder)))
+      EACH(offsets[i], fused(offsets[i], splat(unit), OWN(OFFSET) - rounder * unit))
+    }
+    EACH(x[i], floor_of(fused(values[i], gains[i], offsets[i])))
+    store_batch(c, x, output_type);
   }
+}
 #undef ADDEND
-#undef SHIFTED
+#undef SUM
+#undef OWN
+
+OUT_OF_LINE void requantize_any_tile(const struct step *s, const floats *sums, struct tile at) {
+  requantize_columns(s, sums, at, s->before.function, joining_of(s), s->output_type,
+                     s->residual_type);
+}
+
+INLINE void requantize_tile(const struct step *s, const floats *sums, struct tile at,
+                            const int function, const int joining, const int output_type,
+                            const int residual_type) {
+  const int64_t outputs = s->outputs;
+  if (!s->factors || (joining == BEFORE && (function == LEAKY || function == SCALED_TABLE)))
+    return requantize_any_tile(s, sums, at);
+  const unsigned each = s->group_outputs, channel = at.channel, wide = 2 * LANES;
+  const unsigned record = channel < each
+                              ? channel / wide
+                              : channel / each * ceil_div(each, wide) + channel % each / wide;
+  struct columns c = {(const void *)((const floats *)s->factors + (int64_t)record * 2 * FACTORS),
+                      .rows = at.rows};
+  c.output_step = outputs * size_of(output_type);
+  c.output = s->output + at.pixel * c.output_step + at.channel * size_of(output_type);
+  c.residual_step = s->shares_residual ? 0 : outputs * size_of(residual_type);
+  if (joining)
+    c.residual = s->residual + at.pixel * c.residual_step + at.channel * size_of(residual_type);
+  for (; at.count > 0; at.count -= wide, sums += 2, c.factors += FACTORS) {
+    c.count = min_int(at.count, wide);
+    quick_columns(c, s->entries, sums, at.pitch, function, joining, output_type, residual_type);
+    c.output += wide * size_of(output_type);
+    if (joining) c.residual += wide * size_of(residual_type);
+  }
 }

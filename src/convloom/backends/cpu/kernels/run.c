@@ -26,10 +26,15 @@ static double seconds(void) {
 #include "vector.h"
 #include "epilogue.h"
 #include "prepare.h"
+#include "saturation.h"
 #include "dense.h"
 #include "winograd.h"
 #include "depthwise.h"
+#ifdef X86
+#include "depthwise_x86.h"
+#endif
 #include "window.h"
+#include "pool.h"
 #include "chain.h"
 #include "elementwise.h"
 #include "convert.h"
@@ -37,7 +42,7 @@ static double seconds(void) {
 
 const struct traits convloom_traits = {LANES,         TILE_ROWS,        TILE_VECTORS,
                                        WINOGRAD_ROWS, WINOGRAD_VECTORS, WINOGRAD_DEPTH,
-                                       PRODUCTS,      INPUT_OFFSET};
+                                       PRODUCTS,      INPUT_OFFSET,     IS_X86};
 const int64_t convloom_sources_digest = SOURCES_DIGEST;
 
 #if defined(__x86_64__)
@@ -95,6 +100,8 @@ OUT_OF_LINE void run_task(const struct step *s, int task, void *scratch) {
     case DENSE: dense(s, task, scratch); break;
     case WINOGRAD: winograd(s, task, scratch); break;
     case WINDOW: window(s, task); break;
+    case SLIDING:
+    case POINTWISE: window_rows(s, first, min_int(first + s->block, s->output_height)); break;
     case CHAIN: chain(s, first, last, scratch); break;
     case PACK: pack(s, first, last); break;
     case ELEMENTWISE:
@@ -102,6 +109,7 @@ OUT_OF_LINE void run_task(const struct step *s, int task, void *scratch) {
     case SOFTMAX: softmax(s, first, last); break;
     case ROW_MAXIMUM: row_maximum(s, first, last); break;
     case MOVE: move(s, first, last); break;
+    case INTERLEAVE: interleave(s, first, last); break;
     case QUANTIZE: quantize(s, first, last); break;
     case DEQUANTIZE: dequantize(s, first, last); break;
     case EXACT_SIGMOID: exact_sigmoid(s, first, last); break;
@@ -109,8 +117,6 @@ OUT_OF_LINE void run_task(const struct step *s, int task, void *scratch) {
     case EXACT_SUM: exact_sum(s, first, last); break;
   }
 }
-
-double convloom_seconds(void) { return seconds(); }
 
 static void await_tasks(const struct job *job, int count) {
   for (int spins = 0; __atomic_load_n(&job->done, __ATOMIC_ACQUIRE) < count; spins++)
@@ -125,6 +131,7 @@ void convloom_run(struct job *job, int thread, void *scratch) {
   const int threads = job->threads, step_count = job->step_count;
   const struct step *const steps = job->steps;
   int32_t *const counters = job->taken;
+  if (!thread) job->seconds[0] = seconds();
   for (int index = 0, start = 0; index < step_count; start += steps[index++].tasks) {
     const struct step *s = steps + index;
     if (s->kernel >= MOVE) set_float_mode(callers_mode);
@@ -145,14 +152,15 @@ void convloom_run(struct job *job, int thread, void *scratch) {
     }
     if (done) __atomic_add_fetch(&job->done, done, __ATOMIC_RELEASE);
     await_tasks(job, start + s->tasks);
-    if (!thread) job->finish_seconds[index] = seconds();
+    if (!thread) job->seconds[index + 1] = seconds();
   }
   set_float_mode(callers_mode);
 }
 
-// Runs a job as its thread 0. On its return, no follower uses the job any more.
+// Runs a job afresh, as its thread 0. On its return, no follower uses the job any more.
 void convloom_lead(struct team *team, struct job *job, void *scratch) {
-  team->job = job;
+  for (int thread = 0; thread < job->threads; thread++) job->taken[COUNTER_WORDS * thread] = 0;
+  job->done = 0, team->job = job;
   __atomic_add_fetch(&team->offers, 1, __ATOMIC_SEQ_CST);
   convloom_run(job, 0, scratch);
   __atomic_add_fetch(&team->offers, 1, __ATOMIC_SEQ_CST);

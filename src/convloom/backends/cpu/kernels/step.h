@@ -1,13 +1,16 @@
 // The interface between Python and the kernels. abi.py reads the enums and structs of this file.
 //
 // Maps are (rows, columns, channels). Every array has 64 bytes to spare at its end, so a load may
-// take a whole vector. Stores are exact.
+// take a whole vector. The input of INTERLEAVE or QUANTIZE may be a user's, and has none. Stores
+// are exact.
 #include <stdint.h>
 
 // The size of a task of the cheapest kernels: enough to hide the cost of scheduling it.
 #define TASK_VALUES 16384
 // The most pixels of a DENSE task.
 #define MOST_BLOCK 192
+// The most rows of a SLIDING or POINTWISE task.
+#define MOST_TASK_ROWS 8
 #define LONGEST_CHAIN 6
 // The most values that a program's softmax may have.
 #define EXACT_TERMS 1024
@@ -18,12 +21,15 @@ enum kernel {
   DENSE,
   WINOGRAD,
   WINDOW,
+  SLIDING,
+  POINTWISE,
   CHAIN,
   PACK,
   ELEMENTWISE,
   SOFTMAX,
   ROW_MAXIMUM,
   MOVE,
+  INTERLEAVE,
   QUANTIZE,
   DEQUANTIZE,
   EXACT_ELEMENTWISE,
@@ -33,6 +39,8 @@ enum kernel {
 };
 enum type { FLOAT32, INT8, INT16 };
 enum mode { MAC, MAC_WIDE, MEAN, MAXIMUM, MINIMUM, ADD, SUB, MUL, DIV, COPY };
+// How a DENSE step multiplies: integers by `dot`, or on x86 as saturation.h describes.
+enum form { REALS, DOTS, UNSIGNED_BYTES, SIGNED_BYTES };
 enum function {
   IDENTITY,
   CLIP,
@@ -66,6 +74,29 @@ enum coefficient {
   COEFFICIENTS
 };
 
+// `factors` has a record of these rows for each two vectors of a group's outputs. They are floats
+// unless they are called whole. An int8 layer's clamps are bytes, which fill a vector.
+enum factor_row {
+  WHOLE_BIAS,
+  WHOLE_SHIFT,
+  FACTOR,
+  LEAST,
+  MOST,
+  GAIN,
+  CLAMP_GAIN,
+  OFFSET,
+  WHOLE_LOW,
+  WHOLE_HIGH,
+  WHOLE_RESIDUAL,
+  RESIDUAL_FACTOR,
+  FACTORS
+};
+
+union factor {
+  float real;
+  int32_t whole;
+};
+
 struct activation {
   int32_t function;
   float low, high, offset;
@@ -97,8 +128,11 @@ struct step {
   // DENSE. `pitch_bytes` is the size of a row of the scratch memory, or 0 if that is not used.
   const struct span *spans;
   int32_t span_count, span_words, panel_rows, pitch_bytes;
-  // WINDOW: the part of the output to make.
-  int32_t first_row, first_column, last_column;
+  // A PACK step gives the weights if `is_packed_later`. `pairs` is for saturation.h.
+  int32_t form, is_packed_later;
+  const void *pairs;
+  // WINDOW: the part of the output to make, and whether all taps have the same integer weights.
+  int32_t first_row, first_column, last_column, is_uniform;
   // ELEMENTWISE: each operand's steps, in values. MOVE: where each run starts, or -1 for
   // `pad_value`.
   int32_t input_row, input_column, second_row, second_column;
@@ -108,9 +142,14 @@ struct step {
   const int64_t *targets;
   // QUANTIZE, DEQUANTIZE: with a vector to spare.
   const double *scales, *zero_points;
+  // QUANTIZE sets it to 1 if a value is clipped, or is no number.
+  int32_t *has_clipped;
 
   struct activation before, after;
   const int32_t *coefficients, *table;
+  // The same for requantize_x86.h, if it can run the layer.
+  const void *factors, *entries;
+  int32_t group_outputs;
   // A residual is shared if one pixel of it serves the whole map.
   int32_t residual_first, shares_residual;
 };
@@ -119,10 +158,11 @@ struct step {
 #define COUNTER_WORDS 16
 
 // Steps that run one after another, each shared among the threads that call `convloom_run`.
-// `taken` has COUNTER_WORDS for each thread. It and `done` start as zeros.
+// `taken` has COUNTER_WORDS for each thread. It and `done` start as zeros. `seconds` gets the time
+// of the start, and of each step's end.
 struct job {
   const struct step *steps;
-  double *finish_seconds;
+  double *seconds;
   int32_t *taken;
   int32_t step_count, threads, done;
 };
@@ -139,6 +179,7 @@ struct traits {
   // How many byte products `dot` sums in a lane: 4 of bytes, or 2 of int16. It may need its inputs
   // made unsigned by an offset.
   int32_t products, input_offset;
+  int32_t is_x86;
 };
 
 // Gives zeroed memory at a multiple of 64, with 64 bytes to spare, or null.
@@ -153,6 +194,7 @@ struct planner {
   int64_t scratch_bytes;
 };
 
-// Takes a DENSE step with a layer's own sizes, its weights as (outputs, inputs, rows, columns), and
-// for floats its bias as `second`. Makes it ready to run, or returns 0 for want of memory.
+// Makes a WINDOW or DENSE step ready to run, or returns 0 for want of memory. A DENSE one comes
+// with a layer's own sizes, its weights as (outputs, inputs, rows, columns), and a float bias as
+// `second`.
 int convloom_plan(struct planner *planner, struct step *step);

@@ -26,9 +26,19 @@ typedef __m256i native;
 #define REGISTERS 16
 #endif
 
+#ifdef X86
+#define IS_X86 1
+#else
+#define IS_X86 0
+#endif
+
 #define INLINE static inline __attribute__((always_inline))
 #define OUT_OF_LINE static __attribute__((noinline))
+#ifdef __SANITIZE_ADDRESS__  // Unrolled, that build would take minutes.
+#define UNROLLED for
+#else
 #define UNROLLED _Pragma("GCC unroll 32") for
+#endif
 #define VECTOR(type) __attribute__((vector_size(LANES * sizeof(type)), aligned(1), may_alias))
 typedef float floats VECTOR(float);
 typedef double doubles VECTOR(double);
@@ -125,24 +135,16 @@ INLINE ints load(int type, const char *from) {
 #endif
 }
 
-// Each lane's entry of a table.
-INLINE ints gather(const int32_t *table, const ints *indices) {
+#ifdef X86
+// Bytes, widened to 16 bits.
+INLINE ints load_words(const char *from) {
 #if LANES == 16
-  return (ints)_mm512_i32gather_epi32((native)*indices, table, 4);
-#elif LANES == 8
-  // AVX2's own gather is slower on AMD's processors, and on many of Intel's.
-  const volatile uint32_t *const each = (const uint32_t *)indices;  // Not taken from a register.
-#define TWO(at)                                              \
-  _mm256_blend_epi32((native)splat_int(table[each[2 * at]]), \
-                     (native)splat_int(table[each[2 * at + 1]]), 0xaa)
-  return (ints)_mm256_blend_epi32(_mm256_blend_epi32(TWO(0), TWO(1), 0xcc),
-                                  _mm256_blend_epi32(TWO(2), TWO(3), 0xcc), 0xf0);
-#undef TWO
+  return (ints)_mm512_cvtepi8_epi16(_mm256_loadu_si256((const void *)from));
 #else
-  const ints at = *indices;
-  return (ints){table[at[0]], table[at[1]], table[at[2]], table[at[3]]};
+  return (ints)_mm256_cvtepi8_epi16(_mm_loadu_si128((const void *)from));
 #endif
 }
+#endif
 
 INLINE ints lane_numbers(void) {
   static const int32_t numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};

@@ -70,10 +70,42 @@ INLINE void window_row(const struct step *s, int y, const int mode, const int ty
     }
 }
 
-static void window_of_row(const struct step *s, int y) {
-  if (depthwise(s, y)) return;
+// A 1x1 window of integers, with 8-bit weights.
+INLINE void pointwise(const struct step *s, int first, int last, const int type) {
+  const int64_t pixel_bytes = (int64_t)s->channels * size_of(type);
+  const int width = s->width, count = (last - first) * width;
+  floats sums[MOST_TILE_ROWS][2] __attribute__((aligned(64)));
+  for (int done = 0, rows; done < count; done += rows) {
+    rows = min_int(MOST_TILE_ROWS, count - done);
+    for (int channel = 0; channel < s->channels; channel += 2 * LANES) {
+      const char *input =
+          input_row(s, first, pixel_bytes) + done * pixel_bytes + channel * size_of(type);
+      const int next = channel + LANES < s->channels ? LANES : 0;
+      const ints w[] = {*(const ints *)(s->weights + 4 * channel),
+                        *(const ints *)(s->weights + 4 * (channel + next))};
+      for (int row = 0; row < rows; row++, input += pixel_bytes)
+        UNROLLED (int v = 0; v < 2; v++) {
+          const ints x = load(type, input + v * LANES * size_of(type));
+          sums[row][v] = (floats)(type == INT8 ? x * w[v] : (x - 128) * w[v] >> 8);
+        }
+      epilogue(s, sums[0],
+               (struct tile){(int64_t)first * width + done, rows, channel,
+                             min_int(2 * LANES, s->channels - channel), 2});
+    }
+  }
+}
+
+// A WINDOW step takes one row.
+static void window_rows(const struct step *s, int first, int last) {
+  if (s->kernel == POINTWISE)
+    return s->input_type == INT8 ? pointwise(s, first, last, INT8)
+                                 : pointwise(s, first, last, INT16);
+#ifdef X86
+  if (s->kernel == SLIDING) return sliding(s, first, last);
+#endif
+  if (depthwise(s, first)) return;
 #define CASE(MODE, TYPE) \
-  if (s->mode == MODE && s->input_type == TYPE) window_row(s, y, MODE, TYPE);
+  if (s->mode == MODE && s->input_type == TYPE) window_row(s, first, MODE, TYPE);
   CASE(MAC, FLOAT32)
   CASE(MAC, INT8)
   CASE(MAC_WIDE, INT8)
@@ -83,69 +115,4 @@ static void window_of_row(const struct step *s, int y) {
   CASE(MAXIMUM, INT8)
   CASE(MAXIMUM, INT16)
 #undef CASE
-}
-
-// The vectors of channels that a lone pixel sums side by side.
-#define LONE_VECTORS 4
-
-// Those channels of one pixel whose window lies within the map, as a global pool's does.
-INLINE void lone_pixel(const struct step *s, int y, int x, int channel, const int mode,
-                       const int type) {
-  const int channels = s->channels, columns = s->kernel_columns;
-  const int64_t pixel_bytes = (int64_t)channels * size_of(type),
-                pixel = (int64_t)y * s->output_width + x;
-  const int64_t corner =
-      (int64_t)(y * s->stride_down - s->top) * s->width + x * s->stride_across - s->left;
-  const struct tile at = {pixel, 1, channel, min_int(LONE_VECTORS * LANES, channels - channel), 0};
-  const char *weights = s->weights;
-  floats totals[LONE_VECTORS] = {{0}};
-  int64_t own[LONE_VECTORS];
-  UNROLLED (int v = 0; v < LONE_VECTORS; v++) own[v] = channel + (v * LANES < at.count) * v * LANES;
-  for (int i = 0; i < s->kernel_rows; i++) {
-    const char *input = s->input + (corner + (int64_t)i * s->width) * pixel_bytes;
-    floats sums[LONE_VECTORS] = {{0}};  // By rows, a large map loses far less to rounding.
-    for (int j = 0; j < columns; j++, input += pixel_bytes) {
-      UNROLLED (int v = 0; v < LONE_VECTORS; v++) {
-        const ints value = load(type, input + own[v] * size_of(type));
-        if (mode == MEAN) sums[v] += (floats)value;
-        else totals[v] = (floats)((ints)totals[v] + value * *(const ints *)(weights + 4 * own[v]));
-      }
-      if (mode == MAC) weights += 4 * (int64_t)channels;
-    }
-    UNROLLED (int v = 0; v < LONE_VECTORS; v++)
-      if (mode == MEAN) totals[v] += sums[v];
-  }
-  floats results[LONE_VECTORS];
-  UNROLLED (int v = 0; v < LONE_VECTORS; v++)
-    if (mode == MEAN) results[v] = totals[v] / ((const float *)s->second)[pixel];
-    else results[v] = totals[v];
-  epilogue(s, results, at);
-}
-
-// Whether a row is one such pixel, or sums of whole columns, with which a large pool starts.
-static int is_lone(const struct step *s, int y) {
-  const int top = y * s->stride_down - s->top, left = s->first_column * s->stride_across - s->left;
-  const int right = (s->last_column - 1) * s->stride_across - s->left + s->kernel_columns;
-  return (s->last_column == s->first_column + 1 ||
-          (s->kernel_columns == 1 && s->kernel_rows > 5)) &&
-         s->dilation_down == 1 && s->dilation_across == 1 && top >= 0 && left >= 0 &&
-         top + s->kernel_rows <= s->height && right <= s->width;
-}
-
-// A task is a row. Lone pixels may be shared among `parts` tasks, and otherwise the first has all.
-static void window(const struct step *s, int task) {
-  const int parts = s->parts ? s->parts : 1, part = task % parts, y = s->first_row + task / parts;
-  const int is_mean = s->mode == MEAN && s->input_type == FLOAT32;
-  if ((is_mean || (s->mode == MAC && s->input_type == INT8)) && is_lone(s, y)) {
-    const int64_t each = ceil_div(s->channels, LONE_VECTORS * LANES),
-                  all = each * (s->last_column - s->first_column);
-    for (int at = all * part / parts; at < all * (part + 1) / parts; at++) {
-      const int x = s->first_column + at / (int)each,
-                channel = at % (int)each * LONE_VECTORS * LANES;
-      if (is_mean) lone_pixel(s, y, x, channel, MEAN, FLOAT32);
-      else lone_pixel(s, y, x, channel, MAC, INT8);
-    }
-    return;
-  }
-  if (!part) window_of_row(s, y);
 }

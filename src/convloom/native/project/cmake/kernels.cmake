@@ -29,7 +29,7 @@ set(listed "")
 foreach(target IN LISTS targets)
   add_library(convloom_${target} OBJECT cpu/run.c)
   target_compile_options(convloom_${target} PRIVATE ${kernel_flags} ${${target}_flags})
-  foreach(name run lead follow traits supports seconds sources_digest)
+  foreach(name run lead follow traits supports sources_digest)
     target_compile_definitions(convloom_${target}
                                PRIVATE convloom_${name}=convloom_${name}_${target})
   endforeach()

@@ -19,7 +19,7 @@ typedef struct {
     loom_place input, output, residual;
     uint32_t has_residual, step_count;
     struct step *steps;
-    double *finish_seconds;
+    double *seconds;
 } layer;
 
 struct loom_layers {
@@ -114,7 +114,7 @@ static void read_layer(loom_host *host, struct planner *planner, layer *each) {
     uint64_t inputs = 0, outputs = 0, residuals = 0;
     each->step_count = loom_below(reader, (uint64_t)(reader->end - reader->next));
     each->steps = loom_allocate(reader, each->step_count + 1, sizeof *each->steps);
-    each->finish_seconds = loom_allocate(reader, each->step_count + 1, sizeof(double));
+    each->seconds = loom_allocate(reader, each->step_count + 1, sizeof(double));
     each->has_residual = loom_word(reader);
     for (uint32_t at = 0; at < each->step_count && !reader->wrong; ++at) {
         struct step *const s = each->steps + at;
@@ -138,8 +138,8 @@ static void read_layer(loom_host *host, struct planner *planner, layer *each) {
         loom_read_place(host, residuals, (uint32_t)size_of(each->steps->residual_type),
                         &each->residual);
     }
-    if (reader->wrong || each->steps->kernel != DENSE) return;
-    loom_require(reader, convloom_plan(planner, each->steps));
+    for (uint32_t at = 0; at < each->step_count && !reader->wrong; ++at)
+        loom_require(reader, convloom_plan(planner, each->steps + at));
 }
 
 loom_layers *loom_read_layers(loom_host *host, uint32_t threads, uint32_t *count) {
@@ -182,7 +182,7 @@ void loom_run_layer(loom_layers *layers, const loom_frame *frame) {
         s->output = (char *)loom_address(frame, each->output);
         if (each->has_residual) s->residual = (const char *)loom_address(frame, each->residual);
     }
-    job->steps = each->steps, job->finish_seconds = each->finish_seconds;
+    job->steps = each->steps, job->seconds = each->seconds;
     job->step_count = (int32_t)each->step_count, job->done = 0;
     for (int32_t at = 0; at < job->threads; ++at) job->taken[at * COUNTER_WORDS] = 0;
     loom_share(layers->pool, work, layers);
