@@ -3,6 +3,8 @@
 // The unit is a 32-bit word: one float, or the bytes that `dot` takes at once. Weights come in
 // panels of up to TILE_VECTORS vectors of outputs, with a row for each word under the window.
 
+#define AHEAD_BYTES 4096
+
 // Prefetches the next panel a little at a time, while this one is in use.
 struct prefetch {
   const char *address;
@@ -53,7 +55,7 @@ INLINE void add_word(struct sums *sums, const char *const *pixels, int64_t at,
     UNROLLED (int v = 0; v < vectors; v++) {
       floats *const sum = sums->reals + row * TILE_VECTORS + v;
       ints *const total = &sums->totals[row][v];
-      if (form == REALS) *sum = multiply_add(x, w[v], *sum);
+      if (form == REALS) *sum = accumulate(*sum, x, w[v]);
       else if (form == DOTS) *total = dot(*total, (ints)x, (ints)w[v]);
       else if (form == UNSIGNED_BYTES) *total = byte_dot(*total, (ints)x, (ints)w[v]);
       else *total = byte_dot(*total, (ints)w[v], (ints)x);
@@ -81,6 +83,7 @@ INLINE void dense_tiles(const struct step *s, struct panel *p, int tiles, int ow
     const floats *weights = p->weights;
     const char *pixels[TILE_ROWS];
     struct sums sums;
+    OPAQUE(offset);
     UNROLLED (int row = 0; row < rows; row++) {
       pixels[row] = next[row];
       UNROLLED (int byte = 0; byte < vectors * LANES * 4; byte += 64)
@@ -106,8 +109,11 @@ INLINE void dense_tiles(const struct step *s, struct panel *p, int tiles, int ow
       if (span_bytes & 4)
         add_word(&sums, pixels, at, weights, form, rows, vectors), weights += vectors, at += 4;
       for (; at < end; weights += 2 * vectors, prefetch.address += prefetch.step_bytes, at += 8) {
-        __builtin_prefetch(prefetch.address, 0, 2);
-        if (LANES == 16) __builtin_prefetch(prefetch.address + prefetch.step_bytes / 2, 0, 2);
+        // A lone pixel waits for its weights, and asks for all of them a little ahead.
+        UNROLLED (int byte = 0; byte < 2 * vectors * LANES * 4; byte += 64)
+          if (rows == 1) __builtin_prefetch((const char *)weights + AHEAD_BYTES + byte, 0, 2);
+        if (rows > 1) __builtin_prefetch(prefetch.address, 0, 2);
+        if (rows > 1 && LANES == 16) __builtin_prefetch(prefetch.address + prefetch.step_bytes / 2, 0, 2);
         add_word(&sums, pixels, at, weights, form, rows, vectors);
         add_word(&sums, pixels, at + 4, weights + vectors, form, rows, vectors);
       }

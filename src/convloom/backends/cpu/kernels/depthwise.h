@@ -8,7 +8,7 @@
 #define STRIP_COLUMNS(side, stride) ((STRIP - 1) * (stride) + (side))
 
 INLINE floats add_product(const int type, floats sum, floats x, floats w) {
-  return type == INT8 ? (floats)((ints)sum + (ints)x * (ints)w) : multiply_add(x, w, sum);
+  return type == INT8 ? (floats)((ints)sum + (ints)x * (ints)w) : accumulate(sum, x, w);
 }
 
 // One vector of channels. `cells` plus `offset` are the pixels under the strip, or the pad value.
@@ -17,6 +17,9 @@ INLINE void depthwise_strip(const char *const *cells, int64_t offset, const char
                             const int stride) {
   const int columns = STRIP_COLUMNS(side, stride);
   floats w[5];
+  OPAQUE(cells);
+  OPAQUE(weights);
+  OPAQUE(offset);
   UNROLLED (int p = 0; p < STRIP; p++)
     sums[p] =
         type == FLOAT32 ? *(const floats *)(weights + side * side * weight_step) : (floats){0};

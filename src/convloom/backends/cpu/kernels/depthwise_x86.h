@@ -48,7 +48,7 @@ INLINE void slide(struct sliding *w, const ints *weights, const int nearest, con
                   const int stride) {
   const int steps_ahead = (side - 1) / stride;
   int fresh = 1;
-  __asm__("" : "+r"(weights));  // They do not fit the registers, and are not to be copied.
+  OPAQUE(weights);
   UNROLLED (int ahead = 0; ahead < steps_ahead; ahead++)
     UNROLLED (int v = 0; v < 2; v++) w->sums[ahead][v] = w->sums[ahead + 1][v];
   UNROLLED (int column = side - stride; column < side;

@@ -81,6 +81,19 @@ INLINE floats multiply_add(floats a, floats b, floats addend) {
 #endif
 }
 
+// The same for a sum that stays in its register, which GCC would otherwise move about.
+INLINE floats accumulate(floats sum, floats a, floats b) {
+#ifdef X86
+  __asm__("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+  return sum;
+#else
+  return multiply_add(a, b, sum);
+#endif
+}
+
+// Keeps the compiler from working out ahead, and then spilling, all that follows from a value.
+#define OPAQUE(value) __asm__ volatile("" : "+r"(value))
+
 // A NaN in `x` is passed on.
 #if defined(X86)
 INLINE floats max_floats(floats x, floats bound) { return X86(max_ps)(bound, x); }
