@@ -14,6 +14,7 @@ from support.cpu_cases import (
     check_all,
     extreme_stage,
     greatest_sums,
+    rectified,
     saturating_bytes,
     sliding_window,
 )
@@ -56,6 +57,7 @@ def test_the_cases_reach_the_kernels_that_only_x86_has(monkeypatch):
     kernels = [step.kernel for step in steps(greatest_sums, (61, 229, 230))]
     assert kernels == codes("WINOGRAD", "WINOGRAD", "DENSE")
     assert [step.kernel for step in steps(sliding_window, range(4))] == codes("SLIDING") * 4
+    assert all(step.skips_zeros for step in steps(rectified, range(6)))
     assert [bool(step.factors) for step in steps(extreme_stage, range(7))] == [False] + [True] * 6
 
 

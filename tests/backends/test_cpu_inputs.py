@@ -1,4 +1,4 @@
-"""`cpu` reads an image's array where it lies, if it can."""
+"""What `cpu` does with an input: it reads it where it lies, screens it, and skips its zeros."""
 
 import numpy as np
 import pytest
@@ -9,6 +9,7 @@ from convloom.backends.cpu.runner import CpuRunner
 from convloom.graph.builder import Builder
 from convloom.graph.core import TensorType
 from convloom.graph.execute import execute
+from convloom.graph.ops.conv import Linear, MatMul
 from convloom.graph.ops.pool import MaxPool
 from convloom.graph.window import Window
 
@@ -49,3 +50,16 @@ def test_one_value_that_does_not_fit_is_noted_for_its_frame_alone(value, place):
         x.flat[place] = each
         runner.run({"x": x})
         assert runner.has_clipped != fits
+
+
+@pytest.mark.parametrize("is_matrix", [False, True])
+def test_zeros_that_meet_an_infinite_weight_are_not_skipped(is_matrix):
+    weight = np.ones((64, 40), np.float32)
+    weight[3, 5] = np.inf
+    x = {"x": np.zeros((30, 40), np.float32)} | ({"w": weight.T} if is_matrix else {})
+    builder = Builder({name: TensorType(values.shape) for name, values in x.items()})
+    layer = MatMul() if is_matrix else Linear(weight, np.zeros(64, np.float32))
+    y = builder.add("y", layer, *x)
+    found = CpuRunner(builder.graph([y]), find_library(), 1).run(x)[y]
+    assert np.isnan(found[:, 3]).all()
+    assert not np.delete(found, 3, axis=1).any()

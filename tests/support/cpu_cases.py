@@ -256,6 +256,17 @@ def sliding_window(seed):
     return integer_layer(weight, window, random.integers(-128, 128), x, 2, channels)
 
 
+def rectified(seed):
+    """A 1x1 layer whose input has channels that are zero for many pixels, or for all."""
+    network, random = _FloatNetwork(seed), np.random.default_rng(seed)
+    shape = 1, int(random.choice([32, 45, 130])), *map(int, random.integers(2, 24, 2))
+    network.builder = Builder({"x": TensorType(shape)})
+    share = random.choice([0, 0.05, 0.3, 1], (shape[1], 1, 1)) * (seed % 9 > 0)
+    x = network.values(*shape) * (random.random(shape) < share) + np.float32(0)
+    window = network.pick([Window(), Window(stride=(2, 2)), Window(pads=(1, 1, 1, 1))])
+    return network.builder.graph([network.conv("x", window, network.pick([64, 70, 72]))]), {"x": x}
+
+
 def large_pool():
     """A pool of so many equal values that one running sum of them is off by a thousandth."""
     builder = Builder({"x": TensorType((1, 1, 600, 600))})
@@ -302,6 +313,7 @@ def check_all(library, seeds, **options):
     for seed in seeds:
         check(*float_network(seed), library, **options)
         check(*integer_network(seed), library, exact=True, **options)
+        check(*rectified(seed), library, **options)
         for case in (extreme_stage, saturating_bytes, sliding_window):
             check(*case(seed), library, exact=True, **options)
     for channels in (61, 229, 230):

@@ -28,6 +28,10 @@ def split(
     `integers` has the quantization of each input that the model file declares as integer. An array
     of exactly that type is dequantized with it.
     """
+    if type(inputs) is np.ndarray and len(graph.inputs) == 1 and not finite:
+        ((name, expected),) = graph.inputs.items()
+        if inputs.shape == expected.shape and inputs.dtype == expected.dtype == "float32":
+            return [{name: np.asarray(inputs, order="C")}]
     names = list(graph.inputs)
     if not isinstance(inputs, Mapping):
         if len(names) != 1:
@@ -74,12 +78,6 @@ def _items(
     finite: bool,
     quantization: InputQuantization | None,
 ) -> list[Array]:
-    is_as_expected = type(given) is np.ndarray and (given.shape, given.dtype) == (
-        expected.shape,
-        expected.dtype,
-    )
-    if is_as_expected and not finite and quantization is None:
-        return [np.asarray(given, order="C")]
     what = f"the input {name!r} is {expected}"
     try:
         array = np.asarray(given)

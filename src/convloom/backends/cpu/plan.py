@@ -179,6 +179,7 @@ class Plan:
             # The planner only copies floats, so it packs their addresses just as well.
             layer = Linear(places[index].T.view(np.float32), np.zeros(result.shape[-1], np.float32))
             (product,) = lowering.linear(self._steps, layer, result[index], left[index])
+            product.skips_zeros = False  # These weights may turn out to be infinite.
             packed = self._steps.array_at(product.weights, np.int32)
             steps += self._gather(packed, packed - 1, 0), product
         return steps

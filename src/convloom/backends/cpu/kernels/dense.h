@@ -19,6 +19,7 @@ struct panel {
   struct prefetch prefetch;
   struct finish finish;
   int finishes;
+  const uint16_t *list;
   struct tile at;
   int64_t first_pixel;
   struct outliers outliers;
@@ -63,10 +64,56 @@ INLINE void add_word(struct sums *sums, const char *const *pixels, int64_t at,
   }
 }
 
+INLINE void add_spans(struct sums *sums, const char *const *pixels, const struct span *span,
+                      const struct span *last, int64_t span_bytes, int64_t group_bytes,
+                      const floats *weights, struct prefetch *prefetch, const int form,
+                      const int rows, const int vectors) {
+  do {
+    if (form == DOTS && __builtin_expect(span->opens_pass, 0)) {
+      UNROLLED (int row = 0; row < rows; row++)
+        UNROLLED (int v = 0; v < vectors; v++)
+          sums->totals[row][v] = (sums->totals[row][v] >> 8) + ((const ints *)weights)[v];
+      weights += vectors;
+    }
+    int64_t at = group_bytes + span->offset_bytes;
+    const int64_t end = at + span_bytes;
+    if (span_bytes & 4)
+      add_word(sums, pixels, at, weights, form, rows, vectors), weights += vectors, at += 4;
+    for (; at < end; weights += 2 * vectors, prefetch->address += prefetch->step_bytes, at += 8) {
+      // A lone pixel waits for its weights, and asks for all of them a little ahead.
+      UNROLLED (int byte = 0; byte < 2 * vectors * LANES * 4; byte += 64)
+        if (rows == 1) __builtin_prefetch((const char *)weights + AHEAD_BYTES + byte, 0, 2);
+      if (rows > 1) __builtin_prefetch(prefetch->address, 0, 2);
+      if (rows > 1 && LANES == 16)
+        __builtin_prefetch(prefetch->address + prefetch->step_bytes / 2, 0, 2);
+      add_word(sums, pixels, at, weights, form, rows, vectors);
+      add_word(sums, pixels, at + 4, weights + vectors, form, rows, vectors);
+    }
+  } while (++span < last);
+}
+
+// The same for a list of zeros.h.
+INLINE void add_listed(struct sums *sums, const char *const *pixels, const uint16_t *list,
+                       const floats *weights, struct prefetch *prefetch, const int rows,
+                       const int vectors) {
+  const uint16_t *const end = list + 1 + *list;
+#define ADD(at)                                                                               \
+  add_word(sums, pixels, 4 * (int64_t)list[at], weights + (int64_t)list[at] * vectors, REALS, \
+           rows, vectors)
+  if (*list & 1) ADD(1), list++;
+  for (list++; list < end; list += 2, prefetch->address += prefetch->step_bytes) {
+    __builtin_prefetch(prefetch->address, 0, 2);
+    ADD(0), ADD(1);
+  }
+#undef ADD
+}
+
 // So many tiles, of which the first `own` rows are wanted. Their sums join the panel's, unless the
 // tiles are finished at once.
 INLINE void dense_tiles(const struct step *s, struct panel *p, int tiles, int own, const int form,
-                        const int rows, const int vectors) {
+                        const int skips, const int rows, const int vectors) {
+  const uint16_t *list = p->list;
+  const int64_t pitch = list_pitch(s);
   const int64_t first = p->at.pixel + p->at.rows, span_bytes = 4 * (int64_t)s->span_words;
   const struct span *const spans = s->spans, *const last = spans + s->span_count;
   const struct finish finish = p->finish;
@@ -96,28 +143,10 @@ INLINE void dense_tiles(const struct step *s, struct panel *p, int tiles, int ow
         else sums.totals[row][v] = ((const ints *)weights)[v];
     }
     weights += vectors;
-    const struct span *span = spans;
-    do {
-      if (form == DOTS && __builtin_expect(span->opens_pass, 0)) {
-        UNROLLED (int row = 0; row < rows; row++)
-          UNROLLED (int v = 0; v < vectors; v++)
-            sums.totals[row][v] = (sums.totals[row][v] >> 8) + ((const ints *)weights)[v];
-        weights += vectors;
-      }
-      int64_t at = p->group_bytes + span->offset_bytes;
-      const int64_t end = at + span_bytes;
-      if (span_bytes & 4)
-        add_word(&sums, pixels, at, weights, form, rows, vectors), weights += vectors, at += 4;
-      for (; at < end; weights += 2 * vectors, prefetch.address += prefetch.step_bytes, at += 8) {
-        // A lone pixel waits for its weights, and asks for all of them a little ahead.
-        UNROLLED (int byte = 0; byte < 2 * vectors * LANES * 4; byte += 64)
-          if (rows == 1) __builtin_prefetch((const char *)weights + AHEAD_BYTES + byte, 0, 2);
-        if (rows > 1) __builtin_prefetch(prefetch.address, 0, 2);
-        if (rows > 1 && LANES == 16) __builtin_prefetch(prefetch.address + prefetch.step_bytes / 2, 0, 2);
-        add_word(&sums, pixels, at, weights, form, rows, vectors);
-        add_word(&sums, pixels, at + 4, weights + vectors, form, rows, vectors);
-      }
-    } while (++span < last);
+    if (skips) add_listed(&sums, pixels, list, weights, &prefetch, rows, vectors), list += pitch;
+    else
+      add_spans(&sums, pixels, spans, last, span_bytes, p->group_bytes, weights, &prefetch, form,
+                rows, vectors);
     if (finishes) {
       finish_in_registers(&finish, sums.reals, offset, rows, vectors, TILE_VECTORS);
       continue;
@@ -127,27 +156,28 @@ INLINE void dense_tiles(const struct step *s, struct panel *p, int tiles, int ow
         if (form == REALS) results[row][v] = sums.reals[row * TILE_VECTORS + v];
         else ((ints *)results[row])[v] = sums.totals[row][v];
   }
-  p->prefetch.address = prefetch.address;
+  p->prefetch.address = prefetch.address, p->list = list;
 }
 
 // Each tile shape is specialised, so that its sums stay in registers. Fewer rows round up.
 #define SHAPE(FORM, ROWS, VECTORS)                                   \
   if (VECTORS <= TILE_VECTORS && rows <= ROWS && vectors == VECTORS) \
-    return dense_tiles(s, p, tiles, rows, FORM, ROWS, VECTORS);
-#define SHAPES(FORM)                                                                             \
-  OUT_OF_LINE void tiles_of_##FORM(const struct step *s, struct panel *p, int tiles, int rows) { \
-    const int vectors = ceil_div(p->at.count, LANES);                                            \
-    SHAPE(FORM, 1, TILE_VECTORS)                                                                 \
-    SHAPE(FORM, TILE_ROWS - 1, TILE_VECTORS)                                                     \
-    SHAPE(FORM, TILE_ROWS, 4)                                                                    \
-    SHAPE(FORM, TILE_ROWS, 3)                                                                    \
-    SHAPE(FORM, TILE_ROWS, 2)                                                                    \
-    SHAPE(FORM, TILE_ROWS, 1)                                                                    \
+    return dense_tiles(s, p, tiles, rows, FORM, skips, ROWS, VECTORS);
+#define SHAPES(NAME, FORM, SKIPS)                                                     \
+  OUT_OF_LINE void NAME(const struct step *s, struct panel *p, int tiles, int rows) { \
+    const int vectors = ceil_div(p->at.count, LANES), skips = SKIPS;                  \
+    SHAPE(FORM, 1, TILE_VECTORS)                                                      \
+    SHAPE(FORM, TILE_ROWS - 1, TILE_VECTORS)                                          \
+    SHAPE(FORM, TILE_ROWS, 4)                                                         \
+    SHAPE(FORM, TILE_ROWS, 3)                                                         \
+    SHAPE(FORM, TILE_ROWS, 2)                                                         \
+    SHAPE(FORM, TILE_ROWS, 1)                                                         \
   }
-SHAPES(REALS)
-SHAPES(DOTS)
-SHAPES(UNSIGNED_BYTES)
-SHAPES(SIGNED_BYTES)
+SHAPES(listed_tiles, REALS, 1)
+SHAPES(real_tiles, REALS, 0)
+SHAPES(dot_tiles, DOTS, 0)
+SHAPES(unsigned_tiles, UNSIGNED_BYTES, 0)
+SHAPES(signed_tiles, SIGNED_BYTES, 0)
 #undef SHAPES
 #undef SHAPE
 
@@ -166,10 +196,11 @@ OUT_OF_LINE void multiply(const struct step *s, struct panel *p, int tiles, int 
     if (p->at.rows + TILE_ROWS > MOST_TILE_ROWS) flush(s, p);
     p->finishes = p->finish.function != ANY && !p->at.rows && p->at.count % LANES == 0;
     some = min_int(tiles, (MOST_TILE_ROWS - p->at.rows) / TILE_ROWS);
-    if (s->form == REALS) tiles_of_REALS(s, p, some, rows);
-    else if (s->form == DOTS || !HAS_BYTE_FORMS) tiles_of_DOTS(s, p, some, rows);
-    else if (s->form == UNSIGNED_BYTES) tiles_of_UNSIGNED_BYTES(s, p, some, rows);
-    else tiles_of_SIGNED_BYTES(s, p, some, rows);
+    if (p->list) listed_tiles(s, p, some, rows);
+    else if (s->form == REALS) real_tiles(s, p, some, rows);
+    else if (s->form == DOTS || !HAS_BYTE_FORMS) dot_tiles(s, p, some, rows);
+    else if (s->form == UNSIGNED_BYTES) unsigned_tiles(s, p, some, rows);
+    else signed_tiles(s, p, some, rows);
   }
 }
 
@@ -191,18 +222,21 @@ static void dense_pixels(const struct step *s, int first, int count, int part, i
 #if HAS_BYTE_FORMS
   if (s->form > DOTS) find_outliers(s, pixels, count, scratch, &p.outliers);
 #endif
+  uint16_t *const lists = (uint16_t *)(scratch + s->pitch_bytes);
+  const int skips =
+      s->skips_zeros && count > 1 && find_zeros(s, pixels, tiles, rows, short_tiles, lists);
   for (int index = all * part / parts; index < all * (part + 1) / parts; index++) {
     const int group = index / panels, panel = index % panels;
     p.at = (struct tile){first, 0, group * each + panel * wide, min_int(wide, each - panel * wide),
                          TILE_VECTORS};
     const int vectors = ceil_div(p.at.count, LANES);
-    p.next_outlier = p.outliers.first;
+    p.next_outlier = p.outliers.first, p.list = skips ? lists : NULL;
     p.group_bytes = (int64_t)group * (s->channels / s->groups) * prepared_bytes(s->form);
     p.weights = (const floats *)s->weights +
                 ((int64_t)group * ceil_div(each, LANES) + panel * TILE_VECTORS) * s->panel_rows;
     p.prefetch = (struct prefetch){
         (const char *)(p.weights + (int64_t)vectors * s->panel_rows),
-        min_int(2 * sizeof(floats), ceil_div(2 * vectors * sizeof(floats), tiles))};
+        min_int(2 * sizeof(floats), ceil_div((2 + skips) * vectors * sizeof(floats), tiles))};
     multiply(s, &p, tiles - short_tiles, rows);
     if (short_tiles) multiply(s, &p, short_tiles, rows - 1);
     if (p.at.rows) flush(s, &p);

@@ -86,7 +86,7 @@ INLINE void finish_in_registers(const struct finish *finish, const floats *sums,
 #define STORE(result)                                            \
   UNROLLED (int row = 0; row < rows; row++, offset += row_bytes) \
     UNROLLED (int v = 0; v < vectors; v++) {                     \
-      OPAQUE(offset); \
+      OPAQUE(offset);                                            \
       const floats x = sums[row * pitch + v];                    \
       ((floats *)(output + offset))[v] = result;                 \
     }

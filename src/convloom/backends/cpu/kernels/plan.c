@@ -108,6 +108,17 @@ static int64_t pitch_bytes(const struct step *s, int64_t block, int64_t pixel_by
   return (ceil_div(columns * pixel_bytes, 64) + 1) * 64;
 }
 
+// With few outputs, looking for zeros would not pay. Zero times infinity is not zero.
+static int may_skip_zeros(const struct traits *t, const struct step *s) {
+  const float *const weights = (const float *)(const void *)s->weights;
+  if (s->form != REALS || s->groups > 1 || s->kernel_rows * s->kernel_columns > 1 ||
+      s->channels < 32 || s->channels > 60000 || s->outputs < 4 * t->lanes)
+    return 0;
+  for (int64_t at = 0; at < (int64_t)s->outputs * s->channels; at++)
+    if (weights[at] - weights[at] != 0) return 0;
+  return 1;
+}
+
 static int plan_dense(struct planner *p, struct step *s) {
   const struct traits *t = p->traits;
   const int form = s->form = form_of(t, s);
@@ -144,10 +155,12 @@ static int plan_dense(struct planner *p, struct step *s) {
   s->spans = span = p->zeros(p->context, s->span_count * (int64_t)sizeof *span);
   packed = p->zeros(p->context, 4 * padded_outputs * s->groups * s->panel_rows);
   if (!span || !packed || (form > DOTS && !plan_pairs(p, s, joined))) return 0;
-  // After the copies comes room for each word to be an outlier.
+  // After the copies comes room for each word to be an outlier, or for each tile's list.
+  s->skips_zeros = may_skip_zeros(t, s);
   p->scratch_bytes =
       most(p->scratch_bytes,
-           scratch_rows * s->pitch_bytes + (form > DOTS) * 12 * (int64_t)s->block * s->panel_rows);
+           scratch_rows * s->pitch_bytes + (form > DOTS) * 12 * (int64_t)s->block * s->panel_rows +
+               s->skips_zeros * 2 * ceil_div(s->block, t->tile_rows) * (s->channels + LIST_SPARE));
   for (int product = 0; product < count; product++)
     for (int64_t row = 0; row < s->kernel_rows; row++)
       for (int64_t column = 0; column < s->kernel_columns; column += joined, span++) {

@@ -11,7 +11,7 @@ static int form_of(const struct traits *t, const struct step *s) {
     return DOTS;
   for (int64_t channel = 0; channel < channels; channel++)
     total += ((const int8_t *)s->pad_value)[channel];
-  if (total <= -56 * channels) return UNSIGNED_BYTES;
+  if (total <= -48 * channels) return UNSIGNED_BYTES;
   return most(total, -total) <= 24 * channels ? SIGNED_BYTES : DOTS;
 }
 

@@ -27,6 +27,7 @@ static double seconds(void) {
 #include "epilogue.h"
 #include "prepare.h"
 #include "saturation.h"
+#include "zeros.h"
 #include "dense.h"
 #include "winograd.h"
 #include "depthwise.h"

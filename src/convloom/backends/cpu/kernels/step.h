@@ -11,6 +11,7 @@
 #define MOST_BLOCK 192
 // The most rows of a SLIDING or POINTWISE task.
 #define MOST_TASK_ROWS 8
+#define LIST_SPARE 24
 #define LONGEST_CHAIN 6
 // The most values that a program's softmax may have.
 #define EXACT_TERMS 1024
@@ -129,7 +130,7 @@ struct step {
   const struct span *spans;
   int32_t span_count, span_words, panel_rows, pitch_bytes;
   // A PACK step gives the weights if `is_packed_later`. `pairs` is for saturation.h.
-  int32_t form, is_packed_later;
+  int32_t form, is_packed_later, skips_zeros;
   const void *pairs;
   // WINDOW: the part of the output to make, and whether all taps have the same integer weights.
   int32_t first_row, first_column, last_column, is_uniform;
