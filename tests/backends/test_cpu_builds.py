@@ -14,6 +14,7 @@ from support.cpu_cases import (
     check_all,
     extreme_stage,
     greatest_sums,
+    hard_swish,
     rectified,
     saturating_bytes,
     sliding_window,
@@ -58,6 +59,7 @@ def test_the_cases_reach_the_kernels_that_only_x86_has(monkeypatch):
     assert kernels == codes("WINOGRAD", "WINOGRAD", "DENSE")
     assert [step.kernel for step in steps(sliding_window, range(4))] == codes("SLIDING") * 4
     assert all(step.skips_zeros for step in steps(rectified, range(6)))
+    assert [step.parabola_knots for step in steps(hard_swish, range(3))] == [96, 48, 0]
     assert [bool(step.factors) for step in steps(extreme_stage, range(7))] == [False] + [True] * 6
 
 

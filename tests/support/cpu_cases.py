@@ -256,6 +256,28 @@ def sliding_window(seed):
     return integer_layer(weight, window, random.integers(-128, 128), x, 2, channels)
 
 
+def hard_swish(seed):
+    """A layer whose channels each sweep a part of hard-swish's scaled table, or of its tails."""
+    random, channels, reach = np.random.default_rng(seed), 70, (4, 8, 16)[seed % 3]
+    real = np.arange(-128, 129) * reach / 128
+    knots = np.rint(real * np.clip(real + 3, 0, 6) / 6 * 8192 / reach)
+    centres = np.append(random.integers(-600_000, 600_000, channels - 20), [524_000, 2e7] * 10)
+    stage = replace(
+        OutputStage.identity(channels),
+        bias=centres.astype(np.int32),
+        shift=np.full(channels, 12),
+        slope=np.minimum(2e9 / (np.abs(centres) + 20_000), 100_000).astype(np.int32),
+        zero_point=np.where(centres > 0, -127, 100),
+        table=4 * np.minimum(knots, 8191).astype(np.int32),
+        scaled_table=True,
+    )
+    x = random.integers(-128, 128, (1, 2, 20, 31), np.int8)
+    weight = random.integers(-50, 50, (channels, 2, 1, 1), np.int8)
+    builder = Builder({"x": TensorType(x.shape, "int8")})
+    layer = IntConv(weight, Window(), 1, np.zeros(2, np.int8), stage)
+    return builder.graph([builder.add("y", layer, "x")]), {"x": x}
+
+
 def rectified(seed):
     """A 1x1 layer whose input has channels that are zero for many pixels, or for all."""
     network, random = _FloatNetwork(seed), np.random.default_rng(seed)
@@ -321,6 +343,7 @@ def check_all(library, seeds, **options):
     check(*large_pool(), library, **options)
     check(*attention(), library, **options)
     for seed in range(3):
+        check(*hard_swish(seed), library, exact=True, **options)
         check(*float_ending(seed), library, exact=True, **options)
     for bits in (8, 16):
         check(*conversions(bits), library, exact=True, **options)

@@ -66,6 +66,19 @@ static int fill_entries(const struct step *s, uint32_t *entries) {
   return 1;
 }
 
+// Whether a scaled table is what `parabola_at` makes of a bend that reaches over so many knots.
+static int is_parabola(const struct step *s, int64_t knots, int64_t factor) {
+  uint32_t entry = 0;
+  for (int64_t index = TABLE_ENTRIES, after = 0; index >= 0; index--) {
+    const int64_t at = index - TABLE_ENTRIES / 2, near = most(at, -at);
+    const int64_t bend = -((near * most(knots - near, 0) * -factor + 16383) / 32768);
+    const int64_t knot = least(256 * most(at, 0) + 4 * bend, 32764);
+    entry = (uint32_t)knot << 16 | (uint16_t)(after - knot), after = knot;
+    if (index < TABLE_ENTRIES && entry != (uint32_t)s->table[index]) return 0;
+  }
+  return 1;
+}
+
 static int plan_factors(struct planner *p, struct step *s) {
   const int function = s->before.function,
             has_table = function == TABLE || function == SCALED_TABLE;
@@ -82,6 +95,10 @@ static int plan_factors(struct planner *p, struct step *s) {
   if (has_table) {
     is_exact &= fill_entries(s, entries);
     s->entries = entries;
+  }
+  for (int knots = 48; function == SCALED_TABLE && knots <= 96; knots *= 2) {
+    const int factor = -((32 << 15) + knots / 2) / knots;
+    if (is_parabola(s, knots, factor)) s->parabola_knots = knots, s->parabola_factor = factor;
   }
   s->group_outputs = (int32_t)each;
   s->factors = is_exact ? factors : NULL;

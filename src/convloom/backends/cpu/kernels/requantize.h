@@ -95,6 +95,10 @@ INLINE void requantize_columns(const struct step *s, const floats *sums, struct 
 OUT_OF_LINE void requantize(const struct step *s, const floats *sums, struct tile at) {
   const int function = s->before.function, joining = joining_of(s);
   const int is_plain = s->output_type == INT8 && (!joining || s->residual_type == INT8);
+#ifdef X86
+  if (s->parabola_knots && is_plain && !joining)
+    return requantize_tile(s, sums, at, PARABOLA, ALONE, INT8, INT8);
+#endif
 #define CASE(FUNCTION, JOINING)                                 \
   if (is_plain && function == FUNCTION &&                       \
       (joining == JOINING || (FUNCTION == PRODUCT && joining))) \

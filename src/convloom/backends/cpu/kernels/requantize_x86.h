@@ -128,15 +128,23 @@ INLINE void find_places(const struct columns *c, const floats *sums, int64_t pit
   ints x[BATCH];
   EACH(values[i], SUM)
   // A scaled table's argument counts from the table's end.
-  if (function == TABLE) EACH(values[i], values[i] * OWN(FACTOR))
+  if (function != SCALED_TABLE) EACH(values[i], values[i] * OWN(FACTOR))
   else EACH(values[i], fused(values[i], OWN(FACTOR), splat(-(1 << 19))))
-  EACH(x[i], floor_of(min_floats(values[i], OWN(MOST))))
+  if (function == PARABOLA) EACH(x[i], floor_of(min_floats(values[i], OWN(MOST) + (1 << 19))))
+  else EACH(x[i], floor_of(min_floats(values[i], OWN(MOST))))
   UNROLLED (int i = 0; i < BATCH; i++) {
     if (joining == BEFORE) x[i] = max_ints(x[i], splat_int(-(1 << 24))) + floor_of(ADDEND);
-    if (function == SCALED_TABLE) places->excess[i] = x[i], x[i] >>= 6;
+    if (function == SCALED_TABLE) places->excess[i] = x[i];
+    if (function == PARABOLA)
+      places->excess[i] = max_ints(x[i], (ints){0}) & ((x[i] >= 1 << 19) | ~63);
+    if (function != TABLE) x[i] >>= 6;
   }
   UNROLLED (int i = 0; i < 2; i++) {
     ints both = ON_INTS(packs_epi32, x[2 * i], x[2 * i + 1]);
+    if (function == PARABOLA) {
+      places->indices[i] = both;
+      continue;
+    }
     if (function == SCALED_TABLE)
       both = ON_INTS(min_epi16, ON_INTS(max_epi16, both, splat_short(-(1 << 14) - 1)), (ints){0});
     places->fractions[i] = both & splat_short((1 << bits) - 1);
@@ -146,18 +154,39 @@ INLINE void find_places(const struct columns *c, const floats *sums, int64_t pit
   }
 }
 
+// A scaled table of hard-swish is a ReLU less a parabola on each side of zero, and working out its
+// knots is quicker than looking them up. This is a quarter of that difference at some knots.
+INLINE native parabola_at(const struct step *s, native knots) {
+  const native near = X86(abs_epi16)(knots),
+               far = X86(subs_epu16)(X86(set1_epi16)(s->parabola_knots), near);
+  return X86(mulhrs_epi16)(X86(mullo_epi16)(near, far), X86(set1_epi16)(s->parabola_factor));
+}
+
+INLINE void find_parabolas(const struct step *s, struct places *places) {
+  UNROLLED (int i = 0; i < 2; i++) {
+    const native knots = X86(srai_epi16)((native)places->indices[i], 6);
+    const native before = parabola_at(s, knots), after = parabola_at(s, (native)((words)knots + 1));
+    // The last knot is 4 short of the ReLU, to fit 16 bits.
+    const words step = (words)after - (words)before + ((words)knots == 127);
+    places->fractions[i] =
+        (ints)(4 * (words)before + (step * ((words)places->indices[i] & 63) >> 4));
+  }
+}
+
 INLINE void next_batch(struct columns *c, const int joining) {
   c->rows -= 2, c->output += 2 * c->output_step;
   if (joining) c->residual += 2 * c->residual_step;
 }
 
-INLINE void quick_columns(struct columns columns, const void *table, const floats *sums,
+INLINE void quick_columns(const struct step *s, struct columns columns, const floats *sums,
                           int64_t pitch, const int function, const int joining,
                           const int output_type, const int residual_type) {
-  const int count = BATCH, has_table = function == TABLE || function == SCALED_TABLE;
+  const int count = BATCH,
+            has_table = function == TABLE || function == SCALED_TABLE || function == PARABOLA;
   const int is_clamp = function == IDENTITY || (function == CLIP && joining != AFTER);
   // Results count in the output's steps. Adding `rounder` leaves a whole number.
   const float unit = output_type == INT8 ? 1.0f / 256 : 1, rounder = 0x1.8p23f;
+  const void *const table = s->entries;
   struct places places[MOST_TILE_ROWS / 2];
   floats values[BATCH], gains[BATCH], offsets[BATCH], shares[2] = {{0}};
   ints x[BATCH];
@@ -168,12 +197,17 @@ INLINE void quick_columns(struct columns columns, const void *table, const float
   for (struct places *own = places; has_table && ahead.rows > 0;
        next_batch(&ahead, joining), sums += 2 * pitch)
     find_places(&ahead, sums, pitch, own++, function, joining, residual_type);
+  for (int at = 0; function == PARABOLA && 2 * at < c->rows; at++) find_parabolas(s, places + at);
   UNROLLED (int i = 0; i < 2; i++)
     if (function == PRODUCT && joining) shares[i] = rounded_down(ADDEND) * (unit / 32768);
   for (const struct places *own = places; c->rows > 0;
        next_batch(c, joining), own++, sums += 2 * pitch) {
     UNROLLED (int i = 0; i < BATCH; i++) gains[i] = OWN(GAIN), offsets[i] = OWN(OFFSET);
-    if (has_table) {
+    if (function == PARABOLA) {
+      EACH(x[i], i % 2 ? ON_INTS(unpackhi_epi16, (ints){0}, own->fractions[i / 2])
+                       : ON_INTS(unpacklo_epi16, (ints){0}, own->fractions[i / 2]))
+      EACH(values[i], to_floats((x[i] >> 12) + own->excess[i]))
+    } else if (has_table) {
       EACH(x[i], look_up(table, own->indices + i / 2, i % 2))
       EACH(x[i], ON_INTS(madd_epi16, x[i],
                          unpack(own->fractions[i / 2], i % 2, function == TABLE ? 256 : -16)))
@@ -229,7 +263,7 @@ INLINE void requantize_tile(const struct step *s, const floats *sums, struct til
     c.residual = s->residual + at.pixel * c.residual_step + at.channel * size_of(residual_type);
   for (; at.count > 0; at.count -= wide, sums += 2, c.factors += FACTORS) {
     c.count = min_int(at.count, wide);
-    quick_columns(c, s->entries, sums, at.pitch, function, joining, output_type, residual_type);
+    quick_columns(s, c, sums, at.pitch, function, joining, output_type, residual_type);
     c.output += wide * size_of(output_type);
     if (joining) c.residual += wide * size_of(residual_type);
   }

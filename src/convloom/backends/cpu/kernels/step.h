@@ -58,7 +58,8 @@ enum function {
   GELU_TANH,
   TABLE,
   SCALED_TABLE,
-  PRODUCT
+  PRODUCT,
+  PARABOLA
 };
 // The rows of an integer epilogue's coefficients. One of the two shifts is zero.
 enum coefficient {
@@ -150,7 +151,7 @@ struct step {
   const int32_t *coefficients, *table;
   // The same for requantize_x86.h, if it can run the layer.
   const void *factors, *entries;
-  int32_t group_outputs;
+  int32_t group_outputs, parabola_knots, parabola_factor;
   // A residual is shared if one pixel of it serves the whole map.
   int32_t residual_first, shares_residual;
 };

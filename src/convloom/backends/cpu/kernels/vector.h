@@ -46,6 +46,8 @@ typedef int32_t ints VECTOR(int32_t);
 typedef uint32_t uints VECTOR(uint32_t);
 typedef int16_t shorts VECTOR(int16_t);
 typedef int8_t bytes VECTOR(int8_t);
+// Twice as many as there are lanes.
+typedef int16_t words VECTOR(int32_t);
 
 // A tile of sums takes three quarters of the registers, or a half where a product needs several.
 #if defined(CONVLOOM_NEON) && REGISTERS == 16

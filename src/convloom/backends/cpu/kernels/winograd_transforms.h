@@ -7,8 +7,6 @@
 // For integers they have moved to the output's, times 24 along each side. Transformed bytes fit 16
 // bits, and the sums wrap around. So the result is exact if it has no more than 26 bits.
 
-typedef int16_t words __attribute__((vector_size(sizeof(ints)), aligned(1), may_alias));
-
 INLINE void transform_weights(floats a, floats b, floats c, floats *out, int64_t step,
                               const int form) {
 #define TRANSFORM(type)                                               \
