@@ -106,23 +106,32 @@ class HostEngine:
             run = Delegated(list(body.inputs), body.outputs, self._runner.run, True, True)
             self._native = self._from_tensors = host([*before, run, *after])
             return
-        takes_all = all(
-            isinstance(n.op, Constant) or has_kernel(graph, n, or_exact=True) for n in after
-        )
-        nodes = (*before, *own, *after)
-        most = replace(graph, nodes=nodes) if takes_all else _subgraph(graph, before + own)
-        self._runner = runner = self._open(most)
+        whole = self._open_whole(replace(graph, nodes=(*before, *own, *after)), after)
+        start = _subgraph(graph, before + own)
+        self._runner = runner = whole or self._open(start)
         assert isinstance(runner, CpuRunner)
         run = Delegated(list(body.inputs), body.outputs, runner.part(body), True, True)
         self._native = host([*before, run, *after])
-        if not takes_all:
-            run = Delegated(list(most.inputs), most.outputs, runner.run, False, True)
+        if whole is None:
+            run = Delegated(list(start.inputs), start.outputs, runner.run, False, True)
             self._from_tensors = host([run, *after])
         self.notes_clipping = (
-            takes_all
+            whole is not None
             and graph.consumers[before[0].inputs[0]] == before
             and runner.placement[before[0].name] != NUMPY
         )
+
+    def _open_whole(self, graph: Graph, ending: list[Node]) -> Runner | None:
+        """The graph on `cpu`, unless that would leave a node of its ending to NumPy."""
+        if any(
+            not (isinstance(n.op, Constant) or has_kernel(graph, n, or_exact=True)) for n in ending
+        ):
+            return None
+        runner = self._open(graph)
+        if all(runner.placement[node.name] != NUMPY for node in ending):
+            return runner
+        runner.close()
+        return None
 
     def _open(self, graph: Graph) -> Runner:
         if self._options.backend == NUMPY:

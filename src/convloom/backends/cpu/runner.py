@@ -48,7 +48,7 @@ class CpuRunner:
         self.placement = {n.name: NUMPY if work is None else "cpu" for n, work in plan.work.items()}
         self._chains = [{node.name: graph.macs(node) for node in chain} for chain in plan.chains]
         self._numpy_seconds: dict[str, float] = {}
-        self._order = self._last_order = self._ordered(graph)
+        self._order = self._ordered(graph)
         if self._in_place:
             assert isinstance(self._order[0], _Subgraph)
             self._reader = self._order[0].first_step
@@ -61,9 +61,9 @@ class CpuRunner:
 
     @property
     def seconds(self) -> Mapping[str, float]:
-        """What each node took in the last frame. A chain's time is shared out by MACs."""
+        """What each node took in the last `run`. A chain's time is shared out by MACs."""
         seconds = dict.fromkeys(self.placement, 0.0) | self._numpy_seconds
-        for each in self._last_order:
+        for each in self._order:
             if isinstance(each, _Subgraph):
                 for name, taken in zip(each.names, np.diff(each.seconds).tolist(), strict=True):
                     seconds[name] += taken
@@ -121,7 +121,7 @@ class CpuRunner:
         writes: Iterable[str],
         inputs: Mapping[str, Array],
     ) -> dict[str, Array]:
-        tensors, self._last_order = self._tensors, order
+        tensors = self._tensors
         for name in reads:
             self._wake_followers()
             tensors[name][...] = inputs[name]

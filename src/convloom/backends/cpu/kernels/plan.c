@@ -1,4 +1,4 @@
-// Plans a dense or grouped convolution: picks the kernel, packs the weights, and cuts the work into
+// Plans a convolution or a pool: picks the kernel, packs the weights, and cuts the work into
 // tasks. It is plain C99, and plans for any build of the kernels.
 #include <string.h>
 

@@ -56,8 +56,8 @@ static int plan_winograd(struct planner *p, struct step *s) {
                 word_bytes = size * per_word;
   const char *weight = s->weights;
   char *packed = p->zeros(p->context, word_bytes * panels * words * 9 * wide);
-  char *bias = p->zeros(p->context, 4 * (s->outputs + wide));
-  if (!packed || !bias) return 0;
+  char *bias = size == 1 ? NULL : p->zeros(p->context, 4 * (s->outputs + wide));
+  if (!packed || (size > 1 && !bias)) return 0;
   for (int64_t output = 0; output < s->outputs; output++)
     for (int64_t input = 0; input < s->channels; input++) {
       const int64_t vector =
@@ -69,7 +69,7 @@ static int plan_winograd(struct planner *p, struct step *s) {
     }
   s->kernel = WINOGRAD, s->form = size == 1 ? DOTS : REALS;
   s->weights = packed;
-  if (s->form == REALS) s->second = memcpy(bias, s->second, 4 * (size_t)s->outputs);
+  if (bias) s->second = memcpy(bias, s->second, 4 * (size_t)s->outputs);
   cut_tasks(s, winograd_tiles(s), winograd_block(s), 2, panels, p->threads, 1);
   // As winograd.h lays them out: weights, products, and inputs, each with a spare line.
   p->scratch_bytes =
