@@ -1,6 +1,6 @@
 """Measures the manual's figures, and writes their tables.
 
-    python benchmarks/run.py [--data DIR] [--only PATTERN]... [--jobs N] [--list]
+    python benchmarks/run.py [--data DIR] [--only PATTERN]... [--jobs N] [--resume] [--list]
 
 Each job's figures are kept in build/bench. A table is rewritten once all of its jobs have run.
 """
@@ -82,10 +82,13 @@ def main() -> None:
     parser.add_argument("--data", type=Path, default=default_data)
     parser.add_argument("--only", action="append", help="jobs to run, such as 'cycles.yolov2.*'")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
+    parser.add_argument("--resume", action="store_true", help="leave out jobs that have figures")
     parser.add_argument("--list", action="store_true")
     arguments = parser.parse_args()
     jobs = _jobs(arguments.data)
     chosen = [n for pattern in arguments.only or ["*"] for n in jobs if fnmatch(n, pattern)]
+    if arguments.resume:
+        chosen = [name for name in chosen if not (RESULTS / f"{name}.json").exists()]
     if arguments.list:
         parser.exit(0, "".join(f"{name}\n" for name in chosen))
     if not arguments.data.is_dir() and not all(n.startswith("scaling.") for n in chosen):
