@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import subprocess
 import sys
 import tempfile
@@ -16,6 +15,13 @@ import onnxruntime
 import convloom
 from convloom.export.onnx import to_onnx
 from convloom.passes.memory import plan_memory
+
+# A child's peak starts from its parent's size, so the command gets a small parent.
+_PEAK_BYTES = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(1024 * resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 def _float_error(model: convloom.Model, x: Any) -> float:
@@ -36,8 +42,8 @@ def tools(data: Path) -> dict[str, Any]:
         command = [sys.executable, "-m", "convloom", "compile", "zoo:resnet50", "-o", path]
         command += ["--board", "pynq-z2", "--resize", "stretch"]
         command += ["--calibration", data / "imagenet/calibration"]
-        start, child = time.perf_counter(), subprocess.Popen(command, stdout=subprocess.DEVNULL)
-        peak_bytes = os.wait4(child.pid, 0)[2].ru_maxrss * 1024
+        start = time.perf_counter()
+        peak_bytes = int(subprocess.check_output([sys.executable, "-c", _PEAK_BYTES, *command]))
         figures = {"compile_seconds": time.perf_counter() - start, "compile_bytes": peak_bytes}
         program = convloom.load(path)
     for backend in ("reference", "sim", "rtl"):
