@@ -20,7 +20,7 @@ from support.cpu_cases import (
     sliding_window,
 )
 
-from convloom.backends.cpu import abi, library
+from convloom.backends.cpu import abi, library, runner
 from convloom.backends.cpu.plan import Plan
 from convloom.backends.cpu.runner import CpuRunner
 from convloom.backends.cpu.steps import PlanningBuilder, address
@@ -35,6 +35,11 @@ def test_a_native_build_agrees_with_the_reference(target, monkeypatch):
     monkeypatch.setenv("CONVLOOM_CPU", target)
     assert library.find_library().target == target
     check_all(library.find_library(), range(80))
+
+
+def test_threads_that_take_each_others_tasks_agree_with_the_reference(monkeypatch):
+    monkeypatch.setattr(runner, "usable_cores", lambda: 5)
+    check_all(library.find_library(), range(12), threads=5)
 
 
 def test_attention_and_dfl_are_not_left_to_numpy():
@@ -81,11 +86,11 @@ class Emulated:
         self.traits = abi.Traits.from_buffer_copy(process.stdout.read(ctypes.sizeof(abi.Traits)))
 
     def open(self, graph, library, threads):
-        runner = CpuRunner(graph, library, 1)
-        self.blocks, run = runner.memory.blocks, runner.run
+        opened = CpuRunner(graph, library, 1)
+        self.blocks, run = opened.memory.blocks, opened.run
         # An input may be read where it lies, so it must be in the memory that is sent.
-        runner.run = lambda x: run({n: runner.memory.constant(x[n], x[n].dtype) for n in x})
-        return runner
+        opened.run = lambda x: run({n: opened.memory.constant(x[n], x[n].dtype) for n in x})
+        return opened
 
     def send(self, *numbers):
         self.process.stdin.write(np.array(numbers, np.int64).tobytes())

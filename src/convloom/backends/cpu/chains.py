@@ -19,6 +19,7 @@ _MOST_WEIGHTS = 16 << 10
 _LEAST_WIDTH = 24
 _LEAST_ROWS = 8
 """For each thread, since the rows at a share's edges are made twice."""
+_TASKS = 7
 
 
 def _runs_by_rows(graph: Graph, node: Node, threads: int) -> bool:
@@ -71,7 +72,8 @@ def link(steps: PlanningBuilder, layers: Sequence[Any]) -> Any:
         layer.ring_bytes = size_bytes + -size_bytes % ALIGNMENT_BYTES
     steps.ring_bytes = max(steps.ring_bytes, sum(layer.ring_bytes for layer in layers))
     height = layers[-1].output_height
-    block = ceil_div(height, steps.threads)
+    # A thread goes through its share without a seam, and others may take tasks from its end.
+    block = ceil_div(height, steps.threads * _TASKS if steps.threads > 1 else 1)
     return steps.step(
         "CHAIN",
         output_type=layers[-1].output_type,

@@ -7,6 +7,7 @@ struct chain {
   struct step layers[LONGEST_CHAIN];
   int next_rows[LONGEST_CHAIN], count;
   char *scratch;
+  struct block *block;
 };
 
 // Makes those of a layer's rows from `first` to `last` that it has not made yet.
@@ -25,14 +26,17 @@ static void make_rows(struct chain *c, int index, int first, int last) {
     if (s->kernel != DENSE) window_rows(s, y, y + 1);
     for (int x = 0, left = s->kernel == DENSE ? ceil_div(width, s->block) : 0; left; left--) {
       const int count = ceil_div(width - x, left);
-      dense_pixels(s, y * width + x, count, 0, 1, c->scratch);
+      prepare_block(s, y * width + x, count, c->scratch, c->block);
+      multiply_block(s, c->block, 0, 1);
       x += count;
     }
     c->next_rows[index] = y + 1;
   }
 }
 
-static void chain(const struct step *s, int first, int last, char *scratch) {
+// If it `continues` the thread's last task, the rings still have the rows that both need.
+static void chain(const struct step *s, int first, int last, int continues, char *scratch,
+                  struct block *block) {
   struct chain c;
   c.count = s->parts;
   for (int index = 0; index < c.count; index++) {
@@ -42,6 +46,11 @@ static void chain(const struct step *s, int first, int last, char *scratch) {
     layer->input = scratch;
     scratch += layer->ring_bytes;
   }
-  c.scratch = scratch;
+  c.scratch = scratch, c.block = block;
+  for (int index = c.count - 1, next = first; continues && index && next > 0; index--) {
+    const struct step *const layer = c.layers + index;
+    next = min_int((next - 1) * layer->stride_down - layer->top + layer->ring_rows, layer->height);
+    c.next_rows[index - 1] = next > 0 ? next : 0;
+  }
   make_rows(&c, c.count - 1, first, last - 1);
 }

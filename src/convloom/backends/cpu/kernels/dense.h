@@ -11,9 +11,18 @@ struct prefetch {
   int64_t step_bytes;
 };
 
-// A panel on its way through a task's pixels. Its tile has the sums that await their epilogue.
+// A task's pixels, from `first` on, ready to be multiplied. `lists` is null unless zeros are
+// skipped.
+struct block {
+  int first, tiles, rows, short_tiles;
+  const char *pixels[MOST_BLOCK + TILE_ROWS];
+  const uint16_t *lists;
+  struct outliers outliers;
+};
+
+// A panel on its way through a block. Its tile has the sums that await their epilogue.
 struct panel {
-  const char *const *pixels;
+  const struct block *block;
   int64_t group_bytes;
   const floats *weights;
   struct prefetch prefetch;
@@ -21,8 +30,6 @@ struct panel {
   int finishes;
   const uint16_t *list;
   struct tile at;
-  int64_t first_pixel;
-  struct outliers outliers;
   const struct outlier *next_outlier;
   floats sums[MOST_TILE_ROWS][TILE_VECTORS] __attribute__((aligned(64)));
 };
@@ -118,8 +125,8 @@ INLINE void dense_tiles(const struct step *s, struct panel *p, int tiles, int ow
   const struct span *const spans = s->spans, *const last = spans + s->span_count;
   const struct finish finish = p->finish;
   const int finishes = form == REALS && p->finishes && own == rows;
-  const int32_t *starts = p->outliers.starts + (first - p->first_pixel);
-  const char *const *next = p->pixels + (first - p->first_pixel);
+  const int32_t *starts = p->block->outliers.starts + (first - p->block->first);
+  const char *const *next = p->block->pixels + (first - p->block->first);
   floats(*results)[TILE_VECTORS] = p->sums + p->at.rows;
   int64_t offset = first * finish.row_bytes + 4 * p->at.channel;
   struct prefetch prefetch = p->prefetch;
@@ -183,8 +190,8 @@ SHAPES(signed_tiles, SIGNED_BYTES, 0)
 
 INLINE void flush(const struct step *s, struct panel *p) {
 #if HAS_BYTE_FORMS
-  const int first = p->at.pixel - p->first_pixel;
-  p->next_outlier = mend(s, p->next_outlier, p->outliers.end, p->weights,
+  const int first = p->at.pixel - p->block->first;
+  p->next_outlier = mend(s, p->next_outlier, p->block->outliers.end, p->weights,
                          ceil_div(p->at.count, LANES), first, first + p->at.rows, p->sums);
 #endif
   epilogue(s, p->sums[0], p->at);
@@ -204,49 +211,56 @@ OUT_OF_LINE void multiply(const struct step *s, struct panel *p, int tiles, int 
   }
 }
 
-// One of `parts` shares of the panels, for at most `block` pixels.
-static void dense_pixels(const struct step *s, int first, int count, int part, int parts,
-                         char *scratch) {
-  const int wide = TILE_VECTORS * LANES, each = s->outputs / s->groups,
-            panels = ceil_div(each, wide);
-  // The tiles are as equal as can be: the last few have a row less.
-  const int tiles = ceil_div(count, TILE_ROWS), rows = ceil_div(count, tiles);
-  const int short_tiles = tiles * rows - count;
-  const int64_t all = (int64_t)s->groups * panels;
-  const char *pixels[MOST_BLOCK + TILE_ROWS];
-  struct panel p;
-  prepare(s, first, count, scratch, pixels);
-  for (int at = count; at < count + TILE_ROWS; at++) pixels[at] = pixels[0];
-  p.finish = finish_of(s), p.pixels = pixels, p.first_pixel = first;
-  p.outliers.first = p.outliers.end = NULL;
+// The tiles are as equal as can be: the last few have a row less.
+static void prepare_block(const struct step *s, int first, int count, char *scratch,
+                          struct block *b) {
+  b->first = first, b->tiles = ceil_div(count, TILE_ROWS), b->rows = ceil_div(count, b->tiles);
+  b->short_tiles = b->tiles * b->rows - count;
+  prepare(s, first, count, scratch, b->pixels);
+  for (int at = count; at < count + TILE_ROWS; at++) b->pixels[at] = b->pixels[0];
+  b->outliers.first = b->outliers.end = NULL;
 #if HAS_BYTE_FORMS
-  if (s->form > DOTS) find_outliers(s, pixels, count, scratch, &p.outliers);
+  if (s->form > DOTS) find_outliers(s, b->pixels, count, scratch, &b->outliers);
 #endif
   uint16_t *const lists = (uint16_t *)(scratch + s->pitch_bytes);
-  const int skips =
-      s->skips_zeros && count > 1 && find_zeros(s, pixels, tiles, rows, short_tiles, lists);
+  const int skips = s->skips_zeros && count > 1 &&
+                    find_zeros(s, b->pixels, b->tiles, b->rows, b->short_tiles, lists);
+  b->lists = skips ? lists : NULL;
+}
+
+// One of `parts` shares of the panels.
+static void multiply_block(const struct step *s, const struct block *b, int part, int parts) {
+  const int wide = TILE_VECTORS * LANES, each = s->outputs / s->groups,
+            panels = ceil_div(each, wide);
+  const int64_t all = (int64_t)s->groups * panels;
+  struct panel p;
+  p.finish = finish_of(s), p.block = b;
   for (int index = all * part / parts; index < all * (part + 1) / parts; index++) {
     const int group = index / panels, panel = index % panels;
-    p.at = (struct tile){first, 0, group * each + panel * wide, min_int(wide, each - panel * wide),
-                         TILE_VECTORS};
+    p.at = (struct tile){b->first, 0, group * each + panel * wide,
+                         min_int(wide, each - panel * wide), TILE_VECTORS};
     const int vectors = ceil_div(p.at.count, LANES);
-    p.next_outlier = p.outliers.first, p.list = skips ? lists : NULL;
+    p.next_outlier = b->outliers.first, p.list = b->lists;
     p.group_bytes = (int64_t)group * (s->channels / s->groups) * prepared_bytes(s->form);
     p.weights = (const floats *)s->weights +
                 ((int64_t)group * ceil_div(each, LANES) + panel * TILE_VECTORS) * s->panel_rows;
     p.prefetch = (struct prefetch){
         (const char *)(p.weights + (int64_t)vectors * s->panel_rows),
-        min_int(2 * sizeof(floats), ceil_div((2 + skips) * vectors * sizeof(floats), tiles))};
-    multiply(s, &p, tiles - short_tiles, rows);
-    if (short_tiles) multiply(s, &p, short_tiles, rows - 1);
+        min_int(2 * sizeof(floats),
+                ceil_div((b->lists ? 3 : 2) * vectors * sizeof(floats), b->tiles))};
+    multiply(s, &p, b->tiles - b->short_tiles, b->rows);
+    if (b->short_tiles) multiply(s, &p, b->short_tiles, b->rows - 1);
     if (p.at.rows) flush(s, &p);
   }
 }
 
-static void dense(const struct step *s, int task, char *scratch) {
+// The block of the thread's last task, which is -1 for none, may serve again.
+static void dense(const struct step *s, int task, int last_task, char *scratch, struct block *b) {
   const int first = task / s->parts * s->block;
-  dense_pixels(s, first, min_int(s->block, s->output_height * s->output_width - first),
-               task % s->parts, s->parts, scratch);
+  if (last_task < 0 || b->first != first)
+    prepare_block(s, first, min_int(s->block, s->output_height * s->output_width - first), scratch,
+                  b);
+  multiply_block(s, b, task % s->parts, s->parts);
 }
 
 // Packs int8 weights that are known only at run time, as plan.c does those of a 1x1 convolution.

@@ -20,7 +20,10 @@ static int size_of(int type) { return type == FLOAT32 ? 4 : type == INT16 ? 2 : 
 static void cut_tasks(struct step *s, int64_t items, int64_t block, int multiple, int64_t panels,
                       int threads, int wanted) {
   int64_t blocks = ceil_div(items, block), parts = 1;
-  if (blocks > threads) blocks = ceil_div(blocks, threads) * threads;
+  // A thread that has pixels of its own finds them in its cache.
+  if (blocks > threads || (wanted > 1 && items >= 24 * threads))
+    blocks = ceil_div(blocks, threads) * threads;
+  if (wanted > 1 && items < 50 * threads) multiple = 1;
   block = ceil_div(ceil_div(items, blocks), multiple) * multiple;
   blocks = ceil_div(items, block);
   if (threads > 1 && blocks < 4 * threads)
@@ -143,7 +146,7 @@ static int plan_dense(struct planner *p, struct step *s) {
     block /= 2;
   cut_tasks(s, (int64_t)s->output_height * s->output_width, block,
             block < t->tile_rows ? 1 : t->tile_rows, s->groups * ceil_div(each, wide), p->threads,
-            4);
+            12);
   if (copies) {
     row_bytes = pitch_bytes(s, s->block, pixel_bytes);
     if (scratch_rows * row_bytes > INT32_MAX) return 0;

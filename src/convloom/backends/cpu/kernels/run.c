@@ -95,15 +95,17 @@ int convloom_supports(const char *target) {
 #define set_float_mode(mode) (void)(mode)
 #endif
 
-OUT_OF_LINE void run_task(const struct step *s, int task, void *scratch) {
+// `last_task` is the one that this thread ran before in this step, or -1.
+OUT_OF_LINE void run_task(const struct step *s, int task, int last_task, void *scratch,
+                          struct block *block) {
   int first = task * s->block, last = min_int(first + s->block, s->height);
   switch (s->kernel) {
-    case DENSE: dense(s, task, scratch); break;
+    case DENSE: dense(s, task, last_task, scratch, block); break;
     case WINOGRAD: winograd(s, task, scratch); break;
     case WINDOW: window(s, task); break;
     case SLIDING:
     case POINTWISE: window_rows(s, first, min_int(first + s->block, s->output_height)); break;
-    case CHAIN: chain(s, first, last, scratch); break;
+    case CHAIN: chain(s, first, last, task && task == last_task + 1, scratch, block); break;
     case PACK: pack(s, first, last); break;
     case ELEMENTWISE:
     case EXACT_ELEMENTWISE: elementwise(s, first, last); break;
@@ -124,32 +126,44 @@ static void await_tasks(const struct job *job, int count) {
     if (spins > 20000) sched_yield();
 }
 
+// Counts one more on from `first`, unless that reaches `end`, and returns the count before. Tasks
+// are numbered through the whole job, so a count from an earlier step is no more than `first`.
+static int take(int32_t *counter, int first, int end) {
+  int seen = __atomic_load_n(counter, __ATOMIC_RELAXED), count;
+  while (count = seen < first ? first : seen,
+         count < end && !__atomic_compare_exchange_n(counter, &seen, count + 1, 0, __ATOMIC_RELAXED,
+                                                     __ATOMIC_RELAXED)) {
+  }
+  return count;
+}
+
 // Each thread has a share of every step, and mostly finds its inputs in its own cache. It then
-// helps the others. So the job is right with any of its threads, whenever they arrive, and each
-// returns once all is done. Each brings its own scratch memory, and thread 0 notes the times.
+// helps the others, from the ends of their shares. So the job is right with any of its threads,
+// whenever they arrive, and each returns once all is done. Each brings its own scratch memory, and
+// thread 0 notes the times.
 void convloom_run(struct job *job, int thread, void *scratch) {
   const unsigned callers_mode = float_mode();
   const int threads = job->threads, step_count = job->step_count;
   const struct step *const steps = job->steps;
   int32_t *const counters = job->taken;
+  struct block block;
   if (!thread) job->seconds[0] = seconds();
   for (int index = 0, start = 0; index < step_count; start += steps[index++].tasks) {
     const struct step *s = steps + index;
     if (s->kernel >= MOVE) set_float_mode(callers_mode);
     else if (s->output_type == FLOAT32) set_float_mode(callers_mode | FLUSH_TO_ZERO);
     else set_float_mode((callers_mode & ~ROUNDING) | DOWNWARDS);  // For requantize_x86.h.
-    int done = 0;
+    int done = 0, last_task = -1;
     for (int turn = 0; turn < threads; turn++) {
-      // Tasks are numbered through the whole job. A counter has its share's next, or an older one.
       const int64_t share = (thread + turn) % threads;
       const int first = start + (s->tasks * share + threads - 1) / threads;
       const int end = start + (s->tasks * (share + 1) + threads - 1) / threads;
       int32_t *const taken = counters + COUNTER_WORDS * share;
-      for (int seen, task; seen = __atomic_load_n(taken, __ATOMIC_RELAXED),
-                           task = seen < first ? first : seen, task < end;)
-        if (__atomic_compare_exchange_n(taken, &seen, task + 1, 0, __ATOMIC_RELAXED,
-                                        __ATOMIC_RELAXED))
-          run_task(s, task - start, scratch), done++;
+      for (int next = first; take(taken, first, end) < end; done++) {
+        const int task = (turn ? end - 1 - (take(taken + 1, first, end) - first) : next++) - start;
+        run_task(s, task, last_task, scratch, &block);
+        last_task = task;
+      }
     }
     if (done) __atomic_add_fetch(&job->done, done, __ATOMIC_RELEASE);
     await_tasks(job, start + s->tasks);
@@ -160,7 +174,8 @@ void convloom_run(struct job *job, int thread, void *scratch) {
 
 // Runs a job afresh, as its thread 0. On its return, no follower uses the job any more.
 void convloom_lead(struct team *team, struct job *job, void *scratch) {
-  for (int thread = 0; thread < job->threads; thread++) job->taken[COUNTER_WORDS * thread] = 0;
+  for (int thread = 0; thread < job->threads; thread++)
+    memset(job->taken + COUNTER_WORDS * thread, 0, 2 * sizeof *job->taken);
   job->done = 0, team->job = job;
   __atomic_add_fetch(&team->offers, 1, __ATOMIC_SEQ_CST);
   convloom_run(job, 0, scratch);

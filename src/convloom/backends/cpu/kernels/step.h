@@ -156,7 +156,8 @@ struct step {
   int32_t residual_first, shares_residual;
 };
 
-// A thread's count of the tasks that were taken from its shares has a cache line to itself.
+// A thread has a cache line for two counts: of the tasks taken from its shares, and of those by
+// others.
 #define COUNTER_WORDS 16
 
 // Steps that run one after another, each shared among the threads that call `convloom_run`.

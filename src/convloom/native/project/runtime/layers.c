@@ -184,7 +184,7 @@ void loom_run_layer(loom_layers *layers, const loom_frame *frame) {
     }
     job->steps = each->steps, job->seconds = each->seconds;
     job->step_count = (int32_t)each->step_count, job->done = 0;
-    for (int32_t at = 0; at < job->threads; ++at) job->taken[at * COUNTER_WORDS] = 0;
+    for (int32_t at = 0; at < job->threads * COUNTER_WORDS; ++at) job->taken[at] = 0;
     loom_share(layers->pool, work, layers);
 }
 
