@@ -8,7 +8,7 @@
 
 #include "run.c"
 
-static struct block {
+static struct array {
   int64_t address, size;
   char *copy;
 } *blocks;
@@ -21,7 +21,7 @@ static int64_t number(void) {
 }
 
 static void *translated(int64_t address) {
-  for (struct block *b = blocks; b < blocks + block_count; b++)
+  for (struct array *b = blocks; b < blocks + block_count; b++)
     if (b->address <= address && address < b->address + b->size)
       return b->copy + (address - b->address);
   return NULL;
@@ -33,7 +33,7 @@ int main(void) {
     fflush(stdout);
     block_count = number();
     blocks = calloc(block_count, sizeof *blocks);
-    for (struct block *b = blocks; b < blocks + block_count; b++) {
+    for (struct array *b = blocks; b < blocks + block_count; b++) {
       b->address = number();
       b->size = number();
       b->copy = malloc(b->size);
@@ -55,7 +55,7 @@ int main(void) {
       }
     }
     convloom_run(&job, 0, scratch);
-    for (struct block *b = blocks; b < blocks + block_count; b++) {
+    for (struct array *b = blocks; b < blocks + block_count; b++) {
       fwrite(b->copy, b->size, 1, stdout);
       free(b->copy);
     }
