@@ -90,7 +90,8 @@ def main() -> None:
     if arguments.resume:
         chosen = [name for name in chosen if not (RESULTS / f"{name}.json").exists()]
     if arguments.list:
-        parser.exit(0, "".join(f"{name}\n" for name in chosen))
+        print(*chosen, sep="\n")
+        return
     if not arguments.data.is_dir() and not all(n.startswith("scaling.") for n in chosen):
         parser.error(f"there are no images and models in {arguments.data}: set CONVLOOM_DATA")
 
