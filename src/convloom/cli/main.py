@@ -55,7 +55,7 @@ def demo(
     image: Annotated[
         str | None, Argument(metavar="[IMAGE]", help="Your own image, in place of the cat.")
     ] = None,
-    backend: Annotated[str, Option(metavar="B", help="rtl, sim or reference.")] = "rtl",
+    backend: Annotated[str, Option(metavar="B", help="Such as rtl, sim or cpu.")] = "rtl",
     json: Json = False,
 ) -> None:
     """Compile ResNet-50 and classify an image on the simulated RTL."""
