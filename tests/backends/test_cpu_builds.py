@@ -12,6 +12,7 @@ import pytest
 from support.cpu_cases import (
     attention,
     check_all,
+    excitation,
     extreme_stage,
     greatest_sums,
     hard_swish,
@@ -65,6 +66,8 @@ def test_the_cases_reach_the_kernels_that_only_x86_has(monkeypatch):
     assert [step.kernel for step in steps(sliding_window, range(4))] == codes("SLIDING") * 4
     assert all(step.skips_zeros for step in steps(rectified, range(6)))
     assert [step.parabola_knots for step in steps(hard_swish, range(3))] == [96, 48, 0]
+    products = [(bool(s.factors), s.may_saturate, s.clamps) for s in steps(excitation, range(4))]
+    assert products == [(1, 0, 0), (1, 0, 1), (1, 0, 1), (1, 1, 0)]
     assert [bool(step.factors) for step in steps(extreme_stage, range(7))] == [False] + [True] * 6
 
 

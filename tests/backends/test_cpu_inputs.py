@@ -9,7 +9,7 @@ from convloom.backends.cpu.runner import CpuRunner
 from convloom.graph.builder import Builder
 from convloom.graph.core import TensorType
 from convloom.graph.execute import execute
-from convloom.graph.ops.conv import Linear, MatMul
+from convloom.graph.ops.conv import Conv, Linear, MatMul
 from convloom.graph.ops.pool import MaxPool
 from convloom.graph.window import Window
 
@@ -63,3 +63,13 @@ def test_zeros_that_meet_an_infinite_weight_are_not_skipped(is_matrix):
     found = CpuRunner(builder.graph([y]), find_library(), 1).run(x)[y]
     assert np.isnan(found[:, 3]).all()
     assert not np.delete(found, 3, axis=1).any()
+
+
+def test_padding_that_meets_an_infinite_weight_is_not_skipped():
+    weight, x = np.ones((16, 1, 5, 5), np.float32), np.ones((1, 16, 7, 7), np.float32)
+    weight[15, 0, 4, 2] = np.inf
+    builder = Builder({"x": TensorType(x.shape)})
+    layer = Conv(weight, np.zeros(16, np.float32), Window((5, 5), pads=(2, 2, 2, 2)), 16)
+    y = builder.add("y", layer, "x")
+    found = CpuRunner(builder.graph([y]), find_library(), 1).run({"x": x})[y]
+    np.testing.assert_array_equal(found[0, 15, :, 0], [np.inf] * 5 + [np.nan] * 2)

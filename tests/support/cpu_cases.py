@@ -278,6 +278,47 @@ def hard_swish(seed):
     return builder.graph([builder.add("y", layer, "x")]), {"x": x}
 
 
+def excitation(seed):
+    """Squeeze-excite's product of int8. Some seeds have it saturate, shift right, or clamp."""
+    random = np.random.default_rng(seed)
+    channels = int(random.choice([5, 16, 40, 70]))
+    saturates, low, high = (
+        seed % 4 == 3,
+        -32768 + 256 * (seed % 5 == 1),
+        32767 - 256 * (seed % 5 == 2),
+    )
+    stage = replace(
+        OutputStage.identity(channels),
+        bias=random.integers(-4000, 4000, channels).astype(np.int32),
+        shift=random.integers(0, 3, channels) + (0 if saturates else (8, 10, 12)[seed % 3]),
+        multiplier=random.integers(1 << 14, 1 << 16, channels),
+        residual_multiplier=random.integers(0, 64 if saturates else 1 << 16, channels),
+        residual_zero_point=np.full(channels, -128),
+        zero_point=random.integers(-128, 128, channels),
+        low=np.full(channels, low),
+        high=np.full(channels, high),
+        residual_multiplies=True,
+    )
+    shapes = {"x": (1, channels, 9, int(random.choice([1, 7, 75]))), "r": (1, channels, 1, 1)}
+    builder = Builder({name: TensorType(shape, "int8") for name, shape in shapes.items()})
+    weight = random.integers(-127, 128, (channels, 1, 1, 1), np.int8)
+    layer = IntConv(weight, Window(), channels, np.zeros(channels, np.int8), stage)
+    inputs = {name: random.integers(-128, 128, shape, np.int8) for name, shape in shapes.items()}
+    return builder.graph([builder.add("y", layer, *shapes)]), inputs
+
+
+def excited_floats(seed):
+    """A 5x5 depthwise layer with any padding, and then squeeze-excite's product."""
+    network = _FloatNetwork(seed)
+    channels, pads = network.pick([16, 32, 45]), tuple(map(int, network.random.integers(2, 7, 4)))
+    shape = 1, channels, network.pick([1, 4, 40]), network.pick([3, 14, 40])
+    network.builder = builder = Builder({"x": TensorType(shape)})
+    y = network.conv("x", Window((5, 5), (1 + seed % 2,) * 2, pads=pads), channels, channels)
+    shares = builder.add("shares", elementwise.Constant(network.values(1, channels, 1, 1)))
+    outputs = [builder.add("product", elementwise.Mul(), y, shares)]
+    return builder.graph(outputs), {"x": network.values(*shape)}
+
+
 def rectified(seed):
     """A 1x1 layer whose input has channels that are zero for many pixels, or for all."""
     network, random = _FloatNetwork(seed), np.random.default_rng(seed)
@@ -336,7 +377,8 @@ def check_all(library, seeds, **options):
         check(*float_network(seed), library, **options)
         check(*integer_network(seed), library, exact=True, **options)
         check(*rectified(seed), library, **options)
-        for case in (extreme_stage, saturating_bytes, sliding_window):
+        check(*excited_floats(seed), library, **options)
+        for case in (extreme_stage, saturating_bytes, sliding_window, excitation):
             check(*case(seed), library, exact=True, **options)
     for channels in (61, 229, 230):
         check(*greatest_sums(channels), library, exact=True, **options)

@@ -16,6 +16,32 @@ OUT_OF_LINE floats round_exactly(const struct step *s, floats x, int channel, fl
   return blend_float(x == x, within(x, limit), splat(0));
 }
 
+// The first value fills the lanes beyond `count`.
+INLINE floats strided(const float *from, int64_t step, int count) {
+  floats x = splat(*from);
+  for (int lane = 1; lane < count; lane++) x[lane] = from[lane * step];
+  return x;
+}
+
+// Words that lie 3 bytes apart may spoil the 4 bytes after them.
+INLINE void store_words(char *to, uints words, int64_t step_bytes) {
+#ifdef X86
+  if (step_bytes == 3) {
+    const __m128i order = _mm_setr_epi8(0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, 0, 0, 0, 0);
+    UNROLLED (int at = 0; at < LANES; at += 4) {
+      __m128i four;
+      memcpy(&four, (const char *)&words + 4 * at, sizeof four);
+      _mm_storeu_si128((void *)(to + 3 * at), _mm_shuffle_epi8(four, order));
+    }
+    return;
+  }
+#endif
+  UNROLLED (int lane = 0; lane < LANES; lane++) {
+    const uint32_t word = words[lane];
+    memcpy(to + lane * step_bytes, &word, 4);
+  }
+}
+
 // The `own` channels from `first` on, which share a word. Floats decide a rounding, unless it is
 // close. The input's pixels lie `input_row` values apart, and its channels `input_column`.
 INLINE void quantize_word(const struct step *s, int first, const int own, int64_t start,
@@ -33,25 +59,28 @@ INLINE void quantize_word(const struct step *s, int first, const int own, int64_
   }
   for (int64_t pixel = start; pixel < end; pixel += LANES, output += LANES * pixel_bytes) {
     const int count = min_int(LANES, end - pixel);
+    floats x[4], shifted[4];  // The low bits of these are the results.
+    ints is_certain = splat_int(-1);
     uints words = {0};
-    UNROLLED (int c = 0; c < own; c++) {
-      const float *const from = input + c * plane + pixel * step;
-      floats x = splat(*from);
-      if (__builtin_expect(step == 1 && count == LANES, 1)) x = *(const floats *)from;
-      else
-        for (int lane = 1; lane < count; lane++) x[lane] = from[lane * step];
-      const floats steps = x * factors[c] + offsets[c];
-      floats shifted = within(steps, limit) + rounder;  // Its low bits are the result.
-      if (__builtin_expect(any(~(magnitude(steps - (shifted - rounder)) < certain[c])), 0))
-        shifted = round_exactly(s, x, first + c, limit) + rounder;
-      words |= ((uints)shifted & ((1 << 8 * size) - 1)) << 8 * size * c;
+    if (__builtin_expect(step == 1 && count == LANES, 1)) {
+      UNROLLED (int c = 0; c < own; c++) x[c] = *(const floats *)(input + c * plane + pixel);
+    } else {
+      UNROLLED (int c = 0; c < own; c++)
+        x[c] = strided(input + c * plane + pixel * step, step, count);
     }
+    UNROLLED (int c = 0; c < own; c++) {
+      const floats steps = x[c] * factors[c] + offsets[c];
+      shifted[c] = within(steps, limit) + rounder;
+      is_certain &= magnitude(steps - (shifted[c] - rounder)) < certain[c];
+    }
+    if (__builtin_expect(any(~is_certain), 0))
+      UNROLLED (int c = 0; c < own; c++)
+        shifted[c] = round_exactly(s, x[c], first + c, limit) + rounder;
+    UNROLLED (int c = 0; c < own; c++)
+      words |= ((uints)shifted[c] & ((1 << 8 * size) - 1)) << 8 * size * c;
     // A word may run into the next pixel, if that is written later.
     if (count == LANES && (own * size == 4 || (!first && pixel + LANES + 2 < end))) {
-      UNROLLED (int lane = 0; lane < LANES; lane++) {
-        const uint32_t word = words[lane];
-        memcpy(output + lane * pixel_bytes, &word, 4);
-      }
+      store_words(output, words, pixel_bytes);
     } else {
       const uints all = words;
       for (int lane = 0; lane < count; lane++)

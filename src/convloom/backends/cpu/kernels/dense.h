@@ -75,6 +75,10 @@ INLINE void add_spans(struct sums *sums, const char *const *pixels, const struct
                       const struct span *last, int64_t span_bytes, int64_t group_bytes,
                       const floats *weights, struct prefetch *prefetch, const int form,
                       const int rows, const int vectors) {
+  // A lone pixel has too few sums to hide the latency of a float's addition.
+  const int is_split = form == REALS && rows == 1;
+  struct sums other;
+  UNROLLED (int v = 0; v < vectors; v++) other.reals[v] = splat(0);
   do {
     if (form == DOTS && __builtin_expect(span->opens_pass, 0)) {
       UNROLLED (int row = 0; row < rows; row++)
@@ -94,9 +98,11 @@ INLINE void add_spans(struct sums *sums, const char *const *pixels, const struct
       if (rows > 1 && LANES == 16)
         __builtin_prefetch(prefetch->address + prefetch->step_bytes / 2, 0, 2);
       add_word(sums, pixels, at, weights, form, rows, vectors);
-      add_word(sums, pixels, at + 4, weights + vectors, form, rows, vectors);
+      add_word(is_split ? &other : sums, pixels, at + 4, weights + vectors, form, rows, vectors);
     }
   } while (++span < last);
+  UNROLLED (int v = 0; v < vectors; v++)
+    if (is_split) sums->reals[v] += other.reals[v];
 }
 
 // The same for a list of zeros.h.

@@ -13,8 +13,8 @@ INLINE floats add_product(const int type, floats sum, floats x, floats w) {
 
 // One vector of channels. `cells` plus `offset` are the pixels under the strip, or the pad value.
 INLINE void depthwise_strip(const char *const *cells, int64_t offset, const char *weights,
-                            int64_t weight_step, floats *sums, const int type, const int side,
-                            const int stride) {
+                            int64_t weight_step, floats *sums, int first, int last, const int type,
+                            const int side, const int stride) {
   const int columns = STRIP_COLUMNS(side, stride);
   floats w[5];
   OPAQUE(cells);
@@ -23,7 +23,8 @@ INLINE void depthwise_strip(const char *const *cells, int64_t offset, const char
   UNROLLED (int p = 0; p < STRIP; p++)
     sums[p] =
         type == FLOAT32 ? *(const floats *)(weights + side * side * weight_step) : (floats){0};
-  _Pragma("GCC unroll 3") for (int i = 0; i < side; i++, cells += columns) {
+  cells += first * columns, weights += first * side * weight_step;
+  _Pragma("GCC unroll 3") for (int i = first; i < last; i++, cells += columns) {
     UNROLLED (int j = 0; j < side; j++, weights += weight_step) w[j] = *(const floats *)weights;
     UNROLLED (int column = 0; column < columns; column++) {
       const floats x = (floats)load(type, cells[column] + offset);
@@ -58,6 +59,10 @@ INLINE void depthwise_row(const struct step *s, int y, const int type, const int
   const char *cells[5 * STRIP_COLUMNS(5, 2)];
   floats results[TILE_STRIPS * STRIP * STRIP_VECTORS] __attribute__((aligned(64)));
   const char *const weights = s->weights;
+  // The kernel's rows to use. Much of a large window over a small map is padding, which adds zero.
+  const int trims = type == FLOAT32 && side == 5 && s->skips_zeros, top = y * stride - s->top;
+  const int first = trims && top < 0 ? -top : 0,
+            last = trims ? min_int(side, s->height - top) : side;
   // With no sums to keep, all channels are taken in one go, which reads the map in its order.
   const int finishes = type == FLOAT32 && finish.function != ANY && channels % LANES == 0;
   const int wide = finishes && (s->last_column - s->first_column) % STRIP == 0
@@ -78,7 +83,7 @@ INLINE void depthwise_row(const struct step *s, int y, const int type, const int
       for (int64_t c = channel; c < channel + at.count; c += LANES, result++) {
         floats sums[STRIP];
         depthwise_strip(cells, moved_bytes + c * size_of(type), weights + 4 * c, 4 * channels, sums,
-                        type, side, stride);
+                        first, last, type, side, stride);
         if (is_finished) {
           finish_in_registers(&finish, sums, 4 * (at.pixel * channels + c), STRIP, 1, 1);
           continue;

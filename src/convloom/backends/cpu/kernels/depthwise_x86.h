@@ -74,31 +74,33 @@ INLINE void slide_rows(const struct step *s, int first, int last, const int side
   const ints *weights = (const ints *)s->weights;
   floats results[MOST_TILE_ROWS][2] __attribute__((aligned(64)));
   const char *rows[MOST_TASK_ROWS * 2 + 5];
-  struct sliding w = {.pixel_bytes = s->channels, .width_bytes = (int64_t)s->channels * s->width};
+  const int64_t pixel_bytes = s->channels;
+  const int longest_run = ceil_div(width, ceil_div(width, MOST_TILE_ROWS));
   for (int at = 0; at < (last - first - 1) * stride + side; at++) {
     const unsigned row = first * stride - s->top + at;
-    rows[at] = row < (unsigned)s->height ? input_row(s, row, w.pixel_bytes) : s->pad_value;
+    rows[at] = row < (unsigned)s->height ? input_row(s, row, pixel_bytes) : s->pad_value;
   }
   for (int channel = 0; channel < s->channels; channel += 2 * LANES, weights += side * side + 1) {
     struct tile at = {(int64_t)first * width, 0, channel, min_int(2 * LANES, s->channels - channel),
                       2};
-    w.pad_value = s->pad_value + channel;
-    for (int y = 0; y < last - first; y++) {
-      UNROLLED (int row = 0; row < side; row++) w.rows[row] = rows[y * stride + row] + channel;
-      w.offset_bytes = (1 - stride - s->left) * w.pixel_bytes;
-      UNROLLED (int nearest = steps_ahead; nearest; nearest--)
-        slide(&w, weights, nearest, side, stride);
-      for (int left = width, run; left; left -= run) {
-        if (at.rows == MOST_TILE_ROWS)
+    for (int y = 0; y < last - first; y++)
+      for (int x = 0, run; x < width; x += run) {
+        run = min_int(width - x, longest_run);
+        if (at.rows + run > MOST_TILE_ROWS)
           epilogue(s, results[0], at), at.pixel += at.rows, at.rows = 0;
-        run = min_int(left, MOST_TILE_ROWS - at.rows);
+        // Each run starts afresh, so that no sums have to outlast an epilogue.
+        struct sliding w = {.pad_value = s->pad_value + channel, .pixel_bytes = pixel_bytes};
+        UNROLLED (int row = 0; row < side; row++) w.rows[row] = rows[y * stride + row] + channel;
+        w.offset_bytes = ((x - 1) * stride + 1 - s->left) * pixel_bytes;
+        w.width_bytes = s->width * pixel_bytes;
+        UNROLLED (int nearest = steps_ahead; nearest; nearest--)
+          slide(&w, weights, nearest, side, stride);
         for (floats(*result)[2] = results + at.rows; result < results + at.rows + run; result++) {
           slide(&w, weights, 0, side, stride);
           UNROLLED (int v = 0; v < 2; v++) (*result)[v] = (floats)in_order(w.sums[0], v);
         }
         at.rows += run;
       }
-    }
     epilogue(s, results[0], at);
   }
 }

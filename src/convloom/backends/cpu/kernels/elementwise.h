@@ -41,8 +41,21 @@ INLINE void combine_rows(const struct step *s, int first, int last, const int mo
   }
 }
 
+// Squeeze-excite's product, of whole vectors: all rows share their second operand.
+static void scale_rows(const struct step *s, int64_t first, int last) {
+  const int64_t vectors = s->outputs / LANES, a_row = s->input_row;
+  const floats *const b = (const floats *)s->second;
+  const float *a = (const float *)s->input + first * a_row;
+  floats *output = (floats *)s->output + first * vectors;
+  for (; first < last; first++, a += a_row)
+    for (int64_t v = 0; v < vectors; v++) *output++ = ((const floats *)a)[v] * b[v];
+}
+
 static void elementwise(const struct step *s, int first, int last) {
-  if (s->mode == MUL) combine_rows(s, first, last, MUL);
+  if (s->mode == MUL && s->before.function == IDENTITY && s->input_column && s->second_column &&
+      !s->second_row && s->outputs % LANES == 0)
+    scale_rows(s, first, last);
+  else if (s->mode == MUL) combine_rows(s, first, last, MUL);
   else if (s->mode == ADD) combine_rows(s, first, last, ADD);
   else combine_rows(s, first, last, s->mode);
 }
@@ -132,6 +145,20 @@ INLINE void interleave_planes(const struct step *s, int64_t first, int last, con
   const int64_t plane = s->height;
   const uint32_t *const input = (const uint32_t *)s->input;
   uint32_t *const output = (uint32_t *)s->output;
+#ifdef X86
+  // With three channels, each plane's values fall in different lanes of the three vectors.
+  for (; channels == 3 && first + LANES <= last; first += LANES) {
+    const ints places = lane_numbers(), inverse = splat_int(11);  // Of 3, modulo 8 or 16.
+    ints x[3];
+    UNROLLED (int c = 0; c < 3; c++)
+      x[c] = permute(*(const ints *)(input + c * plane + first), (places - c) * inverse);
+    UNROLLED (int v = 0; v < 3; v++) {
+      const ints channel = (places + v * LANES) % 3;
+      ((ints *)(output + 3 * first))[v] =
+          blend(channel == 0, x[0], blend(channel == 1, x[1], x[2]));
+    }
+  }
+#endif
   _Pragma("GCC unroll 4") for (int64_t pixel = first; pixel < last; pixel++)
       UNROLLED (int c = 0; c < channels; c++) output[pixel * channels + c] =
           input[c * plane + pixel];

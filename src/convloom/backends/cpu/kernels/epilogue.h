@@ -38,8 +38,7 @@ INLINE void activate_tile(const struct step *s, const floats *sums, struct tile 
 }
 
 // The common cases get loops of their own.
-OUT_OF_LINE void epilogue(const struct step *s, const floats *sums, struct tile at) {
-  if (s->output_type != FLOAT32) return requantize(s, sums, at);
+OUT_OF_LINE void activate_floats(const struct step *s, const floats *sums, struct tile at) {
 #define CASE(BEFORE, AFTER)                                       \
   if (s->before.function == BEFORE && s->after.function == AFTER) \
     return activate_tile(s, sums, at, BEFORE, AFTER);
@@ -52,6 +51,11 @@ OUT_OF_LINE void epilogue(const struct step *s, const floats *sums, struct tile 
   CASE(IDENTITY, CLIP)
 #undef CASE
   activate_tile(s, sums, at, ANY, ANY);
+}
+
+INLINE void epilogue(const struct step *s, const floats *sums, struct tile at) {
+  if (s->output_type == FLOAT32) activate_floats(s, sums, at);
+  else requantize(s, sums, at.pixel, at.rows, at.channel, at.count, at.pitch);
 }
 
 // An epilogue that is short enough to run on a kernel's registers: a residual and a CLIP, or a

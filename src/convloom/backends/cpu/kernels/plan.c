@@ -111,15 +111,19 @@ static int64_t pitch_bytes(const struct step *s, int64_t block, int64_t pixel_by
   return (ceil_div(columns * pixel_bytes, 64) + 1) * 64;
 }
 
-// With few outputs, looking for zeros would not pay. Zero times infinity is not zero.
-static int may_skip_zeros(const struct traits *t, const struct step *s) {
+// Only then may zeros be skipped, since zero times infinity is not zero.
+static int has_finite_weights(const struct step *s, int64_t count) {
   const float *const weights = (const float *)(const void *)s->weights;
-  if (s->form != REALS || s->groups > 1 || s->kernel_rows * s->kernel_columns > 1 ||
-      s->channels < 32 || s->channels > 60000 || s->outputs < 4 * t->lanes)
-    return 0;
-  for (int64_t at = 0; at < (int64_t)s->outputs * s->channels; at++)
+  for (int64_t at = 0; at < count; at++)
     if (weights[at] - weights[at] != 0) return 0;
   return 1;
+}
+
+// With few outputs, looking for zeros would not pay.
+static int may_skip_zeros(const struct traits *t, const struct step *s) {
+  return s->form == REALS && s->groups == 1 && s->kernel_rows * s->kernel_columns == 1 &&
+         s->channels >= 32 && s->channels <= 60000 && s->outputs >= 4 * t->lanes &&
+         has_finite_weights(s, (int64_t)s->outputs * s->channels);
 }
 
 static int plan_dense(struct planner *p, struct step *s) {
@@ -186,6 +190,9 @@ static int plan_dense(struct planner *p, struct step *s) {
 int convloom_plan(struct planner *p, struct step *s) {
   const int requantizes = s->input_type != FLOAT32 && s->mode <= MAC_WIDE;
   if (requantizes && p->traits->is_x86 && !plan_factors(p, s)) return 0;
+  if (s->kernel == WINDOW && s->mode == MAC && !requantizes)
+    s->skips_zeros =
+        has_finite_weights(s, (int64_t)s->kernel_rows * s->kernel_columns * s->channels);
   if (s->kernel != DENSE) return !requantizes || plan_window(p, s);
   return winograd_is_faster(p->traits, s) ? plan_winograd(p, s) : plan_dense(p, s);
 }

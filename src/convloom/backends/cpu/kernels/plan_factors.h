@@ -13,7 +13,7 @@ static int64_t sum_bound(const struct step *s, int64_t channel, int64_t bias) {
   return bound;
 }
 
-static int fill_factors(const struct step *s, int64_t channel, union factor *factors, int64_t lane,
+static int fill_factors(struct step *s, int64_t channel, union factor *factors, int64_t lane,
                         int64_t wide) {
   const int64_t outputs = s->outputs, edge = 1 << 24, unit = s->output_type == INT8 ? 256 : 1;
   const int function = s->before.function, residual_unit = s->residual_type == INT8 ? 256 : 1;
@@ -25,19 +25,24 @@ static int fill_factors(const struct step *s, int64_t channel, union factor *fac
   // The left shift and both saturations move behind the product. With a multiplier of at least a
   // half, a saturated sum is beyond 2**23, and a residual of under 2**22 cannot bring that back.
   if (c[MULTIPLIER] && c[MULTIPLIER] < 1 << 14 && bound << c[SHIFT_LEFT] >= edge) return 0;
+  if (most(c[MULTIPLIER], 32768) * (double)(bound << c[SHIFT_LEFT]) >= 32768.0 * edge)
+    s->may_saturate = 1;
   if (c[RESIDUAL_MULTIPLIER] >= 1 << 21 || bound * factor / unit >= 1 << 30) return 0;
   if (function == CLIP && s->residual_first) c[LOW] = clip(c[ZERO_POINT], c[LOW], c[HIGH]);
   const int64_t low = (c[LOW] + 32768) / unit - 32768 / unit;
   const int64_t high = (c[HIGH] + 32768) / unit - 32768 / unit;
+  const int64_t divisor = (int64_t)1 << c[SHIFT_RIGHT];
+  s->clamps |= low > -128 || high < 127;
   factors += lane;
   factors[WHOLE_BIAS * wide].whole = (int32_t)c[BIAS];
-  factors[WHOLE_SHIFT * wide].whole = (int32_t)c[SHIFT_RIGHT];
-  factors[FACTOR * wide].real = (float)factor;
+  // The right shift only clears bits, and the factors do the rest.
+  factors[WHOLE_MASK * wide].whole = (int32_t)-divisor;
+  factors[FACTOR * wide].real = (float)(factor / divisor);
   factors[LEAST * wide].real = (float)most(-512 * c[MULTIPLIER], -edge);
   factors[MOST * wide].real = (float)(least(c[MULTIPLIER] * (edge - 1) / 32768, edge - 1) -
                                       (function == SCALED_TABLE ? 1 << 19 : 0));
   factors[GAIN * wide].real = (float)((function == TABLE ? 1 : (double)c[SLOPE] / 32768) / unit);
-  factors[CLAMP_GAIN * wide].real = (float)(factor / unit);
+  factors[CLAMP_GAIN * wide].real = (float)(factor / divisor / unit);
   factors[OFFSET * wide].real = (float)c[ZERO_POINT] / unit;
   if (unit == 1) factors[WHOLE_LOW * wide].whole = (int32_t)low;
   if (unit == 1) factors[WHOLE_HIGH * wide].whole = (int32_t)high;

@@ -91,8 +91,11 @@ INLINE void requantize_columns(const struct step *s, const floats *sums, struct 
 #define requantize_tile requantize_columns
 #endif
 
-// The common cases get loops of their own, without a branch in them.
-OUT_OF_LINE void requantize(const struct step *s, const floats *sums, struct tile at) {
+// The common cases get loops of their own, without a branch in them. The tile comes in registers:
+// copied through memory, it would stall the processor.
+OUT_OF_LINE void requantize(const struct step *s, const floats *sums, int64_t pixel, int rows,
+                            int channel, int count, int pitch) {
+  const struct tile at = {pixel, rows, channel, count, pitch};
   const int function = s->before.function, joining = joining_of(s);
   const int is_plain = s->output_type == INT8 && (!joining || s->residual_type == INT8);
 #ifdef X86

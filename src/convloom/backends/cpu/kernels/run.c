@@ -33,6 +33,7 @@ static double seconds(void) {
 #include "depthwise.h"
 #ifdef X86
 #include "depthwise_x86.h"
+#include "product_x86.h"
 #endif
 #include "window.h"
 #include "pool.h"

@@ -19,9 +19,10 @@ struct outliers {
 // `pairs` are one span's: for each 32 bytes, a 1 for each that belongs to it, and then the most
 // that each two may add up to.
 INLINE void find_outliers_of(const struct step *s, const char *const *pixels, int count,
-                             struct outlier *list, struct outliers *found, const int form) {
+                             struct outlier *list, struct outliers *found, const int form,
+                             const int span_count) {
   const int64_t span_bytes = 4 * (int64_t)s->span_words;
-  const struct span *const spans = s->spans, *const last = spans + s->span_count;
+  const struct span *const spans = s->spans, *const last = spans + span_count;
   found->first = list;
   for (int pixel = 0; pixel < count; pixel++) {
     const __m256i *pairs = s->pairs;
@@ -57,8 +58,10 @@ INLINE void find_outliers_of(const struct step *s, const char *const *pixels, in
 OUT_OF_LINE void find_outliers(const struct step *s, const char *const *pixels, int count,
                                char *scratch, struct outliers *found) {
   struct outlier *const list = (void *)(scratch + (int64_t)s->kernel_rows * s->pitch_bytes);
-  if (s->form == UNSIGNED_BYTES) find_outliers_of(s, pixels, count, list, found, UNSIGNED_BYTES);
-  else find_outliers_of(s, pixels, count, list, found, SIGNED_BYTES);
+  const int spans = s->span_count;
+  if (s->form == SIGNED_BYTES) find_outliers_of(s, pixels, count, list, found, SIGNED_BYTES, spans);
+  else if (spans > 1) find_outliers_of(s, pixels, count, list, found, UNSIGNED_BYTES, spans);
+  else find_outliers_of(s, pixels, count, list, found, UNSIGNED_BYTES, 1);
 }
 
 INLINE native byte_pairs(int form, int32_t word, native weights) {

@@ -80,7 +80,7 @@ enum coefficient {
 // unless they are called whole. An int8 layer's clamps are bytes, which fill a vector.
 enum factor_row {
   WHOLE_BIAS,
-  WHOLE_SHIFT,
+  WHOLE_MASK,
   FACTOR,
   LEAST,
   MOST,
@@ -149,9 +149,10 @@ struct step {
 
   struct activation before, after;
   const int32_t *coefficients, *table;
-  // The same for requantize_x86.h, if it can run the layer.
+  // The same for requantize_x86.h, if it can run the layer. `may_saturate` is about the sums, and
+  // `clamps` about a narrower range than int8's.
   const void *factors, *entries;
-  int32_t group_outputs, parabola_knots, parabola_factor;
+  int32_t group_outputs, parabola_knots, parabola_factor, may_saturate, clamps;
   // A residual is shared if one pixel of it serves the whole map.
   int32_t residual_first, shares_residual;
 };

@@ -159,6 +159,15 @@ INLINE ints load_words(const char *from) {
   return (ints)_mm256_cvtepi8_epi16(_mm_loadu_si128((const void *)from));
 #endif
 }
+
+// The lanes that `places` name, modulo their number.
+INLINE ints permute(ints x, ints places) {
+#if LANES == 16
+  return (ints)_mm512_permutexvar_epi32((native)places, (native)x);
+#else
+  return (ints)_mm256_permutevar8x32_epi32((native)x, (native)places);
+#endif
+}
 #endif
 
 INLINE ints lane_numbers(void) {

@@ -75,6 +75,9 @@ INLINE void pointwise(const struct step *s, int first, int last, const int type)
   const int64_t pixel_bytes = (int64_t)s->channels * size_of(type);
   const int width = s->width, count = (last - first) * width;
   floats sums[MOST_TILE_ROWS][2] __attribute__((aligned(64)));
+#ifdef X86
+  if (shared_product(s, input_row(s, first, pixel_bytes), (int64_t)first * width, count)) return;
+#endif
   for (int done = 0, rows; done < count; done += rows) {
     rows = min_int(MOST_TILE_ROWS, count - done);
     for (int channel = 0; channel < s->channels; channel += 2 * LANES) {
