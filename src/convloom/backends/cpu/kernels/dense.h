@@ -105,20 +105,24 @@ INLINE void add_spans(struct sums *sums, const char *const *pixels, const struct
     if (is_split) sums->reals[v] += other.reals[v];
 }
 
-// The same for a list of zeros.h.
+INLINE void add_channel(struct sums *sums, const char *const *pixels, int64_t channel,
+                        const floats *weights, const int rows, const int vectors) {
+  weights += channel * vectors;
+  OPAQUE(weights);
+  add_word(sums, pixels, 4 * channel, weights, REALS, rows, vectors);
+}
+
+// Like add_spans, for a list of zeros.h.
 INLINE void add_listed(struct sums *sums, const char *const *pixels, const uint16_t *list,
                        const floats *weights, struct prefetch *prefetch, const int rows,
                        const int vectors) {
   const uint16_t *const end = list + 1 + *list;
-#define ADD(at)                                                                               \
-  add_word(sums, pixels, 4 * (int64_t)list[at], weights + (int64_t)list[at] * vectors, REALS, \
-           rows, vectors)
-  if (*list & 1) ADD(1), list++;
+  if (*list & 1) add_channel(sums, pixels, *++list, weights, rows, vectors);
   for (list++; list < end; list += 2, prefetch->address += prefetch->step_bytes) {
     __builtin_prefetch(prefetch->address, 0, 2);
-    ADD(0), ADD(1);
+    add_channel(sums, pixels, list[0], weights, rows, vectors);
+    add_channel(sums, pixels, list[1], weights, rows, vectors);
   }
-#undef ADD
 }
 
 // So many tiles, of which the first `own` rows are wanted. Their sums join the panel's, unless the
@@ -208,7 +212,10 @@ OUT_OF_LINE void multiply(const struct step *s, struct panel *p, int tiles, int 
   for (int some; tiles; tiles -= some) {
     if (p->at.rows + TILE_ROWS > MOST_TILE_ROWS) flush(s, p);
     p->finishes = p->finish.function != ANY && !p->at.rows && p->at.count % LANES == 0;
-    some = min_int(tiles, (MOST_TILE_ROWS - p->at.rows) / TILE_ROWS);
+    // Whole tiles that are finished at once need no room for their sums.
+    some = p->finishes && s->form == REALS && rows == TILE_ROWS
+               ? tiles
+               : min_int(tiles, (MOST_TILE_ROWS - p->at.rows) / TILE_ROWS);
     if (p->list) listed_tiles(s, p, some, rows);
     else if (s->form == REALS) real_tiles(s, p, some, rows);
     else if (s->form == DOTS || !HAS_BYTE_FORMS) dot_tiles(s, p, some, rows);
@@ -239,21 +246,24 @@ static void multiply_block(const struct step *s, const struct block *b, int part
   const int wide = TILE_VECTORS * LANES, each = s->outputs / s->groups,
             panels = ceil_div(each, wide);
   const int64_t all = (int64_t)s->groups * panels;
+  const int64_t group_bytes = (int64_t)(s->channels / s->groups) * prepared_bytes(s->form);
+  const int first = all * part / parts, last = all * (part + 1) / parts;
+  const int ahead_bytes = min_int(
+      2 * sizeof(floats), ceil_div((b->lists ? 3 : 2) * TILE_VECTORS * sizeof(floats), b->tiles));
   struct panel p;
   p.finish = finish_of(s), p.block = b;
-  for (int index = all * part / parts; index < all * (part + 1) / parts; index++) {
-    const int group = index / panels, panel = index % panels;
+  for (int index = first, group = first / panels, panel = first % panels; index < last;
+       index++, panel++) {
+    if (panel == panels) group++, panel = 0;
     p.at = (struct tile){b->first, 0, group * each + panel * wide,
                          min_int(wide, each - panel * wide), TILE_VECTORS};
     const int vectors = ceil_div(p.at.count, LANES);
     p.next_outlier = b->outliers.first, p.list = b->lists;
-    p.group_bytes = (int64_t)group * (s->channels / s->groups) * prepared_bytes(s->form);
+    p.group_bytes = group * group_bytes;
     p.weights = (const floats *)s->weights +
                 ((int64_t)group * ceil_div(each, LANES) + panel * TILE_VECTORS) * s->panel_rows;
-    p.prefetch = (struct prefetch){
-        (const char *)(p.weights + (int64_t)vectors * s->panel_rows),
-        min_int(2 * sizeof(floats),
-                ceil_div((b->lists ? 3 : 2) * vectors * sizeof(floats), b->tiles))};
+    p.prefetch = (struct prefetch){(const char *)(p.weights + (int64_t)vectors * s->panel_rows),
+                                   ahead_bytes};
     multiply(s, &p, b->tiles - b->short_tiles, b->rows);
     if (b->short_tiles) multiply(s, &p, b->short_tiles, b->rows - 1);
     if (p.at.rows) flush(s, &p);

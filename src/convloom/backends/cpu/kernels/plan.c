@@ -137,9 +137,10 @@ static int plan_dense(struct planner *p, struct step *s) {
   const int joined = s->groups == 1 && s->dilation_across == 1 ? s->kernel_columns : 1;
   const int64_t each = s->outputs / s->groups, wide = t->tile_vectors * t->lanes;
   const int64_t padded_outputs = ceil_div(each, t->lanes) * t->lanes;
+  // The least takes a map of 7x7 whole, so that its many weights are read once.
   int64_t block = clip(BLOCK_BYTES / (pixel_bytes * (copies ? scratch_rows : 1) +
                                       (int64_t)s->outputs * size_of(s->output_type)),
-                       48, MOST_BLOCK);
+                       54, MOST_BLOCK);
   struct product products[4];
   const int count = list_products(s, products);
   int64_t row_bytes = s->dilation_down * pixel_bytes * s->width;

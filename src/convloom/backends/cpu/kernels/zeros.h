@@ -16,24 +16,32 @@ INLINE unsigned nonzero_lanes(ints x) {
 #endif
 }
 
+// For each byte, the places of the bits that are set, a byte each, and their number.
+#define PLACE(bits, at) \
+  ((uint64_t)((bits) >> at & 1) * at << 8 * __builtin_popcount((bits) & ((1 << at) - 1)))
+#define PLACES(b) \
+  PLACE(b, 1) | PLACE(b, 2) | PLACE(b, 3) | PLACE(b, 4) | PLACE(b, 5) | PLACE(b, 6) | PLACE(b, 7)
+#define EACH_4(F, b) F(b), F(b + 1), F(b + 2), F(b + 3)
+#define EACH_16(F, b) EACH_4(F, b), EACH_4(F, b + 4), EACH_4(F, b + 8), EACH_4(F, b + 12)
+#define EACH_64(F, b) EACH_16(F, b), EACH_16(F, b + 16), EACH_16(F, b + 32), EACH_16(F, b + 48)
+#define EACH_BYTE(F) EACH_64(F, 0), EACH_64(F, 64), EACH_64(F, 128), EACH_64(F, 192)
+static const uint64_t bit_places[] = {EACH_BYTE(PLACES)};
+static const uint8_t bit_counts[] = {EACH_BYTE(__builtin_popcount)};
+
 INLINE void list_channels(const char *const *pixels, int rows, int channels, uint16_t *list) {
-  // For each four bits, the places of those that are set, in 16 bits each, and their number.
-  static const uint64_t places[] = {
-      0, 0,       1,       0x10000,     2,       0x20000,     0x20001,     0x200010000,
-      3, 0x30000, 0x30001, 0x300010000, 0x30002, 0x300020000, 0x300020001, 0x3000200010000};
-  static const uint8_t counts[] = {0, 1, 1, 2, 1, 2, 2, 3, 1, 2, 2, 3, 2, 3, 3, 4};
+  typedef uint8_t bytes __attribute__((vector_size(8)));
+  typedef uint16_t eight __attribute__((vector_size(16), aligned(2), may_alias));
   const char *own[TILE_ROWS];
   uint16_t *next = list + 1;
-  uint64_t bases = 0;
+  eight bases = {0};
   UNROLLED (int row = 0; row < TILE_ROWS; row++) own[row] = pixels[row < rows ? row : 0];
   for (int64_t at = 0; at < channels; at += LANES) {
     ints all = {0};
     UNROLLED (int row = 0; row < TILE_ROWS; row++) all |= *(const ints *)(own[row] + 4 * at);
     unsigned bits = nonzero_lanes(all);
-    UNROLLED (int four = 0; four < LANES / 4; four++, bits >>= 4, bases += 0x4000400040004) {
-      const uint64_t found = bases + places[bits & 15];
-      memcpy(next, &found, sizeof found);
-      next += counts[bits & 15];
+    UNROLLED (int lane = 0; lane < LANES; lane += 8, bits >>= 8, bases += LANES < 8 ? LANES : 8) {
+      *(eight *)next = bases + __builtin_convertvector((bytes)bit_places[bits & 255], eight);
+      next += bit_counts[bits & 255];
     }
   }
   while (next > list + 1 && next[-1] >= channels) next--;
