@@ -302,6 +302,15 @@ def _scaling(results: Results) -> Rows:
         yield " | ".join([case.title, f"{case.size:,} {case.unit}", *seconds, *megabytes])
 
 
+def _masks(results: Results) -> Rows:
+    yield "class | objects | AP@0.5, float | AP@0.5, int8 | precision, int8 | recall, int8"
+    real, int8 = (results["training.face_masks"][form] for form in ("float", "int8"))
+    columns = real["ap50"], int8["ap50"], int8["precision"], int8["recall"]
+    for name, count in sorted(real["objects"].items(), key=lambda pair: -pair[1]):
+        yield f"`{name}` | {count} | " + " | ".join(f"{100 * each[name]:.1f}" for each in columns)
+    yield f"mean | | {100 * real['map50']:.1f} | {100 * int8['map50']:.1f} | |"
+
+
 def _supported(results: Results) -> Rows:
     yield (
         "model | source | flags | segments | cycles | estimate | `output_error` | "
@@ -323,7 +332,7 @@ PAGES = {
     "docs/benchmarks.md": (
         *(_speed, _imported, _compression, _dpu, _instructions, _resources, _routed),
         *(_bitstream, _litedram, _soc, _zynq, _firmware),
-        *(_accuracy, _frames, _ratios, _int8, _others, _speedups, _host, _scaling),
+        *(_accuracy, _masks, _frames, _ratios, _int8, _others, _speedups, _host, _scaling),
     ),
     "docs/models.md": (_supported,),
 }
